@@ -1,0 +1,184 @@
+"""The records that every reader yields and every writer takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import numpy as np
+
+from robodata.errors import DataError, Problem
+
+if TYPE_CHECKING:
+    from av import VideoFrame
+
+STATE = "observation.state"
+ACTION = "action"
+CAMERA_PREFIX = "observation.images."
+
+
+def as_rate(fps: float | Fraction) -> Fraction:
+    """A frame rate as the exact ratio that was meant: 29.97 is 2997/100, and 29.97002997 is 30000/1001."""
+    return Fraction(fps).limit_denominator(10_000)
+
+
+def rate_number(fps: Fraction) -> int | float:
+    return int(fps) if fps.denominator == 1 else float(fps)
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """An orientation that occupies a vector feature's columns from `start` on. Euler angles are fixed-axis x, y, z."""
+
+    start: int
+    form: Literal["euler_deg", "euler_rad", "axis_angle", "quat_xyzw", "quat_wxyz"]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A per-frame column. Its values in an episode are one array of shape (frames, *shape); a scalar has shape (1,).
+
+    `dtype` is a NumPy name or one of three kinds that are held as Python objects: "string"; "task", a text that is
+    stored as a number in the task table; and "language", a nested value of type `arrow_type`.
+    """
+
+    dtype: str
+    shape: tuple[int, ...] = (1,)
+    names: tuple[str, ...] | None = None
+    delta: bool | None = None  # whether an action is a change rather than a target; None if unknown
+    rotations: tuple[Rotation, ...] = ()
+    arrow_type: Any = None
+    info: Mapping[str, Any] = field(default_factory=dict, compare=False)  # a LeRobot source's other entries
+
+    @property
+    def numeric(self) -> bool:
+        return self.dtype not in ("string", "task", "language")
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{'x'.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Camera:
+    """A stream of pictures. `stored` is "image" or "video" for LeRobot's two forms, and "raw" for all else."""
+
+    width: int
+    height: int
+    stored: Literal["raw", "image", "video"] = "raw"
+    bgr: bool = False  # red and blue are swapped as read; opening the source puts them right
+    depth_unit: Literal["m", "mm"] | None = None  # set for depth cameras
+    codec: str | None = None
+    pix_fmt: str | None = None
+    info: Mapping[str, Any] = field(default_factory=dict, compare=False)  # a LeRobot source's `info`
+
+    def __str__(self) -> str:
+        kind = f"depth in {self.depth_unit}" if self.depth_unit else "colour"
+        form = {"raw": "", "image": ", images", "video": f", {self.codec} video"}[self.stored]
+        return f"{self.width}x{self.height} {kind}{form}"
+
+
+@dataclass(frozen=True)
+class Schema:
+    features: Mapping[str, Feature]
+    cameras: Mapping[str, Camera]
+    fps: Fraction | None = None
+    robot: str | None = None
+
+    @property
+    def entries(self) -> dict[str, Feature | Camera]:
+        return {**self.features, **self.cameras}
+
+
+class FrameSource(Protocol):
+    """The pictures of one camera in one episode. Nothing is opened or decoded until they are read."""
+
+    def __len__(self) -> int: ...
+
+    def read(self, indices: Sequence[int] | np.ndarray) -> Iterator[VideoFrame]:
+        """Yield one picture for each index, in bounded memory. Indices never fall, and may repeat."""
+        ...
+
+
+@dataclass(frozen=True, slots=True)
+class EpisodeRef:
+    """What a listing knows of one episode, and what its reader needs to load it."""
+
+    number: int  # what --episodes calls it
+    file: str  # relative to the source's root, with forward slashes
+    length: int
+    key: str = ""  # where it lies in a file that holds several
+    exact: bool = True  # false if `length` is an estimate
+    task: str | None = None
+    task_from: Literal["source", "folder", "user"] = "source"
+    split: str = "train"
+    faults: tuple[Problem, ...] = ()
+    detail: Any = None  # the reader's own; must pickle
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One loaded episode. A reader sets the first three fields and, if the files hold them, `tasks`."""
+
+    length: int
+    columns: Mapping[str, np.ndarray]
+    cameras: Mapping[str, FrameSource]
+    tasks: np.ndarray = field(default_factory=lambda: np.empty(0, object))  # the text of each frame
+    notices: tuple[str, ...] = ()  # worded to fit any episode: equal ones are said once, with the episodes listed
+    ref: EpisodeRef = EpisodeRef(0, "", 0)
+    where: str = ""  # how messages name it
+    source_length: int = 0
+    positions: np.ndarray | None = None  # the source position of each frame; None if all are kept
+
+
+Step = Callable[[Episode], Episode]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A dataset that has been listed. Planning turns one source into another by narrowing it and adding steps.
+
+    `load` and the steps are sent to workers, so they must pickle and stay small.
+    """
+
+    root: Path
+    schema: Schema
+    episodes: Sequence[EpisodeRef]
+    load: Callable[[EpisodeRef], Episode]
+    notices: tuple[str, ...] = ()
+    faults: tuple[Problem, ...] = ()  # those that skipping episodes does not settle
+    files: Sequence[Path] = ()  # other files than the episodes' own whose change changes the output
+    side_files: Mapping[str, Path] = field(default_factory=dict)  # a LeRobot source's, by their path within it
+    format: str = ""
+    name: str = ""  # as the user typed it
+    steps: tuple[Step, ...] = ()
+    source_keys: Mapping[str, str] = field(default_factory=dict)  # the reader's name of each renamed feature
+    record: Mapping[str, Any] = field(default_factory=dict)  # JSON facts about the steps, kept in the provenance
+
+    def where(self, ref: EpisodeRef) -> str:
+        path = self.root / ref.file
+        shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+        return f"{shown} ({ref.key})" if ref.key else str(shown)
+
+    def then(self, step: Step, **changes: Any) -> Source:
+        """This source with one more step applied to each episode."""
+        return replace(self, steps=(*self.steps, step), **changes)
+
+    def read(self, ref: EpisodeRef) -> Episode:
+        """Load one episode and apply the steps. Any failure of the reader is a `DataError` that names the file."""
+        where = self.where(ref)
+        try:
+            episode = self.load(ref)
+        except (DataError, MemoryError):
+            raise
+        except Exception as error:
+            raise DataError.at(where, f"cannot be read: {error}") from error
+        tasks = episode.tasks
+        if ref.task_from == "user" or not len(tasks):
+            tasks = np.full(episode.length, ref.task or "", object)
+        episode = replace(episode, tasks=tasks, ref=ref, where=where, source_length=episode.length)
+        for step in self.steps:
+            episode = step(episode)
+        return episode

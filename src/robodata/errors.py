@@ -1,0 +1,116 @@
+"""Faults and notices: what went wrong or was assumed, where, and what mends it."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Literal
+
+log = logging.getLogger("robodata")
+
+_PROBLEMS_SHOWN = 25
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One fault. If it concerns a single `feature`, dropping that feature settles it."""
+
+    where: str
+    cause: str
+    remedy: str = ""
+    feature: str | None = None
+    kind: Literal["", "absent", "size"] = ""  # --common-features also settles an absent feature, and --size a size
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.cause}" if self.where else self.cause
+
+
+class RobodataError(Exception):
+    """A run that could not be done. The message is complete: the command line prints it without a traceback."""
+
+    exit_status = 1
+
+    def __init__(self, headline: str, problems: Sequence[Problem] = ()) -> None:
+        super().__init__(headline, tuple(problems))
+        self.headline = headline
+        self.problems = tuple(problems)
+
+    def __str__(self) -> str:
+        lines = [self.headline] if self.headline else []
+        shown = self.problems[:_PROBLEMS_SHOWN]
+        for problem, following in zip(shown, (*shown[1:], None)):
+            lines.append(f"  {problem}" if self.headline else str(problem))
+            if problem.remedy and not (following and following.remedy == problem.remedy):
+                lines.append(f"      {problem.remedy}")
+        if len(self.problems) > len(shown):
+            lines.append(f"  ... and {len(self.problems) - len(shown)} more")
+        return "\n".join(lines)
+
+
+class DataError(RobodataError):
+    """The input is at fault. Raised while one episode is handled, it is what `--on-error skip` passes over."""
+
+    @classmethod
+    def at(cls, where: object, cause: str, remedy: str = "") -> DataError:
+        return cls("", [Problem(str(where), cause, remedy)])
+
+
+class UsageError(RobodataError):
+    """The options are at fault."""
+
+    exit_status = 2
+
+
+@dataclass
+class Report:
+    """Collects what planning finds, so that each notice is said once and all faults are raised together."""
+
+    notices: list[str] = field(default_factory=list)
+    faults: list[Problem] = field(default_factory=list)
+    skipped: list[Problem] = field(default_factory=list)
+
+    def notice(self, text: str) -> None:
+        if text not in self.notices:
+            self.notices.append(text)
+            log.warning(text)
+
+    def fault(self, where: object, cause: str, remedy: str = "") -> None:
+        self.faults.append(Problem(str(where), cause, remedy))
+
+    def raise_faults(self, headline: str) -> None:
+        if self.faults:
+            raise DataError(headline, list(dict.fromkeys(self.faults)))
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `known`, with the nearest match."""
+    names = list(known)
+    nearest = difflib.get_close_matches(name, names, n=1)
+    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    return UsageError(f"unknown {kind} {name!r}.{hint} Known: {', '.join(names) or 'none'}")
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import a module that an extra provides, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise RobodataError(
+            f"{purpose} needs {module}, which cannot be imported ({error}).\n"
+            f"Install the extra from your robodata checkout: pip install '.[{extra}]'"
+        ) from None
+
+
+def some(items: Iterable[object], limit: int = 5) -> str:
+    """The first few items as text, and how many more there are."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + more
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,215 @@
+"""The options of a job, in groups. Each field is also a command-line flag: `min_frames` is `--min-frames`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from robodata.errors import UsageError, unknown
+
+
+def flag(
+    help: str,
+    metavar: str | None = None,
+    default: Any = None,
+    *,
+    choices: tuple[str, ...] = (),
+    least: float | None = None,
+    positive: bool = False,
+) -> Any:
+    """A field with its help text and the values that it accepts."""
+    metadata = {"help": help, "metavar": metavar or "|".join(choices) or None}
+    return field(default=default, metadata={**metadata, "choices": choices, "least": least, "positive": positive})
+
+
+def flag_name(field_name: str) -> str:
+    return "--" + field_name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """Checks the values of a group against its fields, whether they came from the command line, Python or JSON."""
+
+    def __post_init__(self) -> None:
+        for spec in dataclasses.fields(self):
+            value, rules, name = getattr(self, spec.name), spec.metadata, flag_name(spec.name)
+            if spec.default == ():
+                items = (value,) if isinstance(value, (str, os.PathLike)) else value or ()
+                object.__setattr__(self, spec.name, tuple(os.fspath(item) for item in items))
+            elif isinstance(value, os.PathLike):
+                object.__setattr__(self, spec.name, os.fspath(value))
+            elif value is None:
+                continue
+            elif rules["choices"] and value not in rules["choices"]:
+                raise unknown(f"{name} value", value, rules["choices"])
+            elif rules["positive"] and not 0 < value < math.inf:
+                raise UsageError(f"{name} must be above 0, not {value}")
+            elif rules["least"] is not None and not rules["least"] <= value < math.inf:
+                raise UsageError(f"{name} must be at least {rules['least']}, not {value}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Describe(Group):
+    """What the source's files do not say about themselves."""
+
+    src: str | None = flag(
+        "Source format: h2r, aloha, robomimic, libero, hdf5, rlds, lerobot, npz, ego4d or egoexo4d. "
+        "Detected when absent.",
+        "FORMAT",
+    )
+    task: str | None = flag("Task text for every episode that --tasks does not name.", "TEXT")
+    tasks: str | None = flag("JSON or CSV file of task texts by folder, file, episode number or old text.", "FILE")
+    robot: str | None = flag("Robot type to record.", "NAME")
+    src_fps: float | None = flag("Rate at which the source was recorded.", "FPS", positive=True)
+    color: str | None = flag("Channel order in which the source's pictures are stored.", choices=("rgb", "bgr"))
+    orient: str | None = flag(
+        "How to set pictures upright: flip top to bottom, rotate by 180 degrees, or keep as stored.",
+        choices=("flip", "rotate", "keep"),
+    )
+    map: tuple[str, ...] = flag("Build FEATURE from source keys, or read a TOML file of such.", "FEATURE=KEY", ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choose(Group):
+    """Which episodes and features to write."""
+
+    episodes: str | None = flag("Episodes to keep, such as 0-9,12.", "LIST")
+    exclude: str | None = flag("Episodes to leave out.", "LIST")
+    max_episodes: int | None = flag("Keep only the first N episodes.", "N", least=1)
+    min_frames: int = flag("Leave out episodes with fewer frames, counted after the arm.", "N", 1, least=1)
+    split: str | None = flag("Splits to keep, such as train.", "NAMES")
+    cameras: str | None = flag("Cameras to keep, such as top,wrist; or none.", "NAMES")
+    drop: tuple[str, ...] = flag("Leave out a feature or camera. Repeatable; * matches any text.", "KEY", ())
+    rename: tuple[str, ...] = flag("Rename a feature or camera. Repeatable.", "OLD=NEW", ())
+    common_features: bool = flag("Keep only the features that every episode has.", default=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change(Group):
+    """The rate of the output and how its pictures are stored."""
+
+    fps: float | None = flag("Resample to this rate.", "FPS", positive=True)
+    size: str | None = flag("Scale every picture to this size.", "WxH")
+    codec: str | None = flag("av1, h264, hevc or any FFmpeg encoder. Videos keep theirs; else av1.", "NAME")
+    crf: float | None = flag("Encoder quality; lower is better and larger.", "N", least=0)
+    preset: str | None = flag("Encoder speed preset.", "NAME")
+    gop: int | None = flag("Frames from one keyframe to the next (2 unless given).", "N", least=1)
+    images: bool = flag("Store pictures in the tables instead of videos. --codec turns them back.", default=False)
+    depth: bool = flag("Also write depth cameras, losslessly.", default=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.size is not None and not re.fullmatch(r"[1-9]\d{0,4}[xX][1-9]\d{0,4}", self.size):
+            raise UsageError(f"--size takes width x height, such as 320x240, not {self.size!r}")
+        if self.images and self.sets_encoder:
+            raise UsageError("--images writes no video, so --codec, --crf, --preset and --gop do not apply")
+
+    @property
+    def dimensions(self) -> tuple[int, int] | None:
+        """`size` as (width, height)."""
+        if self.size is None:
+            return None
+        width, height = self.size.lower().split("x")
+        return int(width), int(height)
+
+    @property
+    def sets_encoder(self) -> bool:
+        return any(value is not None for value in (self.codec, self.crf, self.preset, self.gop))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arms(Group):
+    """How frames are chosen within an episode."""
+
+    arm: tuple[str, ...] = flag(
+        "isr_d<D>, isr_keep<percent>, arc_d<D>, stride_<N>, speed_<factor>, idle or trim. Repeatable in resample.",
+        "ARM",
+        (),
+    )
+    lambda_acc: float = flag("ISR's weight of acceleration.", "W", 0.01, least=0)
+    lambda_dist: float = flag("ISR's weight of displacement.", "W", 1.0, least=0)
+    idle_eps: float = flag("Largest change of the action that counts as idle.", "EPS", 0.01, least=0)
+    motion: str | None = flag("Feature that the arm follows (observation.state unless given).", "KEY")
+    gripper: str | None = flag("Gripper columns, by name or number; or none. Found by name when absent.", "COLUMNS")
+    actions: str = flag("What becomes of actions.", default="keep", choices=("keep", "sum", "next-state"))
+    no_blend: bool = flag("Take the nearest frame instead of blending two.", default=False)
+    keeps: str | None = flag("Folder of keep-plans, one subfolder an arm.", "DIR")
+    trajs: str | None = flag("Folder of npz trajectories that the plans' rows refer to.", "DIR")
+    plot: str | None = flag("Draw the motion with the kept frames marked.", "FILE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(Group):
+    """Settings of the robometer and tokens formats."""
+
+    name: str | None = flag("Dataset name (the source's unless given).", "NAME")
+    max_frames: int = flag("robometer: frames a clip, or -1 for all.", "N", 64, least=-1)
+    playback_fps: float = flag("robometer: playback rate of the clips.", "FPS", 10.0, positive=True)
+    text_model: str = flag("robometer: sentence model or folder.", "MODEL", "sentence-transformers/all-MiniLM-L6-v2")
+    encoder: str = flag("tokens: picture encoder.", default="magvit", choices=("raw", "magvit", "temporalvae"))
+    weights: str | None = flag("tokens: the encoder's checkpoint or model folder.", "PATH")
+    no_quantize: bool = flag("tokens: write latents instead of tokens.", default=False)
+    original_res: bool = flag("tokens: do not scale and crop to 256x256.", default=False)
+    device: str | None = flag("tokens: torch device (cuda if there is one).", "DEVICE")
+    holdout: str | None = flag("tokens: write only this side of the split.", choices=("train", "val"))
+    val_episodes: int | None = flag("tokens: episodes held out for val.", "N", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Group):
+    """How the work is done. None of this changes an episode that is written."""
+
+    workers: int | None = flag("Most worker processes; lowered to what cores and memory carry.", "N", least=1)
+    encoder_threads: int = flag("Encoder threads a worker.", "N", 1, least=1)
+    shard: str | None = flag("Do part K of N, from 0; then run robodata finalize.", "K/N")
+    executor: str = flag("Where the work runs.", default="local", choices=("local", "ray"))
+    ray_address: str | None = flag("Ray cluster to join (a local one is started unless given).", "ADDRESS")
+    on_error: str = flag("What to do with a bad episode.", default="stop", choices=("stop", "skip"))
+    dry_run: bool = flag("Print the plan and write nothing.", default=False)
+    overwrite: bool = flag("Replace an existing output, once the new one is whole.", default=False)
+    verify: bool = flag("Check the output against its sources before publishing it.", default=False)
+    video_file_mb: float = flag("Size at which a video file rolls over.", "MB", 200.0, positive=True)
+    data_file_mb: float = flag("Size at which a table file rolls over.", "MB", 100.0, positive=True)
+
+
+GROUPS: dict[str, type[Group]] = {
+    "describe": Describe,
+    "choose": Choose,
+    "change": Change,
+    "arms": Arms,
+    "export": Export,
+    "run": Run,
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """One request to write one output."""
+
+    command: str
+    sources: tuple[str, ...]
+    output: Path
+    to: str = "lerobot"
+    describe: Describe = field(default_factory=Describe)
+    choose: Choose = field(default_factory=Choose)
+    change: Change = field(default_factory=Change)
+    arms: Arms = field(default_factory=Arms)
+    export: Export = field(default_factory=Export)
+    run: Run = field(default_factory=Run)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**dataclasses.asdict(self), "output": str(self.output)}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Job:
+        groups: dict[str, Any] = {name: group(**data[name]) for name, group in GROUPS.items()}
+        return cls(data["command"], tuple(data["sources"]), Path(data["output"]), data["to"], **groups)
+
+
+def comma_list(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
