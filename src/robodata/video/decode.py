@@ -1,0 +1,89 @@
+"""Decodes chosen frames of an MP4 file by number. Nothing is looked up by time, so nothing can shift."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from robodata.errors import DataError
+from robodata.video.mp4 import Track, read_track
+
+if TYPE_CHECKING:
+    from av import VideoCodecContext, VideoFrame
+
+
+@dataclass(frozen=True)
+class VideoClip:
+    """A frame source: `length` frames of a file, from frame `first` on. Writers copy its packets where they can."""
+
+    path: Path
+    first: int
+    length: int
+    stats: Mapping[str, Any] | None = field(default=None, compare=False)  # as stored by the source, unchecked
+
+    def __len__(self) -> int:
+        return self.length
+
+    @property
+    def track(self) -> Track:
+        track = read_track(self.path)
+        if self.first < 0 or self.first + self.length > len(track):
+            needed = f"frames {self.first} to {self.first + self.length - 1}"
+            raise DataError.at(self.path, f"the video has {len(track)} frames, but the episode needs {needed}")
+        return track
+
+    def read(self, indices: Sequence[int] | np.ndarray) -> Iterator[VideoFrame]:
+        return decode(self.track, np.asarray(indices, np.int64) + self.first)
+
+
+def decode(track: Track, frames: np.ndarray) -> Iterator[VideoFrame]:
+    """Yield the given frames, whose numbers never fall, decoding only the packets that they depend on."""
+    import av
+
+    wanted, done = frames.tolist(), 0
+    if not wanted:
+        return
+    try:
+        with av.open(str(track.path)) as container:
+            decoder = container.streams.video[0].codec_context
+            decoder.thread_count = 1
+            for picture in _pictures(track, decoder, _sample_runs(track, frames)):
+                number = picture.pts  # a consumer may restamp the picture before its repeat is due
+                while wanted[done] == number:
+                    yield picture
+                    done += 1
+                    if done == len(wanted):
+                        return
+    except av.FFmpegError as error:
+        raise DataError.at(track.path, f"frame {wanted[done]} cannot be decoded: {error.strerror}") from None
+    raise DataError.at(track.path, f"frame {wanted[done]} cannot be decoded")
+
+
+def _sample_runs(track: Track, frames: np.ndarray) -> list[tuple[int, int]]:
+    """The ranges of samples to decode: from the keyframe that each frame depends on, to the frame's own sample."""
+    keys = track.keyframes
+    # By display order, so that a picture which leads its keyframe in an open GOP starts from the keyframe before.
+    starts = keys[np.maximum(np.searchsorted(track.frame_of[keys], frames, "right") - 1, 0)]
+    stops = np.maximum.accumulate(track.sample_of[frames] + 1)
+    gaps = np.flatnonzero(starts[1:] > stops[:-1])
+    return list(zip(starts[np.append(0, gaps + 1)].tolist(), stops[np.append(gaps, -1)].tolist()))
+
+
+def _pictures(track: Track, decoder: VideoCodecContext, runs: list[tuple[int, int]]) -> Iterator[VideoFrame]:
+    import av
+
+    with track.path.open("rb") as file:
+        for start, stop in runs:
+            rows = (column[start:stop].tolist() for column in (track.offsets, track.sizes, track.frame_of))
+            for offset, size, frame in zip(*rows):
+                packet = av.Packet(size)
+                file.seek(offset)
+                file.readinto(packet)  # type: ignore[arg-type]
+                packet.pts = frame
+                yield from decoder.decode(packet)
+            yield from decoder.decode(None)
+            decoder.flush_buffers()

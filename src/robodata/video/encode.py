@@ -1,0 +1,153 @@
+"""Chooses an encoder's settings and streams pictures through it into an MP4 file."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+
+from robodata.errors import RobodataError, UsageError, unknown
+
+if TYPE_CHECKING:
+    from av import Codec, VideoFrame
+
+ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
+# (crf, preset). AV1's are lerobot's; the next two give about the same picture quality.
+_DEFAULTS = {"libsvtav1": (30, "12"), "libx264": (21, "superfast"), "libx265": (21, "superfast")}
+_QUALITY_OPTIONS = {"nvenc": "cq", "qsv": "global_quality", "vaapi": "qp"}  # hardware encoders have no crf
+_X265_DELAY = 2  # frames by which it reorders, at most
+AV1_LEAST_SIDE = 16  # SVT-AV1 accepts smaller pictures, but corrupts its memory on some
+DEPTH_PIX_FMT = "gray12le"
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How one stream is encoded. A setting of None is left to the encoder."""
+
+    encoder: str
+    width: int
+    height: int
+    fps: Fraction
+    pix_fmt: str = "yuv420p"
+    crf: float | None = None
+    preset: str | None = None
+    gop: int | None = 2
+    threads: int = 1
+
+    @classmethod
+    def choose(
+        cls, codec: str, size: tuple[int, int], fps: Fraction, crf: float | None = None, preset: str | None = None
+    ) -> Encoding:
+        """The usual settings of a codec or FFmpeg encoder, but for those given."""
+        encoder = ENCODERS.get(codec, codec)
+        usual_crf, usual_preset = _DEFAULTS.get(encoder, (None, None))
+        # H.264 and HEVC cannot subsample the colour of a picture with an odd side.
+        odd = (size[0] % 2 or size[1] % 2) and encoder in ("libx264", "libx265")
+        pix_fmt = "yuv444p" if odd else "yuv420p"
+        return cls(encoder, *size, fps, pix_fmt, usual_crf if crf is None else crf, preset or usual_preset)
+
+    @property
+    def codec(self) -> str:
+        """The name of the format that the encoder writes, such as h264 for h264_nvenc."""
+        for codec, encoder in ENCODERS.items():
+            if self.encoder == encoder:
+                return codec
+        return _find_encoder(self.encoder).canonical_name
+
+    def options(self) -> dict[str, str]:
+        quality = _QUALITY_OPTIONS.get(self.encoder.rpartition("_")[2], "crf")
+        options = {"g": self.gop, "preset": self.preset, quality: None if self.crf is None else f"{self.crf:g}"}
+        if self.encoder == "libsvtav1":
+            options["svtav1-params"] = f"lp={self.threads}"
+        elif self.encoder == "libx265":
+            lossless = ":lossless=1" if self.pix_fmt == DEPTH_PIX_FMT else ""
+            options["x265-params"] = f"log-level=none:open-gop=0:frame-threads=1:pools={self.threads}{lossless}"
+        return {name: str(value) for name, value in options.items() if value is not None}
+
+
+def checked(encoding: Encoding) -> Encoding:
+    """The encoding with a pixel format that its encoder takes, once a trial has shown that it works."""
+    import av
+
+    formats = [form.name for form in _find_encoder(encoding.encoder).video_formats or ()]
+    if formats and encoding.pix_fmt not in formats:
+        encoding = replace(encoding, pix_fmt=formats[0])
+    try:
+        if encoding.encoder == "libsvtav1" and min(encoding.width, encoding.height) < AV1_LEAST_SIDE:
+            raise ValueError(f"it needs at least {AV1_LEAST_SIDE} pixels a side")
+        trial = av.VideoFrame.from_ndarray(np.zeros((encoding.height, encoding.width), np.uint8), "gray")
+        ignored = encode([trial.reformat(format=encoding.pix_fmt)], encoding, io.BytesIO())
+    except (av.FFmpegError, ValueError) as error:
+        settings = ", ".join(f"{k} {v}" for k in ("crf", "preset", "gop") if (v := getattr(encoding, k)) is not None)
+        raise UsageError(
+            f"{encoding.encoder} cannot write {encoding.width}x{encoding.height} pictures to MP4 with {settings} "
+            f"({error}). Change those settings, or pass another --codec, a --size, or --images."
+        ) from None
+    if ignored:
+        raise UsageError(f"{encoding.encoder} does not take " + " or ".join(f"--{name}" for name in ignored))
+    return encoding
+
+
+def _find_encoder(name: str) -> Codec:
+    import av
+
+    def find(name: str) -> Codec | None:
+        try:
+            codec = av.Codec(name, "w")
+        except ValueError:
+            return None
+        return codec if codec.type == "video" else None
+
+    if codec := find(name):
+        return codec
+    others = [codec.name for codec in map(find, av.codecs_available) if codec and codec.canonical_name in ENCODERS]
+    raise unknown("--codec", name, [*ENCODERS, *sorted(set(others))])
+
+
+def encode(pictures: Iterable[VideoFrame], encoding: Encoding, target: Path | BinaryIO) -> list[str]:
+    """Write the pictures as one stream that starts on a keyframe. Returns the options that the encoder ignored."""
+    import av
+    from av.video.frame import PictureType
+
+    from robodata.video.color import BT601, LIMITED, Converter
+
+    os.environ.setdefault("SVT_LOG", "0")
+    converter, size, tick = Converter(), (encoding.width, encoding.height), 1 / encoding.fps
+    with av.open(str(target) if isinstance(target, Path) else target, "w", format="mp4") as container:
+        stream = container.add_stream(encoding.encoder, rate=encoding.fps)
+        assert isinstance(stream, av.VideoStream)
+        context = stream.codec_context
+        context.options = {**encoding.options()}
+        context.width, context.height = size
+        context.pix_fmt, context.time_base, context.thread_count = encoding.pix_fmt, tick, encoding.threads
+        if encoding.pix_fmt.startswith("yuv") and "j" not in encoding.pix_fmt:
+            context.colorspace, context.color_range = BT601, LIMITED
+        sent = written = 0
+
+        def mux(packets: list[av.Packet]) -> None:
+            nonlocal written
+            for packet in packets:
+                if encoding.encoder == "libx265":  # some releases leave this unset in a stream of under three frames
+                    packet.dts = written - _X265_DELAY
+                container.mux(packet)
+                written += 1
+
+        for picture in pictures:
+            if encoding.pix_fmt == DEPTH_PIX_FMT:
+                picture = av.VideoFrame.from_ndarray(converter.array(picture, size), DEPTH_PIX_FMT)
+            else:
+                picture = converter.yuv(picture, encoding.pix_fmt, size)
+            # A decoded picture remembers having been a keyframe, which would force one here.
+            picture.pts, picture.time_base, picture.pict_type = sent, tick, PictureType.NONE
+            sent += 1
+            mux(stream.encode(picture))
+        mux(stream.encode(None))
+        if written != sent:
+            raise RobodataError(f"{encoding.encoder} gave {written} packets for {sent} pictures")
+        return list(context.options)

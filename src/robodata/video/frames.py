@@ -1,0 +1,187 @@
+"""Frame sources over arrays and picture files, and those that wrap another source.
+
+PyAV is imported only when pictures are read, so that a job which just copies packets starts without it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from robodata.episode import FrameSource
+from robodata.errors import DataError
+from robodata.video.decode import VideoClip
+
+if TYPE_CHECKING:
+    from av import VideoFrame
+
+Indices = Sequence[int] | np.ndarray
+Opener = Callable[[], AbstractContextManager[Any]]
+
+_BATCH_BYTES = 2 << 20
+_MAX_BATCH_BYTES = 64 << 20
+
+
+def in_memory(items: Any) -> Opener:
+    """The opener of an array or list that is already loaded."""
+    return lambda: nullcontext(items)
+
+
+@dataclass(frozen=True)
+class ArrayFrames:
+    """Pictures in a sliceable array of shape (T, H, W[, C]), such as an HDF5 dataset, which `open` provides."""
+
+    open: Opener
+    length: int
+    where: str
+    depth: bool = False
+
+    def __len__(self) -> int:
+        return self.length
+
+    def read(self, indices: Indices) -> Iterator[VideoFrame]:
+        from robodata.video.color import from_array
+
+        index, start, stop = 0, 0, 0
+        wanted = np.asarray(indices, np.int64)
+        try:
+            with self.open() as array:
+                for index in wanted.tolist():
+                    if not start <= index < stop:
+                        start, stop = index, _batch_end(array, wanted, index)
+                        batch = np.asarray(array[start:stop])
+                    yield from_array(_depth(batch[index - start]) if self.depth else _colour(batch[index - start]))
+        except (OSError, ValueError) as error:
+            raise DataError.at(self.where, f"picture {index} cannot be read: {error}") from None
+
+
+def _batch_end(array: Any, wanted: np.ndarray, index: int) -> int:
+    """Where a read from `index` should end: with its storage chunk if that spans frames, else with its run."""
+    frame_bytes = max(1, int(np.prod(array.shape[1:])) * array.dtype.itemsize)
+    chunk = (getattr(array, "chunks", None) or (1,))[0]
+    if chunk > 1:
+        return min((index // chunk + 1) * chunk, index + max(1, _MAX_BATCH_BYTES // frame_bytes))
+    ahead = wanted[np.searchsorted(wanted, index) :][: max(1, _BATCH_BYTES // frame_bytes)]
+    gaps = np.flatnonzero(np.diff(ahead) > 1)
+    return int(ahead[gaps[0] if len(gaps) else -1]) + 1
+
+
+def _exactly(values: np.ndarray, dtype: type[np.unsignedinteger[Any]]) -> np.ndarray:
+    if values.dtype == dtype:
+        return values
+    with np.errstate(invalid="ignore"):
+        narrow = values.astype(dtype)
+    if not np.array_equal(narrow, values):
+        raise ValueError(f"its {values.dtype} values are not whole numbers from 0 to {np.iinfo(dtype).max}")
+    return narrow
+
+
+def _colour(picture: np.ndarray) -> np.ndarray:
+    picture = _exactly(picture, np.uint8).reshape(*picture.shape[:2], -1)
+    return picture[..., :3] if picture.shape[2] >= 3 else picture[..., 0]
+
+
+def _depth(picture: np.ndarray) -> np.ndarray:
+    picture = picture.reshape(picture.shape[:2])
+    return picture.astype(np.float32) if picture.dtype.kind == "f" else _exactly(picture, np.uint16)
+
+
+@dataclass(frozen=True)
+class EncodedFrames:
+    """One JPEG or PNG file a frame, in a sequence that `open` provides. Writers of image columns copy the files."""
+
+    open: Opener
+    length: int
+    where: str
+    stats: Mapping[str, Any] | None = field(default=None, compare=False)  # as stored by the source, unchecked
+    rows: np.ndarray | None = field(default=None, compare=False)  # the item of each frame, if not its own number
+
+    def __len__(self) -> int:
+        return self.length
+
+    def files(self, indices: Indices) -> Iterator[bytes]:
+        row = 0
+        try:
+            with self.open() as items:
+                for row in np.asarray(indices if self.rows is None else self.rows[indices]).tolist():
+                    yield bytes(items[row])
+        except OSError as error:
+            raise DataError.at(self.where, f"picture {row} cannot be read: {error}") from None
+
+    def read(self, indices: Indices) -> Iterator[VideoFrame]:
+        from robodata.video.stills import StillDecoder
+
+        decode = StillDecoder()
+        for index, data in zip(indices, self.files(indices)):
+            try:
+                yield decode(data)
+            except ValueError as error:
+                raise DataError.at(self.where, f"picture {index} cannot be decoded: {error}") from None
+
+
+@dataclass(frozen=True)
+class Swapped:
+    """Another source with red and blue exchanged."""
+
+    source: FrameSource
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def read(self, indices: Indices) -> Iterator[VideoFrame]:
+        import av
+
+        from robodata.video.color import Converter
+
+        converter = Converter()
+        for picture in self.source.read(indices):
+            yield av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(converter.array(picture)), format="bgr24")
+
+
+@dataclass(frozen=True)
+class Turned:
+    """Another source flipped top to bottom, or with `mirror` turned by 180 degrees."""
+
+    source: FrameSource
+    mirror: bool = False
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def read(self, indices: Indices) -> Iterator[VideoFrame]:
+        import av
+
+        from robodata.video.color import Converter, from_array, is_depth
+
+        converter = Converter()
+        for picture in self.source.read(indices):
+            array = np.ascontiguousarray(converter.array(picture)[::-1, :: -1 if self.mirror else 1])
+            yield av.VideoFrame.from_ndarray(array, picture.format.name) if is_depth(picture) else from_array(array)
+
+
+@dataclass(frozen=True)
+class _Picked:
+    source: FrameSource
+    rows: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def read(self, indices: Indices) -> Iterator[VideoFrame]:
+        return self.source.read(self.rows[indices])
+
+
+def pick(source: FrameSource, rows: np.ndarray) -> FrameSource:
+    """The given frames of a source, in a form that can still be copied without decoding wherever that is possible."""
+    unbroken = len(rows) > 0 and bool((np.diff(rows) == 1).all())
+    if unbroken and len(rows) == len(source):
+        return source
+    if unbroken and isinstance(source, VideoClip):
+        return VideoClip(source.path, source.first + int(rows[0]), len(rows))
+    if isinstance(source, EncodedFrames):
+        return replace(source, length=len(rows), stats=None, rows=rows if source.rows is None else source.rows[rows])
+    return _Picked(source, rows)

@@ -1,0 +1,32 @@
+import av
+import numpy as np
+import pytest
+
+from robodata.video.color import Converter
+
+GREEN_601_LIMITED = (117, 70, 55)  # of RGB (0, 200, 0), worked out from the BT.601 matrix
+
+
+def flat_yuv(planes, pix_fmt, colorspace, color_range):
+    array = np.concatenate([np.full(size, value, np.uint8) for size, value in zip((4096, 1024, 1024), planes)])
+    picture = av.VideoFrame.from_ndarray(array.reshape(96, 64), pix_fmt)
+    picture.colorspace, picture.color_range = colorspace, color_range
+    return picture
+
+
+@pytest.mark.parametrize(
+    "picture",
+    [
+        lambda: av.VideoFrame.from_ndarray(np.full((64, 64, 3), (0, 200, 0), np.uint8), "rgb24"),
+        lambda: av.VideoFrame.from_ndarray(np.full((64, 64, 3), (0, 200, 0), np.uint8), "bgr24"),
+        lambda: flat_yuv(GREEN_601_LIMITED, "yuv420p", 2, 0),
+        lambda: flat_yuv((139, 60, 48), "yuv420p", 1, 1),
+        lambda: flat_yuv((117, 62, 44), "yuv420p", 5, 2),
+        lambda: flat_yuv((117, 62, 44), "yuvj420p", 5, 2),
+    ],
+    ids=["rgb", "bgr", "untagged", "BT.709", "tagged full range", "JPEG"],
+)
+def test_every_form_of_green_becomes_the_same(picture):
+    planes = Converter().yuv(picture()).to_ndarray()[[0, 64, 80], 0]
+    assert np.abs(planes.astype(int) - GREEN_601_LIMITED).max() <= 1
+    assert np.abs(Converter().array(picture()).astype(int) - (0, 200, 0)).max() <= 3

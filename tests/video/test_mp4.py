@@ -1,0 +1,111 @@
+"""The MP4 index, the splicer and the decoder, against what FFmpeg itself reads."""
+
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.stamps import read_stamp, stamp
+
+from robodata.errors import DataError
+from robodata.video.decode import VideoClip
+from robodata.video.mp4 import read_track
+from robodata.video.splice import covering_span, splice
+
+LENGTH = 60
+STREAMS = {
+    "av1": ("libsvtav1", {"g": "7", "preset": "12"}, {}),
+    "h264 with B-frames": ("libx264", {"x264-params": "keyint=12:bframes=3:b-adapt=0:scenecut=0"}, {}),
+    "h264 open GOP": ("libx264", {"x264-params": "keyint=12:bframes=3:b-adapt=0:scenecut=0:open-gop=1"}, {}),
+    "hevc open GOP": ("libx265", {"x265-params": "log-level=none:keyint=12:bframes=3:b-adapt=0:scenecut=0"}, {}),
+    "vp9": ("libvpx-vp9", {"g": "9"}, {}),
+    "mpeg4": ("mpeg4", {"g": "9"}, {}),
+    "fragmented": ("libx264", {"g": "10", "bf": "0"}, {"movflags": "frag_keyframe+empty_moov"}),
+}
+
+
+def write_video(path, encoder, options, container_options):
+    with av.open(str(path), "w", options=container_options) as container:
+        stream = container.add_stream(encoder, rate=30, options=options)
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = 64, 64, "yuv420p"
+        for frame in range(LENGTH):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(stamp(0, frame, 0, (64, 64)), "rgb24")))
+        container.mux(stream.encode(None))
+    return path
+
+
+def ffmpeg_frames(path):
+    with av.open(str(path)) as container:
+        return [(frame.time, frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
+
+
+@pytest.fixture(scope="module", params=STREAMS)
+def video(request, tmp_path_factory):
+    return write_video(tmp_path_factory.mktemp("video") / "in.mp4", *STREAMS[request.param])
+
+
+def test_index_equals_ffmpegs(video):
+    with av.open(str(video)) as container:
+        packets = [(p.pos, p.size, float(p.pts * p.time_base)) for p in container.demux(video=0) if p.size]
+    track = read_track(video)
+    offsets, sizes, times = zip(*packets)
+    assert (track.offsets.tolist(), track.sizes.tolist(), track.size) == (list(offsets), list(sizes), (64, 64))
+    assert track.times[track.frame_of] == pytest.approx(times)
+
+
+@given(frames=st.lists(st.integers(0, LENGTH - 1), min_size=1, max_size=12).map(sorted))
+def test_any_frames_decode(video, frames):
+    pictures = VideoClip(video, 0, LENGTH).read(frames)
+    assert [read_stamp(picture.to_ndarray(format="rgb24"))[1] for picture in pictures] == frames
+
+
+@given(cuts=st.lists(st.tuples(st.integers(0, LENGTH - 1), st.integers(1, 20)), min_size=1, max_size=3))
+def test_any_cuts_join_bit_for_bit_at_a_constant_rate(video, cuts):
+    track, source, fps = read_track(video), ffmpeg_frames(video), Fraction(2997, 100)
+    cuts = [(first, min(count, LENGTH - first)) for first, count in cuts]
+    spans = [covering_span(track, *cut) for cut in cuts]
+    assert all(span.start <= first and first + count <= span.stop for span, (first, count) in zip(spans, cuts))
+    splice(spans, fps, video.with_name("out.mp4"))
+    times, pictures = zip(*ffmpeg_frames(video.with_name("out.mp4")))
+    assert np.array_equal(pictures, [picture for span in spans for _, picture in source[span.start : span.stop]])
+    assert times == pytest.approx([float(frame / fps) for frame in range(len(times))], abs=1e-9)
+    with av.open(str(video.with_name("out.mp4"))) as container:
+        assert container.streams.video[0].average_rate == fps
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: data[: len(data) // 2], "truncated"),
+        (lambda data: b"", "empty"),
+        (lambda data: b"plain text, and enough of it to look at", "not an MP4"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+    ],
+)
+@pytest.mark.parametrize("flags", [{}, {"movflags": "faststart"}])
+def test_damaged_files_are_named(damage, cause, flags):
+    path = write_video(Path("in.mp4"), "libx264", {"g": "2"}, flags)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(DataError, match=rf"in\.mp4.*{cause}"):
+        read_track(path)
+
+
+def test_a_scrambled_header_gives_an_index_or_a_data_error():
+    data = write_video(Path("in.mp4"), *STREAMS["h264 with B-frames"]).read_bytes()
+    random, refused = np.random.default_rng(0), 0
+    for trial in range(400):
+        broken = bytearray(data)
+        for at in random.integers(data.index(b"moov"), len(data), 3):
+            broken[at] = random.integers(256)
+        Path(f"{trial}.mp4").write_bytes(broken)
+        try:
+            track = read_track(Path(f"{trial}.mp4"))
+        except DataError:
+            refused += 1
+        else:
+            assert (track.offsets + track.sizes).max() <= len(data) and track.signature
+    assert refused > 50
