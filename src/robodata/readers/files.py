@@ -1,0 +1,69 @@
+"""Finds a source's files and puts them in order."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from robodata.errors import DataError
+from robodata.formats.provenance import RECORD
+
+
+def natural(text: str) -> list[tuple[str, int]]:
+    """A sort key that puts episode_2 before episode_10."""
+    return [(word, int(digits or -1)) for word, digits in re.findall(r"(\D*)(\d*)", text, re.ASCII)]
+
+
+def walk(path: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    """The files at or under `path` with one of the endings, in any case: a folder's own first, in natural order.
+
+    Hidden entries, and datasets that robodata wrote under `path`, are passed over. Links are followed.
+    """
+    if not path.is_dir():
+        if path.name.lower().endswith(suffixes):
+            yield path
+        return
+    seen: set[str] = set()
+
+    def fail(error: OSError) -> None:
+        raise DataError.at(error.filename, f"the folder cannot be listed: {error.strerror}")
+
+    for folder, folders, names in os.walk(path, onerror=fail, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        visible = (name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        folders[:] = sorted((name for name in visible if not Path(folder, name, RECORD).exists()), key=natural)
+        wanted = (name for name in names if not name.startswith(".") and name.lower().endswith(suffixes))
+        yield from (Path(folder, name) for name in sorted(wanted, key=natural))
+
+
+def root_of(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
+
+
+def episode_numbers(names: Sequence[str]) -> list[int]:
+    """The numbers in names such as episode_7.hdf5 or demo_7 where they tell all apart; else 0, 1, 2 and so on."""
+    matches = [re.fullmatch(r"(.*?)(\d{1,9})(\.\w+)?", name, re.ASCII) for name in names]
+    numbers = [int(match[2]) for match in matches if match]
+    if len(set(numbers)) == len(names) and len({match[1] for match in matches if match}) == 1:
+        return numbers
+    return list(range(len(names)))
+
+
+def read_text(path: Path) -> str:
+    """A file that a person saved, in whichever of the usual encodings."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise DataError.at(path, f"cannot be read: {error.strerror}") from None
+    try:
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        try:
+            return data.decode("cp1252")  # what Excel calls CSV on Windows
+        except UnicodeDecodeError:
+            raise DataError.at(path, "is not a text file in a known encoding", "save it as UTF-8") from None

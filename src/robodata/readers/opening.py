@@ -1,0 +1,67 @@
+"""Opens a path as a source: its reader's listing, with the user's description of it applied."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from robodata.episode import Episode, Source, as_rate, rate_number
+from robodata.errors import DataError
+from robodata.options import Describe
+from robodata.readers import find_reader
+from robodata.readers.tasks import apply_tasks
+from robodata.video.frames import Swapped, Turned
+
+
+def open_sources(name: str, describe: Describe, output: Path | None = None) -> list[Source]:
+    """The datasets that a name on the command line stands for."""
+    return [open_source(name, describe)]
+
+
+def open_source(name: str, describe: Describe) -> Source:
+    path = Path(os.path.abspath(name))  # noqa: PTH100 (links stay: a linked file keeps its own name and folder)
+    if not path.exists():
+        raise DataError.at(name, "no such file or folder")
+    try:
+        form, reader = find_reader(path, describe.src)
+        source = reader.scan(path, describe)
+    except OSError as error:
+        raise DataError.at(error.filename or name, f"cannot be read: {error.strerror or error}") from None
+    return described(replace(source, format=form, name=name), describe)
+
+
+def described(source: Source, describe: Describe) -> Source:
+    schema, notices = source.schema, list(source.notices)
+    if describe.src_fps is not None:
+        fps = as_rate(describe.src_fps)
+        if schema.fps not in (None, fps):
+            notices.append(f"read as {rate_number(fps)} fps instead of {rate_number(schema.fps)}, as --src-fps says")
+        schema = replace(schema, fps=fps)
+    swapped = frozenset(
+        key
+        for key, camera in schema.cameras.items()
+        if not camera.depth_unit and (describe.color == "bgr" if describe.color else camera.bgr)
+    )
+    cameras = {key: replace(camera, bgr=False) for key, camera in schema.cameras.items()}
+    schema = replace(schema, cameras=cameras, robot=describe.robot or schema.robot)
+    source = replace(source, schema=schema, notices=tuple(notices))
+    if swapped or describe.orient in ("flip", "rotate"):
+        source = source.then(_SetRight(swapped, describe.orient))
+    return apply_tasks(source, describe)
+
+
+@dataclass(frozen=True)
+class _SetRight:
+    """Gives pictures their true colours and sets them upright."""
+
+    swapped: frozenset[str]
+    orient: str | None
+
+    def __call__(self, episode: Episode) -> Episode:
+        cameras = dict(episode.cameras)
+        for key, frames in cameras.items():
+            if self.orient in ("flip", "rotate"):
+                frames = Turned(frames, mirror=self.orient == "rotate")
+            cameras[key] = Swapped(frames) if key in self.swapped else frames
+        return replace(episode, cameras=cameras)
