@@ -1,0 +1,3 @@
+from robodata.cli import main
+
+main()

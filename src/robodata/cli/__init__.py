@@ -1,0 +1,47 @@
+"""The command line. Commands parse, call the API and print; they import nothing heavy until they run."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from robodata._version import __version__
+from robodata.cli import writing
+from robodata.errors import RobodataError, log
+
+app = typer.Typer(
+    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for _commands in (writing.COMMANDS,):
+    for _command in _commands:
+        app.command()(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"robodata {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Convert, merge and resample robot-learning datasets. New here? Run: robodata demo"""
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("note: %(message)s"))
+    log.addHandler(handler)
+    log.propagate = False
+    for stream in (sys.stdout, sys.stderr):  # a task or file name must never be what ends a run
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="robodata")
+    except RobodataError as error:
+        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        sys.exit(error.exit_status)

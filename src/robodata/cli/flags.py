@@ -1,0 +1,70 @@
+"""Turns the option groups into Typer options, so that a flag is declared once for the command line and for Python."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, get_type_hints
+
+import typer
+
+from robodata.options import GROUPS, flag_name
+
+Command = Callable[..., None]
+
+_PANELS = {
+    "describe": "Describe the source",
+    "choose": "Choose episodes and features",
+    "change": "Change rate and pictures",
+    "arms": "Choose frames",
+    "export": "Robometer and tokens",
+    "run": "Run",
+}
+
+
+def with_groups(*groups: str, environment: Mapping[str, str] | None = None) -> Callable[[Command], Command]:
+    """Give a command one flag for each field of the groups, which reach it as its `**options`.
+
+    `environment` names the variables that hold some fields' defaults.
+    """
+
+    def decorate(command: Command) -> Command:
+        hints = get_type_hints(command, include_extras=True)
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        parameters = [parameter.replace(annotation=hints[parameter.name]) for parameter in own]
+        parameters += [parameter for group in groups for parameter in _parameters(group, environment or {})]
+
+        @functools.wraps(command)
+        def run(**values: Any) -> None:
+            options = {
+                group: GROUPS[group](**{f.name: values.pop(f.name) for f in dataclasses.fields(GROUPS[group])})
+                for group in groups
+            }
+            command(**values, **options)
+
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        del run.__wrapped__
+        return run
+
+    return decorate
+
+
+def _parameters(group: str, environment: Mapping[str, str]) -> list[inspect.Parameter]:
+    hints, parameters = get_type_hints(GROUPS[group]), []
+    for field in dataclasses.fields(GROUPS[group]):
+        kind, default = (list[str] | None, None) if field.default == () else (hints[field.name], field.default)
+        option = typer.Option(
+            flag_name(field.name),
+            help=field.metadata["help"],
+            metavar=field.metadata["metavar"],
+            envvar=environment.get(field.name),
+            rich_help_panel=_PANELS[group],
+        )
+        annotation = Annotated[kind, option]  # type: ignore[valid-type]
+        parameters.append(
+            inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        )
+    return parameters

@@ -1,0 +1,122 @@
+"""Runs the planning stages in order and fingerprints the result."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from robodata._version import __version__
+from robodata.episode import Source
+from robodata.errors import DataError, Problem, Report, count, some
+from robodata.options import Job
+from robodata.plan.reconcile import reconcile
+from robodata.plan.select import select
+from robodata.plan.units import Unit, divide
+from robodata.readers.opening import open_sources
+from robodata.writers import Writer, find_format
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    sources: Sequence[Source]
+    writer: Writer
+    units: Sequence[Unit]
+    report: Report
+    fingerprint: str  # changes with anything that changes the output
+
+
+def chosen_sources(job: Job, report: Report) -> list[Source]:
+    """The job's sources, narrowed and brought to one schema, before any frame is dropped or moved."""
+    sources: list[Source] = []
+    for name in job.sources:
+        try:
+            sources += open_sources(name, job.describe, job.output)
+        except DataError as error:
+            report.faults += error.problems or [Problem(name, error.headline)]
+    report.raise_faults(_headline(job))
+    for source in sources:
+        for notice in source.notices:
+            report.notice(f"{source.name}: {notice}")
+    sources = [source for source in select(sources, job, report) if source.episodes]
+    for source in sources:
+        if source.schema.fps is None:
+            report.fault(source.name, "its frame rate is not stored and cannot be guessed", "pass --src-fps N")
+        _note_missing_tasks(source, report)
+    sources = reconcile(sources, job, report) if sources else []
+    report.raise_faults(_headline(job))
+    _need_episodes(sources, job, report)
+    return sources
+
+
+def make_plan(job: Job) -> Plan:
+    """Everything that can be known without decoding. Raises with all the faults that metadata shows."""
+    report, form = Report(), find_format(job.to)
+    sources = chosen_sources(job, report)
+    if job.arms.arm or job.change.fps:
+        from robodata.plan.arms import resampled
+
+        sources = resampled(sources, job, report)
+        report.raise_faults(_headline(job))
+    sources = _long_enough(sources, job.choose.min_frames, report)
+    sources, writer = form.prepare(_need_episodes(sources, job, report), job, report)
+    report.raise_faults(_headline(job))
+    _need_episodes(sources, job, report)
+    if len(splits := dict.fromkeys(ref.split for source in sources for ref in source.episodes)) > 1:
+        report.notice(f"the splits {', '.join(splits)} are all written, one after another; --split chooses among them")
+    return Plan(job, sources, writer, divide(sources, writer), report, _fingerprint(job, sources))
+
+
+def _headline(job: Job) -> str:
+    return f"cannot {job.command} {job.sources[0] if len(job.sources) == 1 else count(len(job.sources), 'dataset')}"
+
+
+def _need_episodes(sources: list[Source], job: Job, report: Report) -> list[Source]:
+    if not any(source.episodes for source in sources):
+        raise DataError(f"{_headline(job)}: no episode is left to write", report.skipped)
+    return [source for source in sources if source.episodes]
+
+
+def _note_missing_tasks(source: Source, report: Report) -> None:
+    if guessed := dict.fromkeys(ref.task for ref in source.episodes if ref.task_from == "folder"):
+        report.notice(
+            f"{source.name}: some episodes have no task text and take their folder's name: {some(guessed)}. "
+            "Pass --task TEXT or --tasks FILE to label them"
+        )
+
+
+def _long_enough(sources: list[Source], least: int, report: Report) -> list[Source]:
+    """Leaves out the episodes known to be too short. Workers do the same for those whose length is an estimate."""
+    kept = []
+    for source in sources:
+        if short := {ref.number for ref in source.episodes if ref.exact and ref.length < least}:
+            report.notice(
+                f"{source.name}: --min-frames leaves out {count(len(short), 'episode')}: {some(sorted(short))}"
+            )
+        kept.append(replace(source, episodes=[ref for ref in source.episodes if ref.number not in short]))
+    return kept
+
+
+def _fingerprint(job: Job, sources: Sequence[Source]) -> str:
+    options = job.to_json()
+    options["run"] = {name: options["run"][name] for name in ("on_error", "video_file_mb", "data_file_mb")}
+    del options["sources"], options["output"], options["command"]
+    digest = hashlib.sha256(json.dumps([__version__, options], sort_keys=True).encode())
+    for source in sources:
+        for ref in source.episodes:
+            digest.update(repr((ref.number, ref.file, ref.key, ref.length, ref.task, ref.split)).encode())
+        for path in (*(source.root / file for file in dict.fromkeys(r.file for r in source.episodes)), *source.files):
+            digest.update(repr((path.name, _stamp(path))).encode())
+        digest.update(repr(source.root.resolve()).encode())
+    return digest.hexdigest()
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns

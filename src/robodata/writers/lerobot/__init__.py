@@ -1,0 +1,5 @@
+"""The LeRobot writer."""
+
+from robodata.writers.lerobot.prepare import prepare
+
+__all__ = ["prepare"]

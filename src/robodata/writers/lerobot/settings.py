@@ -1,0 +1,32 @@
+"""What is decided about a LeRobot output before any of it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+from robodata.episode import Schema
+from robodata.formats.lerobot import MAX_VIDEO_SECONDS
+from robodata.video.encode import Encoding
+
+MB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Settings:
+    schema: Schema  # each camera is stored as "image" or "video"
+    fps: Fraction
+    encodings: Mapping[str, Encoding]  # of the video cameras
+    may_copy: bool  # no encoder setting was given, so packets that fit are kept
+    may_scale: bool  # --size was given
+    video_file_mb: float
+    data_file_mb: float
+
+    @property
+    def image_keys(self) -> list[str]:
+        return [key for key in self.schema.cameras if key not in self.encodings]
+
+    @property
+    def max_video_frames(self) -> int:
+        return max(1, int(MAX_VIDEO_SECONDS * self.fps))
