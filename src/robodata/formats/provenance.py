@@ -1,8 +1,13 @@
-"""The two side files that say where an output came from, in whatever format it is."""
+"""The side files that say where an output came from, in whatever format it is."""
 
 from __future__ import annotations
 
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 # The version, options, sources, notices and skipped episodes of the run.
 RECORD = "meta/robodata.json"
@@ -20,5 +25,49 @@ ORIGINS_SCHEMA = pa.schema(
         ("source_key", pa.string()),
         ("source_length", pa.int64()),
         ("source_frames", pa.list_(pa.float64())),  # of each output frame; null if all frames are kept
+        ("given_task", pa.string()),  # the text that the user gave the episode; null if it keeps the source's
     ]
 )
+
+# The two files above of each source that robodata wrote, and of their sources in turn. A source's record names its
+# row as `ancestor`. They are carried unparsed, so a merge pays only for reading and compressing them.
+ANCESTORS = "meta/ancestors.parquet"
+_ANCESTORS_SCHEMA = pa.schema([("id", pa.string()), ("record", pa.large_binary()), ("origins", pa.large_binary())])
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """The content of one dataset's `RECORD` and `ORIGINS`."""
+
+    record: bytes
+    origins: bytes
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(self.record + self.origins).hexdigest()[:16]
+
+
+def read_provenance(root: Path) -> Provenance | None:
+    """None for a dataset that robodata did not write."""
+    try:
+        return Provenance((root / RECORD).read_bytes(), (root / ORIGINS).read_bytes())
+    except OSError:
+        return None
+
+
+def read_ancestors(root: Path) -> dict[str, Provenance]:
+    """By id. Raises `ValueError` if the file is damaged."""
+    if not (root / ANCESTORS).is_file():
+        return {}
+    try:
+        with pq.ParquetFile(root / ANCESTORS) as file:
+            rows = file.read(use_threads=False).cast(_ANCESTORS_SCHEMA).drop_null().to_pylist()
+    except (OSError, pa.ArrowException) as error:
+        raise ValueError(str(error)) from None
+    return {row["id"]: Provenance(row["record"], row["origins"]) for row in rows}
+
+
+def write_ancestors(ancestors: dict[str, Provenance], root: Path) -> None:
+    columns = [list(ancestors), [a.record for a in ancestors.values()], [a.origins for a in ancestors.values()]]
+    table = pa.table(columns, schema=_ANCESTORS_SCHEMA)
+    pq.write_table(table, root / ANCESTORS, compression="zstd", use_dictionary=False, write_statistics=False)

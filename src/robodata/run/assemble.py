@@ -16,6 +16,8 @@ from robodata.episode import Source
 from robodata.errors import DataError, Problem, count, some
 from robodata.formats import provenance
 from robodata.plan.build import Plan
+from robodata.readers.files import read_text
+from robodata.readers.tasks import read_task_table
 from robodata.run.staging import Staging
 from robodata.run.work import DONE
 from robodata.writers import Written
@@ -36,12 +38,21 @@ def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
     episodes = frames = 0
     notices: dict[str, list[str]] = {}
     rows: list[dict[str, Any]] = []
+    given = {
+        (at, ref.number): ref.task
+        for at, source in enumerate(plan.sources)
+        for ref in source.episodes
+        if ref.task_from == "user"
+    }
     with pq.ParquetWriter(created(out / provenance.ORIGINS), provenance.ORIGINS_SCHEMA) as origins:
         for unit, record in _records(plan, staging):
             plan.report.skipped += (Problem(*skipped) for skipped in record["skipped"])
             for notice, places in record["notices"].items():
                 notices.setdefault(notice, []).extend(places)
-            rows += ({**row, "episode_index": at} for at, row in enumerate(unit.episodes, episodes))
+            rows += (
+                {**row, "episode_index": at, "given_task": given.get((row["source"], row["source_episode"]))}
+                for at, row in enumerate(unit.episodes, episodes)
+            )
             episodes += len(unit.episodes)
             frames += sum(row["length"] for row in unit.episodes)
             if len(rows) >= _ORIGINS_A_GROUP:
@@ -55,29 +66,60 @@ def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
 
     written = (unit for unit, _ in _records(plan, staging) if unit.episodes)
     plan.writer.finalize(written, frames, out, plan.report)
-    write_json(out / provenance.RECORD, _record(plan, notices))
+    write_json(out / provenance.RECORD, _record(plan, notices, _carry_ancestors(plan, out)))
+    if build := next((source.record["build"] for source in plan.sources if "build" in source.record), None):
+        write_json(out / "build.json", {**build, "episodes": episodes, "frames": frames})
     return episodes, frames
 
 
-def _record(plan: Plan, episode_notices: dict[str, list[str]]) -> dict[str, Any]:
-    options = plan.job.to_json()
+def _carry_ancestors(plan: Plan, out: Path) -> list[str | None]:
+    """Copy the provenance of the sources that have one. Returns the id of each source's."""
+    carried: dict[str, provenance.Provenance] = {}
+    ids: list[str | None] = []
+    for source in plan.sources:
+        own = provenance.read_provenance(source.root)
+        ids.append(own.id if own else None)
+        if own:
+            carried[own.id] = own
+            try:
+                carried.update(provenance.read_ancestors(source.root))
+            except ValueError:
+                plan.report.notice(f"{source.name}: {provenance.ANCESTORS} is damaged, so it is not carried over")
+    if carried:
+        provenance.write_ancestors(carried, out)
+    return ids
+
+
+def _record(plan: Plan, episode_notices: dict[str, list[str]], ancestors: list[str | None]) -> dict[str, Any]:
+    options, describe = plan.job.to_json(), plan.job.describe
     return {
         "record_version": provenance.RECORD_VERSION,
         "robodata": __version__,
         "command": plan.job.command,
         "format": plan.job.to,
         "options": {group: options[group] for group in ("describe", "choose", "change", "arms", "export")},
-        "sources": [_source_record(source, plan.job.output) for source in plan.sources],
+        # What the files that the options name held, since a later check may not find them.
+        "task_table": read_task_table(Path(describe.tasks)) if describe.tasks else {},
+        "map_files": {item: read_text(Path(item)) for item in describe.map if os.path.isfile(item)},  # noqa: PTH113
+        "sources": [_source_record(*pair, plan.job.output) for pair in zip(plan.sources, ancestors)],
         "notices": plan.report.notices,
         "episode_notices": episode_notices,
         "skipped": [{"where": problem.where, "cause": problem.cause} for problem in plan.report.skipped],
     }
 
 
-def _source_record(source: Source, output: Path) -> dict[str, Any]:
+def _source_record(source: Source, ancestor: str | None, output: Path) -> dict[str, Any]:
     try:
         root = Path(os.path.relpath(source.root.resolve(), output.resolve())).as_posix()
     except ValueError:  # on another Windows drive
         root = source.root.as_posix()
-    record = {"name": source.name, "root": root, "format": source.format, "source_keys": dict(source.source_keys)}
-    return {**record, **source.record}
+    name = Path(source.name).name
+    return {
+        "name": source.name,
+        "root": root,
+        "file": name if all(ref.file == name for ref in source.episodes) else None,  # if one file was named
+        "format": source.format,
+        "ancestor": ancestor,
+        "source_keys": dict(source.source_keys),
+        **source.record,
+    }
