@@ -19,6 +19,13 @@ VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.m
 EPISODES_PATH = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 CHUNK_SIZE = 1000
 
+# v2.1 has one file an episode, and its tables are JSON Lines.
+V21_DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
+V21_VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+V21_TASKS = "meta/tasks.jsonl"
+V21_EPISODES = "meta/episodes.jsonl"
+V21_EPISODE_STATS = "meta/episodes_stats.jsonl"
+
 # lerobot compares times in float32, within 1e-4 s, which fails on scattered frames from 1,024 s into a file.
 MAX_VIDEO_SECONDS = 1000
 
@@ -31,6 +38,11 @@ INDEX_FEATURES = {
 }
 IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
+# Depth video holds 12-bit codes. These entries of its `info` give them their meaning, with lerobot's defaults.
+_DEPTH_CODES = 4096
+_QUANTISATION = {"video.depth_min": 0.01, "video.depth_max": 10.0, "video.shift": 3.5, "video.use_log": True}
+UNITS_A_METRE = {"m": 1, "mm": 1000}
+
 
 def is_dataset(folder: Path) -> bool:
     return (folder / INFO).is_file()
@@ -38,27 +50,45 @@ def is_dataset(folder: Path) -> bool:
 
 def numbered(template: str, number: int, **fields: str) -> str:
     """The path of the nth file of its kind."""
-    return template.format(chunk_index=number // CHUNK_SIZE, file_index=number % CHUNK_SIZE, **fields)
+    chunk, file = divmod(number, CHUNK_SIZE)
+    return template.format(chunk_index=chunk, file_index=file, episode_chunk=chunk, episode_index=number, **fields)
 
 
-def feature_entry(feature: Feature) -> dict[str, Any]:
+def quantisation(camera: Camera) -> tuple[float, ...]:
+    """A depth video's least and greatest depth and its shift, in metres, and whether its scale is logarithmic."""
+    return tuple(usual if camera.info.get(name) is None else camera.info[name] for name, usual in _QUANTISATION.items())
+
+
+def depth_of_codes(camera: Camera, unit: str) -> np.ndarray:
+    """The depth that each code of a depth video stands for, as float32."""
+    low, high, shift, logarithmic = quantisation(camera)
+    if logarithmic:
+        metres = np.geomspace(low + shift, high + shift, _DEPTH_CODES) - shift
+    else:
+        metres = np.linspace(low, high, _DEPTH_CODES)
+    return (metres * UNITS_A_METRE[unit]).astype(np.float32)
+
+
+def feature_entry(feature: Feature, fps: int | float) -> dict[str, Any]:
     dtype = "int64" if feature.dtype == "task" else feature.dtype
     names = None if feature.names is None else list(feature.names)
-    return {"dtype": dtype, "shape": list(feature.shape), "names": names, **feature.info}
+    rate = {"fps": fps} if "fps" in feature.info else {}
+    return {"dtype": dtype, "shape": list(feature.shape), "names": names, **feature.info, **rate}
 
 
-def camera_entry(camera: Camera, fps: int | float) -> dict[str, Any]:
-    """Spelled as lerobot spells it, because its own merge compares these entries."""
+def camera_entry(camera: Camera, fps: int | float, v21: bool = False) -> dict[str, Any]:
+    """Spelled as lerobot spells it in that version, because its own merge compares these entries."""
     channels = 1 if camera.depth_unit else 3
     entry: dict[str, Any] = {
         "dtype": camera.stored,
         "shape": [camera.height, camera.width, channels],
         "names": ["height", "width", "channels"],
     }
-    depth = {"is_depth_map": True, "depth_unit": camera.depth_unit} if camera.depth_unit else {}
+    marker = "video.is_depth_map" if v21 and camera.stored == "video" else "is_depth_map"
+    depth = {marker: True, "depth_unit": camera.depth_unit} if camera.depth_unit else {}
     if camera.stored == "video":
         entry["info"] = {
-            **camera.info,
+            **{name: value for name, value in camera.info.items() if not name.endswith("is_depth_map")},
             "video.height": camera.height,
             "video.width": camera.width,
             "video.codec": camera.codec,
@@ -66,7 +96,7 @@ def camera_entry(camera: Camera, fps: int | float) -> dict[str, Any]:
             "video.fps": fps,
             "video.channels": channels,
             "has_audio": False,
-            "is_depth_map": False,
+            marker: False,
             **depth,
         }
     elif depth:
@@ -77,15 +107,26 @@ def camera_entry(camera: Camera, fps: int | float) -> dict[str, Any]:
 def to_arrow(values: np.ndarray, feature: Feature) -> pa.Array:
     """A column of shape (frames, *shape) as lerobot reads it: scalars, fixed-size lists, or nested lists."""
     if feature.arrow_type is not None:
-        return pa.array(list(values[:, 0]), feature.arrow_type)
+        return pa.array(list(values[:, 0]), storage_type(feature.arrow_type)).cast(feature.arrow_type)
     if len(feature.shape) > 1:
         return nested_lists(values)
     flat = pa.array(values.reshape(-1), pa.string() if feature.dtype == "string" else None)
     return flat if feature.shape == (1,) else pa.FixedSizeListArray.from_arrays(flat, feature.shape[0])
 
 
+def storage_type(arrow_type: pa.DataType) -> pa.DataType:
+    """The type with each extension within it, such as JSON, replaced by what stores it. Only that can be built."""
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        return storage_type(arrow_type.storage_type)
+    if pa.types.is_struct(arrow_type):
+        return pa.struct([field.with_type(storage_type(field.type)) for field in arrow_type])
+    if pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type):
+        return pa.list_(storage_type(arrow_type.value_type))
+    return arrow_type
+
+
 def nested_lists(values: np.ndarray) -> pa.Array:
-    column = pa.array(values.reshape(-1))
+    column = pa.array(values.reshape(-1), pa.string() if values.dtype == object else None)
     for size in reversed(values.shape[1:]):
         column = pa.ListArray.from_arrays(np.arange(0, len(column) + 1, size, dtype=np.int32), column)
     return column

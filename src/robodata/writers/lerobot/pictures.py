@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -11,19 +11,23 @@ import numpy as np
 
 from robodata.episode import Camera, Episode
 from robodata.errors import DataError
+from robodata.formats.lerobot import depth_of_codes
 from robodata.stats.pictures import PictureStats, sample_pixels, sample_rows
-from robodata.video.decode import VideoClip
+from robodata.video.decode import VideoClip, decode
 from robodata.video.encode import encode
 from robodata.video.frames import EncodedFrames
-from robodata.video.mp4 import read_track
+from robodata.video.mp4 import Track, read_track
 from robodata.video.splice import Span, covering_span
 from robodata.writers import Progress
+from robodata.writers.files import created
+from robodata.writers.lerobot.depth import codes_of
 from robodata.writers.lerobot.settings import Settings
 
 if TYPE_CHECKING:
     from av import VideoFrame
 
 _FREE_LEAD_IN = 300  # frames; a longer lead-in is copied only for an episode at least as long
+_SAMPLED_OF_COPY = 8  # frames decoded for the statistics of an episode whose source has none
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class CameraTake:
     episode: Episode
     key: str
     progress: Progress
+    notice: Callable[[str], None]
 
     @property
     def camera(self) -> Camera:
@@ -46,40 +51,72 @@ class CameraTake:
     def as_video(self, scratch: Path) -> tuple[Span, int, PictureStats]:
         """The packets that hold the episode, the frame at which it starts in their track, and its statistics."""
         frames, encoding = self.episode.cameras[self.key], self.settings.encodings[self.key]
-        if self.settings.may_copy and isinstance(frames, VideoClip):
-            track = frames.track
-            fits = (track.codec, track.size) == (self.camera.codec, self.size)
-            span = covering_span(track, frames.first, len(frames)) if fits else None
-            if span and frames.first - span.start <= max(len(frames), _FREE_LEAD_IN):
-                return span, frames.first, self._stats_of_copy(frames)
+        if isinstance(frames, VideoClip) and (span := self._copyable(frames)):
+            if not self.camera.depth_unit and (colours := _unusual_colours(span.track, span.start)):
+                self.notice(
+                    f"{self.key} is copied as {colours} video, whose colours lerobot's pyav and torchcodec decoders "
+                    "may read differently (an encoder setting, such as --gop 2, re-encodes it to BT.601)"
+                )
+            return span, frames.first, self._stats_of_copy(frames, span.track)
         samples: list[np.ndarray] = []
-        encode(self._pictures(np.arange(len(frames)), samples), encoding, scratch)
+        encode(self._pictures(np.arange(len(frames)), samples), encoding, created(scratch))
         return Span(read_track(scratch), 0, len(frames)), 0, PictureStats.of_pixels(samples, len(frames))
+
+    def _copyable(self, clip: VideoClip) -> Span | None:
+        if not (self.settings.may_copy or self.camera.depth_unit):
+            return None
+        track = clip.track
+        if (track.codec, track.size) != (self.camera.codec, self.size):
+            return None
+        span = covering_span(track, clip.first, len(clip))
+        if span is None:
+            why = "no keyframe before the episode lets a decoder start afresh"
+        elif self.settings.v21 and len(span) > len(clip):
+            why = "the episode is cut between keyframes, and a v2.1 video must hold exactly its frames"
+        elif clip.first - span.start > max(len(clip), _FREE_LEAD_IN):
+            why = "the episode starts far behind its keyframe"
+        else:
+            return span
+        self.notice(f"{self.key} is re-encoded, because {why}")
+        return None
 
     def as_images(self, out: BinaryIO) -> tuple[np.ndarray, PictureStats]:
         """Append one picture file a frame. Returns their sizes in bytes, and their statistics."""
-        from robodata.video.color import Converter
-        from robodata.video.stills import encode_still
-
         frames, rows = self.episode.cameras[self.key], np.arange(self.episode.length)
         samples: list[np.ndarray] = []
-        if isinstance(frames, EncodedFrames) and not self.settings.may_scale:
+        if isinstance(frames, EncodedFrames) and not (self.settings.may_scale and self._needs_scaling(frames)):
             stats = PictureStats.of_stored(frames.stats, len(frames), bool(self.camera.depth_unit))
             if stats is None:
                 for _ in self._pictures(rows, samples):  # a file that does not decode must not be passed on
                     pass
             sizes = [out.write(data) for data in frames.files(rows)]
         else:
+            from robodata.video.color import Converter
+            from robodata.video.stills import encode_still
+
             converter, stats = Converter(), None
             pictures = self._pictures(rows, samples)
             sizes = [out.write(encode_still(converter.array(picture, self.size))) for picture in pictures]
         return np.array(sizes, np.int64), stats or PictureStats.of_pixels(samples, len(frames))
 
-    def _stats_of_copy(self, clip: VideoClip) -> PictureStats:
+    def _needs_scaling(self, frames: EncodedFrames) -> bool:
+        from robodata.video.stills import still_size
+
+        try:
+            return any(still_size(data) != self.size for data in frames.files(np.arange(len(frames))))
+        except ValueError:  # decoding names the picture that is at fault
+            return True
+
+    def _stats_of_copy(self, clip: VideoClip, track: Track) -> PictureStats:
         if stored := PictureStats.of_stored(clip.stats, len(clip), bool(self.camera.depth_unit)):
             return stored
+        # Decoding is all the work that a copy has, and a keyframe needs no other frame decoded.
+        rows = np.sort(track.frame_of[track.keyframes]) - clip.first
+        rows = rows[(rows >= 0) & (rows < len(clip))]
+        rows = rows if len(rows) >= _SAMPLED_OF_COPY // 2 else np.arange(len(clip))
+        middles = (2 * np.arange(_SAMPLED_OF_COPY) + 1) * len(rows) // (2 * _SAMPLED_OF_COPY)
         samples: list[np.ndarray] = []
-        for _ in self._pictures(sample_rows(len(clip)), samples):
+        for _ in self._pictures(np.unique(rows[middles]), samples):
             pass
         return PictureStats.of_pixels(samples, len(clip))
 
@@ -87,7 +124,9 @@ class CameraTake:
         """The given frames, checked and counted, with the pixels of some of them added to `samples`."""
         from robodata.video.color import Converter
 
-        converter, sampled = Converter(), set(sample_rows(self.episode.length).tolist())
+        converter, sampled = Converter(), set(rows[sample_rows(len(rows))].tolist())
+        unit = self.camera.depth_unit if self.key in self.settings.encodings else None
+        depths = depth_of_codes(self.camera, unit) if unit else None
         pictures = self.episode.cameras[self.key].read(rows)
         done = 0
         for row, picture in zip(rows.tolist(), pictures):
@@ -95,10 +134,28 @@ class CameraTake:
                 size = "{}x{}".format(*self.size)
                 cause = f"picture {row} of {self.key} is {picture.width}x{picture.height}, not {size}"
                 raise DataError.at(self.episode.where, cause, f"pass --size {size}")
-            if row in sampled:
+            if row in sampled and depths is not None:
+                samples.append(depths[sample_pixels(codes_of(picture, self.key, self.episode.where))])
+            elif row in sampled:
                 samples.append(sample_pixels(converter.array(picture)))
             yield picture
             done += 1
             self.progress(done / len(rows))
         if done < len(rows):
             raise DataError.at(self.episode.where, f"{self.key} ends after {done} of {len(rows)} pictures")
+
+
+_COLOURS: dict[tuple[object, ...], str] = {}  # by signature
+
+
+def _unusual_colours(track: Track, keyframe: int) -> str:
+    """How a video departs from limited-range BT.601. That is coded in its stream, so one picture is decoded."""
+    if track.signature not in _COLOURS:
+        from robodata.video.color import LIMITED, is_bt601
+
+        picture = next(decode(track, np.array([keyframe])))
+        found = ["full-range"] if picture.color_range > LIMITED else []
+        if not is_bt601(picture.colorspace):
+            found.append("BT.709" if picture.colorspace == 1 else "non-BT.601")
+        _COLOURS[track.signature] = " ".join(found)
+    return _COLOURS[track.signature]

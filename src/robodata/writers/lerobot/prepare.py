@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from robodata.edit import conformed, keep_as
-from robodata.episode import Camera, Schema, Source
-from robodata.errors import Report, count
+from robodata.episode import Schema, Source
+from robodata.errors import Report, count, some
 from robodata.formats.lerobot import INDEX_FEATURES, MAX_VIDEO_SECONDS
 from robodata.options import Job
-from robodata.video.encode import AV1_LEAST_SIDE, DEPTH_PIX_FMT, Encoding, checked
 from robodata.writers import Sizing, UnitWriter, Written
+from robodata.writers.lerobot.depth import as_plain_depth
 from robodata.writers.lerobot.finalize import finalize
 from robodata.writers.lerobot.settings import MB, Settings
+from robodata.writers.lerobot.side_files import SideFiles, choose_side_files, write_side_files
+from robodata.writers.lerobot.storage import may_copy, storage_of
 from robodata.writers.lerobot.unit import LeRobotUnit
 
 _MAX_DIMENSIONS = 5
@@ -29,6 +32,8 @@ _MAX_DIMENSIONS = 5
 class LeRobotWriter:
     settings: Settings
     copies: bool
+    side_files: SideFiles
+    extra_info: Mapping[str, Any]
 
     @property
     def schema(self) -> Schema:
@@ -43,8 +48,8 @@ class LeRobotWriter:
             for feature in self.schema.features.values()
         )
         video_bytes_per_pixel = 0.04
-        file_frames = settings.max_video_frames if videos else 0
-        if videos and not self.copies:
+        file_frames = settings.max_video_frames if videos and not settings.v21 else 0
+        if file_frames and not self.copies:
             file_frames = min(file_frames, math.ceil(settings.video_file_mb * MB / min(videos) / video_bytes_per_pixel))
         encoded = 0 if self.copies else sum(videos) + sum(images)
         return Sizing(
@@ -59,43 +64,55 @@ class LeRobotWriter:
         return LeRobotUnit(self.settings, folder)
 
     def finalize(self, units: Iterable[Written], frames: int, out: Path, report: Report) -> None:
-        finalize(self.settings, units, frames, out)
+        finalize(self.settings, units, frames, out, self.extra_info)
+        write_side_files(self.side_files, out)
 
 
 def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Source], LeRobotWriter]:
     sources = [_fitted(source, report) for source in sources]
-    schema, change = sources[0].schema, job.change
+    schema, v21 = sources[0].schema, job.to == "lerobot-v2.1"
     assert schema.fps is not None
-    may_copy = change.crf is None and change.preset is None and change.gop is None
-    repaints = bool(job.arms.arm or change.fps or job.describe.color or job.describe.orient)
-    cameras, encodings, copies = {}, {}, may_copy and not repaints
-    for key in schema.cameras:
-        given = [source.schema.cameras[key] for source in sources]
-        camera, encoding = _storage(key, given, schema.fps, job, report)
-        form = (camera.stored, camera.codec, camera.width, camera.height)
-        copied = may_copy and all((c.stored, c.codec, c.width, c.height) == form for c in given)
-        if encoding is not None:
-            encodings[key] = encoding if copied and not repaints else checked(encoding)
-            if not copied:
-                camera = _described(camera, encodings[key])
-        cameras[key], copies = camera, copies and copied
+    stored = {key: storage_of(key, sources, schema.fps, job, report) for key in schema.cameras}
+    for key, storage in stored.items():
+        if storage.camera.depth_unit and storage.encoding is None:
+            sources = [as_plain_depth(source, key, storage.camera.depth_unit) for source in sources]
+    settings = Settings(
+        replace(schema, cameras={key: storage.camera for key, storage in stored.items()}),
+        schema.fps,
+        {key: storage.encoding for key, storage in stored.items() if storage.encoding},
+        may_copy(job),
+        job.change.size is not None,
+        job.run.video_file_mb,
+        job.run.data_file_mb,
+        v21,
+    )
+    _note_limits(settings, sources, job, report)
+    copies = all(storage.copies for storage in stored.values())
+    return sources, LeRobotWriter(settings, copies, choose_side_files(sources, job, report), _tools(sources))
 
-    longest = MAX_VIDEO_SECONDS * schema.fps
-    if encodings and (too_long := sum(ref.length > longest for source in sources for ref in source.episodes)):
+
+def _note_limits(settings: Settings, sources: Sequence[Source], job: Job, report: Report) -> None:
+    """What will be written correctly, but that lerobot cannot load or will take amiss."""
+    schema, longest = settings.schema, settings.max_video_frames
+    if settings.encodings and (too_long := sum(ref.length > longest for s in sources for ref in s.episodes)):
         report.notice(
             f"{count(too_long, 'episode')} longer than {MAX_VIDEO_SECONDS:,} s: that far into a video, lerobot's "
             "float32 clock rejects some frames unless it is given tolerance_s=1e-3"
         )
-    settings = Settings(
-        replace(schema, cameras=cameras),
-        schema.fps,
-        encodings,
-        may_copy,
-        change.size is not None,
-        job.run.video_file_mb,
-        job.run.data_file_mb,
-    )
-    return sources, LeRobotWriter(settings, copies)
+    renamed = any(key in source.source_keys for source in sources for key in schema.cameras)
+    for key in (key for key, feature in schema.features.items() if feature.dtype == "language"):
+        if settings.v21:
+            report.fault(key, "v2.1 loaders fail on a language column", f"pass --drop {key}")
+        elif job.arms.arm or renamed:
+            report.notice(f"{key} is carried as it is: times and camera names within it are still the source's")
+    if settings.v21 and (depth := [key for key, camera in schema.cameras.items() if camera.depth_unit]):
+        report.notice(f"{some(depth)} is kept losslessly, but v2.1 loaders do not know depth and misread its values")
+
+
+def _tools(sources: Sequence[Source]) -> dict[str, Any]:
+    """The entry of `info.json` that declares the tools which language columns call."""
+    tools = {json.dumps(tool, sort_keys=True): tool for source in sources for tool in source.record.get("tools", ())}
+    return {"tools": list(tools.values())} if tools else {}
 
 
 def _loadable_name(key: str, numeric: bool) -> str:
@@ -120,38 +137,8 @@ def _fitted(source: Source, report: Report) -> Source:
             cause = f"{old} has more than the {_MAX_DIMENSIONS} dimensions that lerobot can load"
             report.fault(source.name, cause, f"pass --drop {old}")
     source = keep_as(source, names)
+    if order := source.record.get("column_order"):
+        source = replace(source, record={**source.record, "column_order": {names[k]: v for k, v in order.items()}})
     features = source.schema.features
     wider = {key: replace(feature, dtype="float32") for key, feature in features.items() if feature.dtype == "float16"}
     return conformed(source, {**features, **wider}) if wider else source
-
-
-def _storage(
-    key: str, given: Sequence[Camera], fps: Fraction, job: Job, report: Report
-) -> tuple[Camera, Encoding | None]:
-    """How a camera is written. Unless the options say otherwise, that is as its sources have it, or else as AV1."""
-    change = job.change
-    video = next((camera for camera in given if camera.stored == "video"), None)
-    camera = video or given[0]
-    size = change.dimensions or (camera.width, camera.height)
-    camera = replace(camera, width=size[0], height=size[1])
-    if camera.depth_unit and video:  # quantised depth stays in its own lossless form
-        return camera, Encoding("libx265", *size, fps, DEPTH_PIX_FMT, preset="superfast")
-    if camera.depth_unit or change.images or (all(c.stored == "image" for c in given) and not change.sets_encoder):
-        return replace(camera, stored="image", codec=None, pix_fmt=None, info={}), None
-
-    codec = change.codec or (video and video.codec) or "av1"
-    if change.codec is None and codec == "av1" and min(size) < AV1_LEAST_SIDE:
-        report.notice(f"{key} is written as H.264, because AV1 needs at least {AV1_LEAST_SIDE} pixels a side")
-        codec = "h264"
-    encoding = Encoding.choose(codec, size, fps, change.crf, change.preset)
-    encoding = replace(encoding, gop=change.gop or encoding.gop, threads=job.run.encoder_threads)
-    return replace(camera, stored="video", codec=encoding.codec), encoding
-
-
-def _described(camera: Camera, encoding: Encoding) -> Camera:
-    """The camera with its encoder's settings, under the names that lerobot gives them."""
-    preset = int(encoding.preset) if encoding.preset and encoding.preset.isdigit() else encoding.preset
-    crf = int(encoding.crf) if encoding.crf is not None and encoding.crf % 1 == 0 else encoding.crf
-    info = {"video.g": encoding.gop, "video.crf": crf, "video.preset": preset, "video.fast_decode": 0}
-    kept = camera.info if camera.depth_unit else {"video.video_backend": "pyav", "video.extra_options": {}}
-    return replace(camera, pix_fmt=encoding.pix_fmt, info={**kept, **info})

@@ -13,6 +13,8 @@ from robodata.video.splice import Span, splice
 from robodata.writers.files import created, place
 from robodata.writers.lerobot.settings import MB, Settings
 
+ONE_EPISODE = -1  # a cap under which no second episode fits
+
 
 class Rollover:
     """Numbers files, and starts the next one before an episode would overfill the current one."""
@@ -53,7 +55,9 @@ class VideoFiles:
 
     def __init__(self, settings: Settings, path_of: Callable[[int], Path]) -> None:
         self._fps, self._path_of = settings.fps, path_of
-        self._rollover = Rollover(settings.video_file_mb * MB, settings.max_video_frames)
+        self._rollover = Rollover(
+            ONE_EPISODE if settings.v21 else settings.video_file_mb * MB, settings.max_video_frames
+        )
         self._spans: list[Span] = []
 
     def add(self, span: Span, first: int) -> Placed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from robodata.formats.lerobot import IMAGE_TYPE, INDEX_FEATURES, from_arrow, to_arrow
+from robodata.stats.numeric import episode_stats
 from robodata.writers import Written
 from robodata.writers.lerobot.settings import MB, Settings
 from robodata.writers.lerobot.unit import ROWS, image_file
@@ -30,18 +32,37 @@ class Batch:
     numbers: Mapping[str, np.ndarray]  # the columns that have statistics
     images: Mapping[str, tuple[int, np.ndarray]]  # the camera's position, and where each file starts in its unit's blob
 
-    @property
+    @functools.cached_property
     def bounds(self) -> np.ndarray:
         return np.append(0, np.cumsum(self.lengths))
 
+    @functools.cached_property
     def bytes_before(self) -> np.ndarray:
         """About how many bytes precede each row, and the end."""
         rows = np.arange(len(self.table) + 1) * -(-self.table.nbytes // len(self.table))
         return rows + sum(offsets - offsets[0] for _, offsets in self.images.values())
 
+    def task_lists(self, tasks: Sequence[str]) -> list[list[str]]:
+        """The tasks of each episode, in the order in which they first occur."""
+        numbers = self.numbers["task_index"][:, 0]
+        starts = np.union1d(self.bounds[:-1], np.flatnonzero(numbers[1:] != numbers[:-1]) + 1)
+        lists: list[dict[str, None]] = [{} for _ in self.lengths]
+        for episode, number in zip(np.searchsorted(self.bounds, starts, "right").tolist(), numbers[starts].tolist()):
+            lists[episode - 1][tasks[number]] = None
+        return [list(texts) for texts in lists]
+
+    def stats(self) -> dict[str, dict[str, np.ndarray]]:
+        """Each feature's and camera's statistics by episode, as arrays of (episodes, *shape)."""
+        stats = {key: episode_stats(values, self.lengths) for key, values in self.numbers.items()}
+        for key, first in self.records[0]["stats"].items():
+            figures = {name: np.array([record["stats"][key][name] for record in self.records]) for name in first}
+            stats[key] = {name: values[..., None, None] for name, values in figures.items()}
+            stats[key]["count"] = self.lengths[:, None]
+        return stats
+
     def row_groups(self, start: int, stop: int) -> Iterator[pa.Table]:
         """The rows from `start` to `stop` with their pictures, a bounded number of bytes at a time."""
-        before = self.bytes_before()
+        before = self.bytes_before
         while start < stop:
             end = min(stop, max(start + 1, int(np.searchsorted(before, before[start] + _ROW_GROUP_BYTES))))
             table = self.table.slice(start, end - start)
@@ -66,14 +87,17 @@ class Numbering:
         self._settings = settings
         self.features = {**settings.schema.features, **INDEX_FEATURES}
         self.numeric = {key: f for key, f in self.features.items() if f.numeric or f.dtype == "task"}
-        self.tasks: dict[str, int] = {}
+        self._tasks: dict[str, int] = {}
+        self.tasks: list[str] = []  # by number
         self.splits: dict[str, tuple[int, int]] = {}
         self.episodes = self.frames = 0
 
     def batches(self, unit: Written) -> Iterator[Batch]:
         for at, episode in enumerate(unit.episodes, self.episodes):
             self.splits[episode["split"]] = (self.splits.get(episode["split"], (at,))[0], at + 1)
-        task_numbers = np.array([self.tasks.setdefault(text, len(self.tasks)) for text in unit.data["tasks"]], np.int64)
+        self.tasks += [text for text in unit.data["tasks"] if text not in self._tasks]
+        numbers_of_unit = [self._tasks.setdefault(text, len(self._tasks)) for text in unit.data["tasks"]]
+        task_numbers = np.array(numbers_of_unit, np.int64)
         lengths = np.array([episode["length"] for episode in unit.episodes], np.int64)
         cameras = list(self._settings.schema.cameras)
         image_starts = dict.fromkeys(self._settings.image_keys, 0)

@@ -22,6 +22,7 @@ class Settings:
     may_scale: bool  # --size was given
     video_file_mb: float
     data_file_mb: float
+    v21: bool  # one file an episode, which must start with the episode's first frame and end with its last
 
     @property
     def image_keys(self) -> list[str]:

@@ -16,7 +16,6 @@ from robodata.formats.lerobot import to_arrow
 from robodata.stats.pictures import PicturePool, PictureStats
 from robodata.video.splice import Span
 from robodata.writers import Progress
-from robodata.writers.files import created
 from robodata.writers.lerobot.pictures import CameraTake
 from robodata.writers.lerobot.rollover import VideoFiles
 from robodata.writers.lerobot.settings import MB, Settings
@@ -56,11 +55,12 @@ class LeRobotUnit:
         spans: dict[str, tuple[Span, int]] = {}
         sizes: dict[str, np.ndarray] = {}
         stats: dict[str, PictureStats] = {}
+        notices = list(episode.notices)
         for key, at in self._positions.items():
             share = functools.partial(_report_share, progress, at, len(self._positions))
-            take = CameraTake(self._settings, episode, key, share)
+            take = CameraTake(self._settings, episode, key, share, notices.append)
             if key in self._videos:
-                scratch = created(self._folder / "scratch" / f"{at}-{len(self._episodes)}.mp4")
+                scratch = self._folder / "scratch" / f"{at}-{len(self._episodes)}.mp4"
                 span, first, stats[key] = take.as_video(scratch)
                 spans[key] = span, first
             else:
@@ -88,12 +88,15 @@ class LeRobotUnit:
         self._batch_bytes += sum(values.nbytes for values in columns.values())
         if self._batch_bytes >= _BATCH_BYTES:
             self._flush()
-        return episode
+        return dataclasses.replace(episode, notices=tuple(notices)) if notices else episode
 
     def _task_numbers(self, texts: np.ndarray) -> np.ndarray:
         """Numbers in this unit's own task list."""
         flat = texts.reshape(-1)
-        starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+        changes = flat[1:] != flat[:-1]
+        if not changes.any():
+            return np.full(texts.shape, self._tasks.setdefault(flat[0], len(self._tasks)), np.int64)
+        starts = np.flatnonzero(np.append(True, changes))
         numbers = [self._tasks.setdefault(text, len(self._tasks)) for text in flat[starts]]
         return np.repeat(np.array(numbers, np.int64), np.diff(starts, append=len(flat))).reshape(texts.shape)
 

@@ -1,0 +1,99 @@
+"""The tables of a v3 dataset: episodes, with their places and statistics, and tasks."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from robodata.formats import lerobot
+from robodata.writers.files import created
+from robodata.writers.lerobot.rollover import Placed, TableFiles
+from robodata.writers.lerobot.rows import Batch
+from robodata.writers.lerobot.settings import MB, Settings
+
+_EPISODE_GROUP_BYTES = 4 * MB
+
+
+class V3Tables:
+    """Gathers episode rows into row groups of a useful size; each row names the file that it is in."""
+
+    VERSION, DATA, VIDEO = "v3.0", lerobot.DATA_PATH, lerobot.VIDEO_PATH
+
+    def __init__(self, settings: Settings, out: Path) -> None:
+        self._settings, self._out = settings, out
+        self._files = TableFiles(settings.data_file_mb, lambda at: out / lerobot.numbered(lerobot.EPISODES_PATH, at))
+        self._held: list[pa.Table] = []
+        self._held_bytes = 0
+
+    def add(
+        self, batch: Batch, tasks: list[list[str]], data_files: np.ndarray, videos: Mapping[str, Sequence[Placed]]
+    ) -> None:
+        bounds, lengths, fps = batch.bounds, batch.lengths, self._settings.fps
+        columns: dict[str, Any] = {
+            "episode_index": batch.first_episode + np.arange(len(lengths), dtype=np.int64),
+            "tasks": tasks,
+            "length": lengths,
+            **_file_columns("data", data_files),
+            "dataset_from_index": batch.first_index + bounds[:-1],
+            "dataset_to_index": batch.first_index + bounds[1:],
+        }
+        for key, places in videos.items():
+            first = np.array([place.first for place in places], np.int64)
+            columns.update(_file_columns(f"videos/{key}", np.array([place.file for place in places])))
+            columns[f"videos/{key}/from_timestamp"] = first * fps.denominator / fps.numerator
+            columns[f"videos/{key}/to_timestamp"] = (first + lengths) * fps.denominator / fps.numerator
+        for key, figures in batch.stats().items():
+            columns.update({f"stats/{key}/{name}": lerobot.nested_lists(values) for name, values in figures.items()})
+        self._held.append(rows := pa.table(columns))
+        self._held_bytes += rows.get_total_buffer_size() + 500 * rows.num_columns
+        if self._held_bytes >= _EPISODE_GROUP_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        if not self._held:
+            return
+        table = pa.concat_tables(self._held).combine_chunks()
+        self._held, self._held_bytes = [], 0
+        row_bytes = table.nbytes // len(table)
+        numbers = np.array([self._files.rollover.add(row_bytes) for _ in range(len(table))])
+        for name, values in _file_columns("meta/episodes", numbers).items():
+            table = table.append_column(name, pa.array(values))
+        for number, start, size in zip(*np.unique(numbers, return_index=True, return_counts=True)):
+            self._files.write(int(number), table.slice(start, size))
+
+    def close(self, tasks: Sequence[str]) -> None:
+        self._flush()
+        self._files.close()
+        _write_tasks(tasks, self._out / lerobot.TASKS)
+
+    def info(self, episodes: int) -> dict[str, Any]:
+        """The entries of `info.json` that only this version has."""
+        caps = {"data": self._settings.data_file_mb, "video": self._settings.video_file_mb}
+        return {f"{kind}_files_size_in_mb": int(mb) if mb % 1 == 0 else mb for kind, mb in caps.items()}
+
+
+def _file_columns(prefix: str, numbers: np.ndarray) -> dict[str, np.ndarray]:
+    chunk, file = np.divmod(numbers.astype(np.int64), lerobot.CHUNK_SIZE)
+    return {f"{prefix}/chunk_index": chunk, f"{prefix}/file_index": file}
+
+
+def _write_tasks(tasks: Sequence[str], path: Path) -> None:
+    """lerobot finds a task by its row and takes the text from the pandas index, so pandas' metadata must say so."""
+    columns = [("task_index", "int64", "int64"), ("task", "unicode", "object")]
+    pandas = {
+        "index_columns": ["task"],
+        "column_indexes": [],
+        "columns": [
+            {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
+            for name, kind, dtype in columns
+        ],
+        "pandas_version": "2.0.0",
+    }
+    table = pa.table({"task_index": np.arange(len(tasks), dtype=np.int64), "task": pa.array(tasks, pa.string())})
+    pq.write_table(table.replace_schema_metadata({"pandas": json.dumps(pandas)}), created(path))
