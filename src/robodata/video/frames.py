@@ -26,9 +26,28 @@ _BATCH_BYTES = 2 << 20
 _MAX_BATCH_BYTES = 64 << 20
 
 
+@dataclass(frozen=True)
+class _InMemory:
+    items: Any
+
+    def __call__(self) -> AbstractContextManager[Any]:
+        return nullcontext(self.items)
+
+
 def in_memory(items: Any) -> Opener:
     """The opener of an array or list that is already loaded."""
-    return lambda: nullcontext(items)
+    return _InMemory(items)
+
+
+def held_bytes(source: FrameSource) -> int:
+    """The memory that a source occupies before it is read: none, unless its pictures were loaded with the episode."""
+    while hasattr(source, "source"):
+        source = source.source
+    opener = getattr(source, "open", None)
+    if not isinstance(opener, _InMemory):
+        return 0
+    items = opener.items
+    return items.nbytes if isinstance(items, np.ndarray) and items.dtype != object else sum(map(len, items))
 
 
 @dataclass(frozen=True)
@@ -39,6 +58,7 @@ class ArrayFrames:
     length: int
     where: str
     depth: bool = False
+    channels_first: bool = False  # the shape is (T, C, H, W)
 
     def __len__(self) -> int:
         return self.length
@@ -54,6 +74,7 @@ class ArrayFrames:
                     if not start <= index < stop:
                         start, stop = index, _batch_end(array, wanted, index)
                         batch = np.asarray(array[start:stop])
+                        batch = np.moveaxis(batch, 1, -1) if self.channels_first else batch
                     yield from_array(_depth(batch[index - start]) if self.depth else _colour(batch[index - start]))
         except (OSError, ValueError) as error:
             raise DataError.at(self.where, f"picture {index} cannot be read: {error}") from None
