@@ -33,8 +33,8 @@ class _KeepAs:
     def __call__(self, episode: Episode) -> Episode:
         return replace(
             episode,
-            columns={self.names[key]: values for key, values in episode.columns.items() if key in self.names},
-            cameras={self.names[key]: frames for key, frames in episode.cameras.items() if key in self.names},
+            columns={new: episode.columns[old] for old, new in self.names.items() if old in episode.columns},
+            cameras={new: episode.cameras[old] for old, new in self.names.items() if old in episode.cameras},
         )
 
 
@@ -59,12 +59,11 @@ class _Conform:
             if len(held[key]) != episode.length:
                 cause = f"{key} has {len(held[key])} frames, but the episode has {episode.length}"
                 raise DataError.at(episode.where, cause, f"pass --drop {key}")
-        columns = {key: _cast(episode, key, feature) for key, feature in self.features.items()}
+        columns = {key: _cast(episode, key, np.asarray(held[key]), feature) for key, feature in self.features.items()}
         return replace(episode, columns=columns, cameras={key: episode.cameras[key] for key in self.cameras})
 
 
-def _cast(episode: Episode, key: str, feature: Feature) -> np.ndarray:
-    values = episode.columns[key]
+def _cast(episode: Episode, key: str, values: np.ndarray, feature: Feature) -> np.ndarray:
     if values.shape[1:] != feature.shape:
         raise DataError.at(
             episode.where, f"{key} has shape {values.shape[1:]}, not {feature.shape}", f"pass --drop {key}"

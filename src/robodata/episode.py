@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -116,6 +117,7 @@ class EpisodeRef:
     split: str = "train"
     faults: tuple[Problem, ...] = ()
     detail: Any = None  # the reader's own; must pickle
+    subsets: tuple[str, ...] = ()  # other names by which --split chooses it, such as robomimic's overlapping masks
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,7 @@ class Episode:
     cameras: Mapping[str, FrameSource]
     tasks: np.ndarray = field(default_factory=lambda: np.empty(0, object))  # the text of each frame
     notices: tuple[str, ...] = ()  # worded to fit any episode: equal ones are said once, with the episodes listed
+    faults: tuple[Problem, ...] = ()  # why features are absent; each counts only if its feature is kept
     ref: EpisodeRef = EpisodeRef(0, "", 0)
     where: str = ""  # how messages name it
     source_length: int = 0
@@ -158,9 +161,8 @@ class Source:
     record: Mapping[str, Any] = field(default_factory=dict)  # JSON facts about the steps, kept in the provenance
 
     def where(self, ref: EpisodeRef) -> str:
-        path = self.root / ref.file
-        shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-        return f"{shown} ({ref.key})" if ref.key else str(shown)
+        path = f"{self.root}{os.sep}{ref.file}".removeprefix(os.getcwd() + os.sep)  # noqa: PTH109 (Path is slow here)
+        return f"{path} ({ref.key})" if ref.key else path
 
     def then(self, step: Step, **changes: Any) -> Source:
         """This source with one more step applied to each episode."""
@@ -175,6 +177,10 @@ class Source:
             raise
         except Exception as error:
             raise DataError.at(where, f"cannot be read: {error}") from error
+        if episode.faults:
+            kept = {self.source_keys.get(key, key) for key in self.schema.entries}
+            if faults := [replace(fault, where=where) for fault in episode.faults if fault.feature in kept]:
+                raise DataError("", faults)
         tasks = episode.tasks
         if ref.task_from == "user" or not len(tasks):
             tasks = np.full(episode.length, ref.task or "", object)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import importlib
 import logging
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -110,6 +111,11 @@ def some(items: Iterable[object], limit: int = 5) -> str:
     texts = [str(item) for item in items]
     more = f" and {len(texts) - limit} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more
+
+
+def tally(texts: Iterable[object]) -> list[str]:
+    """Each distinct text once, with the number of episodes that it stands for."""
+    return [text if times == 1 else f"{text} ({times:,} episodes)" for text, times in Counter(map(str, texts)).items()]
 
 
 def count(number: int, noun: str) -> str:

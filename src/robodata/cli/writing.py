@@ -11,7 +11,7 @@ import typer
 
 from robodata import api
 from robodata.cli.flags import with_groups
-from robodata.errors import count
+from robodata.errors import count, tally
 from robodata.options import GROUPS, Run
 from robodata.result import Result
 
@@ -20,6 +20,7 @@ To = Annotated[
     str, typer.Option("--to", metavar="FORMAT", help="lerobot (v3), lerobot-v2.1, robometer, tokens or npz.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the closing summary as JSON.")]
+_SKIPPED_SHOWN = 50
 _ISR_VARIABLES = {
     "keeps": "ISR_KEEPS",
     "trajs": "ISR_TRAJS",
@@ -119,7 +120,11 @@ def _print_results(results: Sequence[Result], as_json: bool) -> None:
             print(json.dumps({**dataclasses.asdict(result), "output": str(result.output)}))
             continue
         if result.skipped:
-            print(f"Skipped {count(len(result.skipped), 'episode')}:", *result.skipped, sep="\n  ")
+            lines = tally(result.skipped)
+            more = [f"... and {len(lines) - _SKIPPED_SHOWN:,} more; meta/robodata.json lists all"] * (
+                len(lines) > _SKIPPED_SHOWN
+            )
+            print(f"Skipped {count(len(result.skipped), 'episode')}:", *lines[:_SKIPPED_SHOWN], *more, sep="\n  ")
         if result.published:
             amount = f"{count(result.episodes, 'episode')}, {count(result.frames, 'frame')}"
             speed = f"{result.seconds:.1f} s ({result.frames / result.seconds:,.0f} frames/s)"

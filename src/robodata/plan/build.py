@@ -10,7 +10,7 @@ from pathlib import Path
 
 from robodata._version import __version__
 from robodata.episode import Source
-from robodata.errors import DataError, Problem, Report, count, some
+from robodata.errors import DataError, Problem, Report, UsageError, count, some
 from robodata.options import Job
 from robodata.plan.reconcile import reconcile
 from robodata.plan.select import select
@@ -38,9 +38,12 @@ def chosen_sources(job: Job, report: Report) -> list[Source]:
         except DataError as error:
             report.faults += error.problems or [Problem(name, error.headline)]
     report.raise_faults(_headline(job))
+    said_of: dict[str, list[str]] = {}
     for source in sources:
         for notice in source.notices:
-            report.notice(f"{source.name}: {notice}")
+            said_of.setdefault(notice, []).append(source.name)
+    for notice, names in said_of.items():
+        report.notice(f"{some(names, 3)}: {notice}")
     sources = [source for source in select(sources, job, report) if source.episodes]
     for source in sources:
         if source.schema.fps is None:
@@ -55,6 +58,8 @@ def chosen_sources(job: Job, report: Report) -> list[Source]:
 def make_plan(job: Job) -> Plan:
     """Everything that can be known without decoding. Raises with all the faults that metadata shows."""
     report, form = Report(), find_format(job.to)
+    if job.run.verify and not job.to.startswith("lerobot"):
+        raise UsageError("--verify checks LeRobot outputs only")
     sources = chosen_sources(job, report)
     if job.arms.arm or job.change.fps:
         from robodata.plan.arms import resampled
@@ -67,7 +72,7 @@ def make_plan(job: Job) -> Plan:
     _need_episodes(sources, job, report)
     if len(splits := dict.fromkeys(ref.split for source in sources for ref in source.episodes)) > 1:
         report.notice(f"the splits {', '.join(splits)} are all written, one after another; --split chooses among them")
-    return Plan(job, sources, writer, divide(sources, writer), report, _fingerprint(job, sources))
+    return Plan(job, sources, writer, divide(sources, writer), report, fingerprint(job, sources))
 
 
 def _headline(job: Job) -> str:
@@ -100,9 +105,10 @@ def _long_enough(sources: list[Source], least: int, report: Report) -> list[Sour
     return kept
 
 
-def _fingerprint(job: Job, sources: Sequence[Source]) -> str:
+def fingerprint(job: Job, sources: Sequence[Source]) -> str:
+    """Covers the options that shape the output, the episode list, and the size and time of every file read."""
     options = job.to_json()
-    options["run"] = {name: options["run"][name] for name in ("on_error", "video_file_mb", "data_file_mb")}
+    options["run"] = {name: options["run"][name] for name in ("video_file_mb", "data_file_mb")}
     del options["sources"], options["output"], options["command"]
     digest = hashlib.sha256(json.dumps([__version__, options], sort_keys=True).encode())
     for source in sources:

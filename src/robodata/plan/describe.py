@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from robodata.episode import rate_number
-from robodata.errors import count
+from robodata.errors import count, tally
 from robodata.plan.build import Plan
 
 _EPISODES_SHOWN = 20
@@ -30,6 +30,6 @@ def describe_plan(plan: Plan) -> str:
         lines.append(f"  {ref.number:>5}  {length:>6} frames  {source.where(ref)}  {ref.task or ''}".rstrip())
     if len(episodes) > _EPISODES_SHOWN:
         lines.append(f"  ... and {len(episodes) - _EPISODES_SHOWN:,} more")
-    if notes := [*plan.report.notices, *(f"skipped {problem}" for problem in plan.report.skipped)]:
+    if notes := [*plan.report.notices, *(f"skipped {problem}" for problem in tally(plan.report.skipped))]:
         lines += ["", "left out, assumed or repaired", *(f"  {note}" for note in notes)]
     return "\n".join(lines)

@@ -72,11 +72,12 @@ def _choose_episodes(sources: Sequence[Source], choose: Choose, report: Report) 
             rows = [row for row in rows if keep(row[1], row[2])]
 
     if choose.split is not None:
-        splits, wanted = dict.fromkeys(ref.split for _, _, ref in rows), comma_list(choose.split)
+        splits = dict.fromkeys(name for _, _, ref in rows for name in (ref.split, *ref.subsets))
+        wanted = comma_list(choose.split)
         for name in wanted:
             if name not in splits:
                 raise unknown("--split", name, splits)
-        narrow("--split", lambda _, ref: ref.split in wanted)
+        narrow("--split", lambda _, ref: any(name in wanted for name in (ref.split, *ref.subsets)))
     if choose.episodes is not None:
         listed = _listed(choose.episodes, "--episodes", numbers)
         narrow("--episodes", lambda number, _: number in listed)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 from robodata.episode import Source
-from robodata.errors import DataError, RobodataError, unknown
+from robodata.errors import DataError, RobodataError, log, unknown
 from robodata.options import Describe
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 ENTRY_POINT_GROUP = "robodata.readers"
 
@@ -23,6 +27,9 @@ _BUILT_IN = {
     "aloha": "robodata.readers.hdf5.aloha",
     "libero": "robodata.readers.hdf5.libero",
     "robomimic": "robodata.readers.hdf5.robomimic",
+}
+# These take any file of their kind, so other packages' readers are asked first.
+_CATCH_ALL = {
     "hdf5": "robodata.readers.hdf5.generic",
     "npz": "robodata.readers.npz",
 }
@@ -38,18 +45,43 @@ class Reader(Protocol):
         ...
 
 
-def _readers(only: str | None = None) -> Iterator[tuple[str, Reader]]:
-    for name, module in _BUILT_IN.items():
+@dataclass(frozen=True)
+class _ThirdParty:
+    """Keeps another package's failures from passing for ours, or from stopping work that does not need it."""
+
+    entry: EntryPoint
+
+    def detect(self, path: Path) -> bool:
+        try:
+            return bool(self.entry.load().detect(path))
+        except Exception as error:
+            log.warning(f"the reader {self.entry.name} ({self.entry.value}) failed and is passed over: {error!r}")
+            return False
+
+    def scan(self, path: Path, describe: Describe) -> Source:
+        try:
+            return self.entry.load().scan(path, describe)
+        except (RobodataError, OSError):
+            raise
+        except Exception as error:
+            failure = f"the reader {self.entry.name} ({self.entry.value}) failed on {path}: {error!r}"
+            raise RobodataError(failure) from error
+
+
+def _built_in(table: dict[str, str], only: str | None) -> Iterator[tuple[str, Reader]]:
+    for name, module in table.items():
         if only in (None, name) and importlib.util.find_spec(module):
             yield name, cast(Reader, importlib.import_module(module))
+
+
+def _readers(only: str | None = None) -> Iterator[tuple[str, Reader]]:
+    yield from _built_in(_BUILT_IN, only)
     from importlib.metadata import entry_points
 
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         if only in (None, entry.name):
-            try:
-                yield entry.name, entry.load()
-            except Exception as error:
-                raise RobodataError(f"the reader {entry.name} ({entry.value}) cannot be loaded: {error}") from error
+            yield entry.name, _ThirdParty(entry)
+    yield from _built_in(_CATCH_ALL, only)
 
 
 def find_reader(path: Path, name: str | None) -> tuple[str, Reader]:

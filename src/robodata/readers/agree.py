@@ -23,9 +23,10 @@ def agree(
     """
     readable = [(ref, entries) for ref, entries in listed if entries is not None]
     votes: dict[str, Counter[Feature | Camera]] = {}
-    for _, entries in readable:
-        for key, entry in entries.items():
-            votes.setdefault(key, Counter())[entry] += 1
+    distinct = {id(entries): entries for _, entries in readable}  # readers share one table among equal episodes
+    for identity, number in Counter(id(entries) for _, entries in readable).items():
+        for key, entry in distinct[identity].items():
+            votes.setdefault(key, Counter())[entry] += number
     usual = {key: _usual(counts) for key, counts in votes.items()}
 
     # Skipping the episodes that lack what only a few have would throw most of the dataset away.
@@ -36,12 +37,13 @@ def agree(
         cause = f"has {key}, as only {count(votes[key].total(), 'episode')} of {len(readable)} do"
         faults.append(Problem(where(holder), cause, f"pass --common-features or --drop {key}", key, "absent"))
 
+    unusual = {
+        identity: [(k, own.get(k)) for k in usual if own.get(k) != usual[k] and (k in own or k not in rare)]
+        for identity, own in distinct.items()
+    }
     episodes = []
     for ref, own in listed:
-        found = []
-        for key, entry in usual.items():
-            if own is not None and own.get(key) != entry and (key in own or key not in rare):
-                found += _departures(where(ref), key, own.get(key), entry)
+        found = [f for key, entry in unusual.get(id(own), ()) for f in _departures(where(ref), key, entry, usual[key])]
         episodes.append(replace(ref, faults=(*ref.faults, *found)) if found else ref)
     features = {key: entry for key, entry in usual.items() if isinstance(entry, Feature)}
     cameras = {key: entry for key, entry in usual.items() if isinstance(entry, Camera)}

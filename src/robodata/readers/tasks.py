@@ -21,7 +21,7 @@ _TASK_HEADINGS = {"task", "tasks", "text", "instruction", "language_instruction"
 _KEY_HEADINGS = {"folder", "file", "path", "name", "episode", "episode_index", "key", "old"}
 
 
-def _key(text: str) -> str:
+def task_key(text: str) -> str:
     # macOS stores accents decomposed, and Windows users type backslashes.
     return unicodedata.normalize("NFC", text).strip().replace("\\", "/").removeprefix("./").rstrip("/")
 
@@ -33,8 +33,8 @@ def read_task_table(path: Path) -> dict[str, str]:
     for key, task in _json_rows(text, path) if is_json else _csv_rows(text, path):
         if not isinstance(task, str) or not task.strip():
             raise DataError.at(path, f"{key!r} has no task text")
-        if table.setdefault(_key(key), task.strip()) != task.strip():
-            raise DataError.at(path, f"{key!r} has two tasks: {table[_key(key)]!r} and {task!r}")
+        if table.setdefault(task_key(key), task.strip()) != task.strip():
+            raise DataError.at(path, f"{key!r} has two tasks: {table[task_key(key)]!r} and {task!r}")
     if not table:
         raise DataError.at(path, "holds no tasks")
     return table
@@ -94,7 +94,7 @@ def _names(ref: EpisodeRef, root: Path) -> list[str]:
     tails = ["/".join(path.parts[start:]) for path in paths for start in range(len(path.parts))]
     # A number means a folder of that name if there is one.
     episode = [] if any(part.isdigit() for part in file.parts) else [str(ref.number)]
-    return [_key(name) for name in (*inner, *episode, *tails)]
+    return [task_key(name) for name in (*inner, *episode, *tails)]
 
 
 def apply_tasks(source: Source, describe: Describe) -> Source:
@@ -106,12 +106,12 @@ def apply_tasks(source: Source, describe: Describe) -> Source:
     unused, episodes = dict.fromkeys(table), []
     for ref in source.episodes:
         names = [name for name in _names(ref, source.root) if name in table] if table else []
-        for name in (*names, _key(ref.task or "")):
+        for name in (*names, task_key(ref.task or "")):
             unused.pop(name, None)
         if names:
             ref = replace(ref, task=table[names[0]], task_from="user")
         elif describe.task is not None:
-            ref = replace(ref, task=table.get(_key(ref.task or ""), describe.task), task_from="user")
+            ref = replace(ref, task=table.get(task_key(ref.task or ""), describe.task), task_from="user")
         episodes.append(ref)
     source = replace(source, episodes=episodes)
     if describe.tasks is None:
@@ -129,5 +129,5 @@ class _Reword:
     def __call__(self, episode: Episode) -> Episode:
         if episode.ref.task_from == "user":
             return episode
-        new = {text: self.table.get(_key(text), text) for text in set(episode.tasks)}
+        new = {text: self.table.get(task_key(text), text) for text in set(episode.tasks)}
         return replace(episode, tasks=np.array([new[text] for text in episode.tasks], object))
