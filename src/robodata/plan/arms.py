@@ -1,0 +1,144 @@
+"""The planning stage of `--arm` and `--fps`: sources that yield the kept frames, all at one rate."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from robodata.episode import ACTION, STATE, Schema, Source, as_rate, rate_number
+from robodata.errors import Report, UsageError, count
+from robodata.options import Job
+from robodata.plan.choice import Choice, choose_frames
+from robodata.resample.apply import Planned, Resampling, with_plans
+from robodata.resample.roles import action_grippers, holds_deltas, motion_and_grippers, rotations_of, size
+
+_MOST_FRAMES_FROM_ONE = 1000
+
+
+def resampled(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
+    options, name = job.arms, "".join(job.arms.arm)
+    check_plot(job)
+    plans: list[list[Planned]] = [[Planned(ref, None) for ref in source.episodes] for source in sources]
+    choice = None
+    if name or options.trajs or options.plot:
+        choice = choose_frames(sources, job, report)
+        if not choice.fits:
+            return []
+        sources, plans = choice.sources, [[] for _ in sources]
+        for fit in choice.fits:
+            plans[fit.take.at].append(Planned(fit.take.ref, fit.plan, fit.take.trajectory))
+
+    result, steps = [], []
+    for source, planned in zip(sources, plans):
+        step, schema = _resampling(source, planned, job, report)
+        steps.append(step)
+        if not name and not options.trajs and step.step == 1 and options.actions != "next-state":
+            result.append(source)  # it has the rate already
+            continue
+        record = {"resample": {"actions": options.actions, "blend": step.blend, "trajs": options.trajs}}
+        if name and choice:
+            record["resample"]["parameters"] = choice.parameters
+            record["build"] = {"arm": name, "select": choice.summary}
+        result.append(with_plans(replace(source, record={**source.record, **record}), planned, step, schema))
+    if choice and not report.faults:
+        plot(choice, job, report, steps)
+    return result
+
+
+def _resampling(source: Source, plans: Sequence[Planned], job: Job, report: Report) -> tuple[Resampling, Schema]:
+    """The step for one source, and the schema of what it yields."""
+    options, schema, features = job.arms, source.schema, dict(source.schema.features)
+    assert schema.fps is not None
+    fps = as_rate(job.change.fps) if job.change.fps else schema.fps
+    if not fps or fps > _MOST_FRAMES_FROM_ONE * schema.fps:
+        raise UsageError(f"--fps {job.change.fps:g} is too far from the {rate_number(schema.fps)} fps of {source.name}")
+    step = schema.fps / fps
+    if step != 1:
+        how = "taking the nearest frame" if options.no_blend else "blending frames where it falls between two"
+        picks = f"keeping one frame in {step}" if step.denominator == 1 else how
+        report.notice(f"{source.name}: resampled from {rate_number(schema.fps)} to {rate_number(fps)} fps, {picks}")
+
+    actions = [key for key, feature in features.items() if key.split(".")[0] in (ACTION, "actions") and feature.numeric]
+    deltas = [key for key in actions if holds_deltas(key, features[key])]
+    grippers = {key: action_grippers(key, features[key], options, None) for key in actions}
+    for key, at in motion_and_grippers(features, options, None).grippers if options.gripper or options.motion else ():
+        grippers[key] = (*grippers.get(key, ()), at)
+    sums: list[str] = []
+    if options.actions == "sum":
+        sums = _summable(source, deltas, job, report)
+        grippers.update({key: action_grippers(key, features[key], options, report) for key in sums})
+    elif options.actions == "next-state":
+        if STATE not in features:
+            report.fault(source.name, f"has no {STATE} for --actions next-state", f"pass --rename KEY={STATE}")
+        else:
+            features[ACTION] = replace(features[STATE], delta=False)
+            report.notice(
+                f"{ACTION} is replaced by the next frame's {STATE} ({count(size(features[STATE]), 'column')})"
+            )
+    elif deltas and (step != 1 or any(_skips(planned.plan) for planned in plans)):
+        report.notice(
+            f"{', '.join(deltas)} holds deltas, which no longer lead from one frame to the next once frames are "
+            "dropped or added; pass --actions sum or --actions next-state"
+        )
+    resampling = Resampling(
+        schema, Fraction(step), not options.no_blend, grippers, tuple(sums), options.actions == "next-state"
+    )
+    return resampling, replace(schema, features=features, fps=fps)
+
+
+def _skips(plan: np.ndarray | None) -> bool:
+    return plan is not None and bool((np.diff(plan) != 1).any())
+
+
+def _summable(source: Source, deltas: Sequence[str], job: Job, report: Report) -> list[str]:
+    features = source.schema.features
+    keys = list(dict.fromkeys([*([ACTION] if ACTION in features else []), *deltas]))
+    remedy = "pass --actions keep or --actions next-state"
+    if not keys:
+        report.fault(source.name, f"has no {ACTION} for --actions sum to add up", remedy)
+    for key in keys:
+        feature = features[key]
+        if feature.delta is False:
+            report.fault(source.name, f"{key} holds targets rather than deltas, and their sum means nothing", remedy)
+        elif not feature.dtype.startswith("float"):
+            report.fault(source.name, f"{key} is {feature.dtype}, and only continuous actions can be added up", remedy)
+        elif not rotations_of(key, feature) and size(feature) > 3:
+            report.notice(
+                f"the form of any rotation in {key} is unknown, so its columns are added like the others: "
+                "exact for joints and translations, and close only for small turns"
+            )
+    return keys
+
+
+def check_plot(job: Job) -> None:
+    if job.arms.plot is None:
+        return
+    from robodata.resample.plot import check_name
+
+    path = Path(job.arms.plot)
+    check_name(path)
+    if path.resolve().is_relative_to(job.output.resolve()):
+        raise UsageError(f"--plot {path} lies inside the output, which is written whole; name a file elsewhere")
+
+
+def plot(choice: Choice, job: Job, report: Report, steps: Sequence[Resampling] = ()) -> None:
+    """Draw the first episode, and the one that its plan fits worst. `steps` add each source's change of rate."""
+    if job.arms.plot is None:
+        return
+    if job.run.dry_run:
+        report.notice(f"--dry-run writes nothing, so {job.arms.plot} is not drawn; --plan-only draws it")
+        return
+    from robodata.resample.plot import draw
+
+    fits = [choice.fits[0]]
+    if (worst := max(choice.fits, key=lambda fit: fit.deviation)) is not fits[0]:
+        fits.append(worst)
+    if steps:
+        fits = [replace(fit, plan=steps[fit.take.at].positions(fit.plan, fit.rows)) for fit in fits]
+    title = " at ".join([*job.arms.arm, *([f"{job.change.fps:g} fps"] if steps and job.change.fps else [])])
+    draw(Path(job.arms.plot), title, fits, choice.survey)
+    report.notice(f"the kept frames are drawn in {job.arms.plot}")

@@ -1,0 +1,160 @@
+"""Finds the keep-plan of every episode for a job's arm: from its selector, or from the plans under `--keeps`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robodata.episode import ACTION, STATE, Source, rate_number
+from robodata.errors import DataError, Problem, Report, UsageError
+from robodata.options import Arms, Job
+from robodata.plan.select import with_skip_remedy
+from robodata.resample.keeps import STATS, StoredPlans, stored_arms
+from robodata.resample.report import Fit, say_fit, summarise
+from robodata.resample.roles import Roles, action_grippers, holds_deltas, motion_and_grippers, size
+from robodata.resample.survey import Survey, Take
+from robodata.resample.trajs import with_trajectories
+from robodata.selectors.arms import Arm, parse_arm, unknown_arm
+
+_NEAR_ENOUGH = 0.03  # to the share that isr_keep asks for
+
+
+@dataclass(frozen=True)
+class Choice:
+    sources: Sequence[Source]  # with the plans' files among their own
+    fits: Sequence[Fit]  # empty if the report has faults
+    survey: Survey
+    summary: Mapping[str, Any]
+    parameters: Mapping[str, Any]  # all that the plans depend on but the data
+    stored: bool
+
+
+def find_arm(options: Arms, remake: bool = False) -> tuple[Arm | None, Path | None]:
+    """The selector of the arm's name if it has one, and the folder of its plans if they are stored."""
+    (name,) = options.arm
+    plain = Path(name).name == name and name not in ("", "..")
+    folder = Path(options.keeps, name) if options.keeps and plain and not remake else None
+    if folder is not None and not folder.is_dir():
+        folder = None
+    try:
+        arm = parse_arm(name)
+    except UsageError:
+        if folder is None:
+            raise
+        arm = None
+    if arm is None and folder is None:
+        raise unknown_arm(name, stored_arms(options.keeps))
+    weights = {"lambda_dist": options.lambda_dist, "lambda_acc": options.lambda_acc, "idle_eps": options.idle_eps}
+    return arm and replace(arm, **weights), folder
+
+
+def choose_frames(sources: Sequence[Source], job: Job, report: Report, remake: bool = False) -> Choice:
+    """Plan and report the job's arm. Without one, every row is kept. `remake` passes over stored plans."""
+    options, name = job.arms, "".join(job.arms.arm)
+    arm, folder = find_arm(options, remake) if name else (None, None)
+    if len(sources) > 1 and (folder or options.trajs):
+        raise UsageError(f"{folder or options.trajs} numbers the episodes of one dataset, so merge these first")
+    files: dict[int, Path] = {}
+    if options.trajs:
+        only, files = with_trajectories(sources[0], job, report)
+        sources = [only]
+    survey = Survey(_roles(sources[0], None if folder else arm, options, report))
+    parameters = _parameters(name, arm, sources[0], options)
+    stored = StoredPlans.open(folder) if folder else None
+    if stored:
+        report.notice(f"{name}: using the plans in {folder}")
+        report.faults += stored.mismatches(parameters)
+        plan_files = [stored.folder / STATS, *(stored.file(ref.number) for ref in sources[0].episodes)]
+        sources = [replace(sources[0], files=[*sources[0].files, *plan_files])]
+    elif name and options.keeps and not remake:
+        report.notice(f"{name}: {Path(options.keeps, name)} does not exist, so the plans are computed")
+
+    for at, source in enumerate(() if report.faults else sources):
+        for ref in source.episodes:
+            with _episode_faults(job, report):
+                survey.add(Take(at, source, ref, files.get(ref.number)))
+    selector = arm
+    if arm and arm.kind == "isr_keep" and not stored and survey.rows:
+        selector = arm.tuned(survey.sample(), arm.value / 100)
+    fits = []
+    for take, rows in survey.rows.items():
+        with _episode_faults(job, report):
+            motion = survey.motion(take)
+            plan = stored.plan(take.ref.number, rows) if stored else selector.select(motion) if selector else None
+            fits.append(Fit.of(take, np.arange(rows) if plan is None else plan, motion.points))
+    if report.faults or not fits:
+        return Choice(sources, [], survey, {}, parameters, bool(stored))
+
+    summary = summarise(fits, bool(survey.roles.motion))
+    if arm and selector and selector is not arm:
+        summary["d"], share = selector.value, summary["kept_frames"] / summary["source_frames"]
+        miss = "; no d comes nearer, as episodes' ends and gripper changes are always kept and a pause never is"
+        report.notice(
+            f"{name} is isr_d{selector.value:g} here{miss if abs(share - arm.value / 100) > _NEAR_ENOUGH else ''}"
+        )
+    if name:
+        say_fit(name, None if stored else arm, fits, survey, report)
+    return Choice(sources, fits, survey, (stored and stored.summary) or summary, parameters, bool(stored))
+
+
+@contextmanager
+def _episode_faults(job: Job, report: Report) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        problems = error.problems or (Problem("", error.headline),)
+        if job.run.on_error == "skip":
+            report.skipped.append(Problem(problems[0].where, "; ".join(problem.cause for problem in problems)))
+        else:
+            report.faults += map(with_skip_remedy, problems)
+
+
+def _roles(source: Source, arm: Arm | None, options: Arms, report: Report) -> Roles:
+    features = source.schema.features
+    roles = motion_and_grippers(features, options, report if arm and arm.follows_motion else None)
+    if arm and arm.follows_motion and not roles.motion:
+        report.fault(source.name, f"has no {STATE} for {options.arm[0]} to follow", "pass --motion KEY")
+    if not (arm and arm.follows_actions):
+        return roles
+    key = ACTION if ACTION in features and features[ACTION].numeric else options.motion and roles.motion[0][0]
+    if not key:
+        report.fault(source.name, f"has no {ACTION} by which to tell idle frames", "pass --motion KEY to go by that")
+        return roles
+    delta = holds_deltas(key, features[key]) if key == ACTION else False
+    if delta is None and options.actions != "sum":
+        report.notice(
+            f"{key} is taken to hold targets, so a frame is idle where it does not change; "
+            "if it holds deltas, pass --actions sum"
+        )
+    delta = options.actions == "sum" if delta is None else delta
+    grippers = action_grippers(key, features[key], options, report) if delta else ()
+    actions = tuple((key, at) for at in range(size(features[key])))
+    return replace(roles, actions=actions, action_grippers=grippers, delta=delta)
+
+
+def _parameters(name: str, arm: Arm | None, source: Source, options: Arms) -> dict[str, Any]:
+    """Keyed as a mismatch is worded. An arm of the user's own naming has only those that give rows their meaning."""
+    parameters: dict[str, Any] = {"the rows of": "--trajs" if options.trajs else "the source"}
+    if arm is None:
+        return parameters
+    roles = _roles(source, arm, options, Report())
+
+    def named(columns: Sequence[tuple[str, int]]) -> str:
+        return f"{columns[0][0]}[{','.join(str(at) for _, at in columns)}]" if columns else "none"
+
+    parameters["--arm"] = name
+    if arm.follows_motion:
+        parameters["--motion"] = named(roles.motion)
+    if arm.kind.startswith("isr"):
+        parameters["--gripper"] = named(roles.grippers)
+        parameters.update({"--lambda-acc": arm.lambda_acc, "--lambda-dist": arm.lambda_dist})
+        parameters["--src-fps"] = source.schema.fps and rate_number(source.schema.fps)
+    if arm.follows_actions:
+        parameters.update({"--idle-eps": arm.idle_eps, "actions as": "deltas" if roles.delta else "targets"})
+        parameters["--gripper"] = ",".join(map(str, roles.action_grippers)) or "none"
+    return parameters

@@ -1,0 +1,99 @@
+"""Gives a source the frames of its keep-plans, at the output's rate."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Schema, Source
+from robodata.resample.pictures import pictures_at
+from robodata.resample.trajs import read_trajectory
+from robodata.resample.values import nearest, summed, values_at
+from robodata.selectors.uniform import paced, paced_length
+
+
+@dataclass(frozen=True)
+class Planned:
+    """The `detail` of a resampled episode."""
+
+    ref: EpisodeRef  # as its reader listed it
+    plan: np.ndarray | None  # None keeps every row
+    trajectory: Path | None = None  # the file whose rows the plan means, if not the episode's own
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """The step that applies an episode's plan and then the change of rate, in one pass over the source."""
+
+    schema: Schema
+    step: Fraction  # planned rows for each output frame
+    blend: bool
+    grippers: Mapping[str, tuple[int, ...]]  # the columns of each feature that has some
+    sums: tuple[str, ...] = ()  # the delta actions that are added up
+    next_state: bool = False
+
+    def positions(self, plan: np.ndarray | None, length: int) -> np.ndarray:
+        positions = np.arange(length, dtype=np.float64) if plan is None else plan.astype(np.float64)
+        return self._rounded(_at(positions, paced(len(positions), self.step)))
+
+    def _rounded(self, positions: np.ndarray) -> np.ndarray:
+        return positions if self.blend else nearest(positions).astype(np.float64)
+
+    def __call__(self, episode: Episode) -> Episode:
+        planned: Planned = episode.ref.detail
+        shown = None  # the position of each row's picture, where that is not the row's own number
+        if planned.trajectory is not None:
+            values, shown = read_trajectory(planned.trajectory, episode.length)
+            episode = replace(episode, length=len(shown), columns=values, tasks=episode.tasks[nearest(shown)])
+        rows = self.positions(planned.plan, episode.length)
+        columns = {}
+        for key, feature in self.schema.features.items():
+            take = summed if key in self.sums else values_at
+            columns[key] = take(key, feature, episode.columns[key], rows, self.grippers.get(key, ()))
+        if self.next_state:
+            columns[ACTION] = np.concatenate([columns[STATE][1:], columns[STATE][-1:]])
+        frames = rows if shown is None else self._rounded(_at(shown, rows))
+        cameras = {
+            key: pictures_at(episode.cameras[key], frames, blend=not camera.depth_unit)
+            for key, camera in self.schema.cameras.items()
+        }
+        whole = shown is None and np.array_equal(frames, np.arange(episode.length))
+        return replace(
+            episode,
+            length=len(rows),
+            columns=columns,
+            cameras=cameras,
+            tasks=episode.tasks[nearest(rows)],
+            positions=None if whole else frames,
+        )
+
+
+def _at(positions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Two plans as one. What rounding has moved off a whole frame is put back on it."""
+    composed = np.interp(rows, np.arange(len(positions)), positions)
+    return np.where(np.abs(composed - np.round(composed)) < 1e-9, np.round(composed), composed)
+
+
+def with_plans(source: Source, plans: Sequence[Planned], resampling: Resampling, schema: Schema) -> Source:
+    """The source with only the planned episodes, each listed with the length that it will have."""
+    episodes = []
+    for planned in plans:
+        rows = planned.ref.length if planned.plan is None else len(planned.plan)
+        exact = planned.ref.exact or planned.plan is not None
+        episodes.append(replace(planned.ref, length=paced_length(rows, resampling.step), exact=exact, detail=planned))
+    before = replace(source, episodes=(), files=(), notices=(), side_files={}, record={})
+    return replace(source, schema=schema, episodes=episodes, load=_AsListed(before), steps=(resampling,))
+
+
+@dataclass(frozen=True)
+class _AsListed:
+    """Loads an episode under the ref that its reader gave it, since readers go by the length."""
+
+    source: Source
+
+    def __call__(self, ref: EpisodeRef) -> Episode:
+        return self.source.read(ref.detail.ref)

@@ -1,0 +1,123 @@
+"""How well an arm's plans fit the motion, and what to try where they do not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from robodata.errors import Report, count, some
+from robodata.resample.survey import Survey, Take
+from robodata.selectors.arms import Arm
+from robodata.selectors.idle import activity
+
+_NEARLY_ALL, _NEARLY_NONE = 0.95, 0.05
+_USUAL_SHARE = 0.4  # what a suggested value keeps
+_VANISHED = 0.25  # of an episode's extent
+_STILL = 0.1  # of the largest extent: an episode that moves less has no motion to lose
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One episode's plan, measured against its motion."""
+
+    take: Take
+    plan: np.ndarray
+    rows: int
+    deviation: float  # the largest distance of a dropped frame from the kept path
+    frame: int  # the frame that is so far off
+    extent: float  # the diagonal of the box that holds the motion
+
+    @classmethod
+    def of(cls, take: Take, plan: np.ndarray, points: np.ndarray) -> Fit:
+        distances = deviations(points, plan)
+        extent = float(np.linalg.norm(np.ptp(points, axis=0)))
+        return cls(take, plan, len(points), float(distances.max()), int(distances.argmax()), extent)
+
+
+def deviations(points: np.ndarray, plan: np.ndarray) -> np.ndarray:
+    """The distance of each frame from the line between the kept positions on either side of it."""
+    whole = plan.astype(np.int64)
+    kept = points[whole] + (plan - whole)[:, None] * (points[np.minimum(whole + 1, len(points) - 1)] - points[whole])
+    after = np.searchsorted(plan, np.arange(len(points)), "right")
+    start, end = kept[np.maximum(after - 1, 0)], kept[np.minimum(after, len(plan) - 1)]
+    chord, offset = end - start, points - start
+    along = (offset * chord).sum(axis=1) / np.maximum((chord * chord).sum(axis=1), np.finfo(float).tiny)
+    return np.linalg.norm(offset - np.clip(along, 0, 1)[:, None] * chord, axis=1)
+
+
+def summarise(fits: Sequence[Fit], has_motion: bool) -> dict[str, Any]:
+    shares = [len(fit.plan) / fit.rows for fit in fits]
+    return {
+        "mean_kept": float(np.mean(shares)),
+        "min_kept": min(shares),
+        "max_kept": max(shares),
+        "episodes": len(fits),
+        "source_frames": sum(fit.rows for fit in fits),
+        "kept_frames": sum(len(fit.plan) for fit in fits),
+        "max_deviation": max(fit.deviation for fit in fits) if has_motion else None,
+    }
+
+
+def say_fit(name: str, arm: Arm | None, fits: Sequence[Fit], survey: Survey, report: Report) -> None:
+    """Report the kept share and the deviation, and warn where they look wrong. `arm` is None for stored plans."""
+    kept, rows = sum(len(fit.plan) for fit in fits), sum(fit.rows for fit in fits)
+    text = f"{name} keeps {kept:,} of {count(rows, 'frame')} ({kept / rows:.1%})"
+    worst = max(fits, key=lambda fit: fit.deviation)
+    if worst.deviation:
+        text += (
+            f"; the largest distance of a dropped frame from the kept path is {worst.deviation:.3g}, "
+            f"at frame {worst.frame} of {worst.take.where}"
+        )
+    elif survey.roles.motion and kept < rows:
+        text += "; every dropped frame lies on the kept path"
+    report.notice(text)
+
+    largest = max(fit.extent for fit in fits)
+    # Any arm keeps an episode's two ends, which are no sign of a fitting value.
+    inner_kept, inner = (max(frames - 2 * len(fits), 0) for frames in (kept, rows))
+    chosen_by_value = arm is None or arm.kind not in ("stride_", "speed_", "isr_keep")
+    if survey.roles.motion and not largest:
+        report.notice(f"{name}: {survey.roles.motion[0][0]} never changes; --motion KEY follows another feature")
+    elif chosen_by_value and inner and not _NEARLY_NONE <= inner_kept / inner <= _NEARLY_ALL:
+        amount = "all" if inner_kept / inner > _NEARLY_ALL else "none"
+        if not (arm and arm.kind == "trim" and amount == "all" and kept < rows):
+            report.notice(f"{name} keeps nearly {amount} of the frames{_advice(arm, survey, amount)}")
+    if lost := [fit for fit in fits if fit.deviation > _VANISHED * fit.extent and fit.extent > _STILL * largest]:
+        places = some((f"frame {fit.frame} of {fit.take.where}" for fit in lost), 3)
+        d = _VANISHED / 4 * min(fit.extent for fit in lost)
+        other = {
+            "isr": "a larger --lambda-acc, or ",
+            "idl": "a smaller --idle-eps, or ",
+            "tri": "a smaller --idle-eps, or ",
+        }
+        report.notice(
+            f"{name}: a whole motion vanishes in {count(len(lost), 'episode')}, around {places}. "
+            f"Try {other.get(arm.kind[:3], '') if arm else ''}--arm arc_d{d:.2g}, which cannot skip one"
+        )
+
+
+def _advice(arm: Arm | None, survey: Survey, amount: str) -> str:
+    if arm is None:
+        return ""
+    motions = survey.sample()
+    if arm.follows_actions:
+        changes = np.concatenate([activity(m.actions, m.delta, m.action_grippers) for m in motions])
+        if not changes.any():
+            return ": the action never changes"
+        eps = np.quantile(changes[changes > 0], 0.2)
+        doubt = "the recording has no pauses, or " if amount == "all" else ""
+        return (
+            f": {doubt}--idle-eps {arm.idle_eps:g} does not fit the action's units. "
+            f"A fifth of its changes are below --idle-eps {eps:.2g}"
+        )
+    better = arm.tuned(motions, _USUAL_SHARE)
+    share = sum(len(better.select(motion)) for motion in motions) / sum(map(len, motions))
+    if share > _NEARLY_ALL:
+        return ", whatever its value, as the gripper changes throughout; see --gripper"
+    return (
+        f", which usually means that d does not fit the motion's units. "
+        f"--arm {better.kind}{better.value:g} keeps about {share:.0%}"
+    )

@@ -1,0 +1,149 @@
+"""What the columns of a feature are: motion, grippers, rotations or deltas, from their names and the options."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from robodata.episode import ACTION, STATE, Feature, Rotation
+from robodata.errors import Report, UsageError, unknown
+from robodata.options import Arms, comma_list
+
+Features = Mapping[str, Feature]
+Column = tuple[str, int]  # a feature, and a place among its flattened values
+
+_GRIPPER = re.compile(r"grip|finger|jaw|claw", re.IGNORECASE)
+_POSE_PART = re.compile(r"[\W_](q?[wxyz]|r[xyz]|roll|pitch|yaw)$|pose|quat", re.IGNORECASE)
+_DELTA = re.compile(r"delta|(^|[\W_])(d_?([xyz]|r[xyz]|roll|pitch|yaw)|vel|velocity)($|[\W_])", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that an arm looks at. Each is empty where the dataset has none or the arm needs none."""
+
+    motion: tuple[Column, ...] = ()
+    grippers: tuple[Column, ...] = ()
+    actions: tuple[Column, ...] = ()
+    action_grippers: tuple[int, ...] = ()
+    delta: bool = False
+
+
+def size(feature: Feature) -> int:
+    return math.prod(feature.shape)
+
+
+def column_names(key: str, feature: Feature) -> tuple[str, ...]:
+    if feature.names is not None and len(feature.names) == size(feature):
+        return feature.names
+    return (key,) if size(feature) == 1 else tuple(f"{key}[{at}]" for at in range(size(feature)))
+
+
+def named_grippers(key: str, feature: Feature) -> tuple[int, ...]:
+    names = column_names(key, feature)
+    return tuple(at for at, name in enumerate(names) if _GRIPPER.search(name) and not _POSE_PART.search(name))
+
+
+def holds_deltas(key: str, feature: Feature) -> bool | None:
+    """What the reader knows, or else True if most columns are named as changes or velocities."""
+    if feature.delta is not None:
+        return feature.delta
+    names = [name for name in column_names(key, feature) if not _GRIPPER.search(name)]
+    return 2 * sum(bool(_DELTA.search(name)) for name in names) > len(names) or None
+
+
+def rotations_of(key: str, feature: Feature) -> tuple[Rotation, ...]:
+    """What the reader knows, or else the quaternions that the names spell out."""
+    if feature.rotations:
+        return feature.rotations
+    names = [name.lower() for name in column_names(key, feature)]
+    found = []
+    for start in range(len(names) - 3):
+        four = names[start : start + 4]
+        if len({name[:-1] for name in four}) == 1 and re.search(r"q|ori|rot", four[0]):
+            order = "".join(name[-1:] for name in four)
+            if order in ("xyzw", "wxyz"):
+                found.append(Rotation(start, "quat_xyzw" if order == "xyzw" else "quat_wxyz"))
+    return tuple(found)
+
+
+def motion_and_grippers(features: Features, options: Arms, report: Report | None) -> Roles:
+    """The motion's columns and the grippers'. With a `report`, a gripper that is only assumed is said there."""
+    if options.motion is None and not (STATE in features and features[STATE].numeric):
+        return Roles()
+    key, chosen = _motion_columns(features, options.motion or STATE)
+    if options.gripper is not None:
+        grippers = [column for item in _listed(options) for column in _given_gripper(features, key, item)]
+    else:
+        # Another motion, such as an end effector's position, takes its grippers from the state.
+        own = key == ACTION or STATE not in features or named_grippers(key, features[key])
+        holder = key if own or features[key].shape == features[STATE].shape else STATE
+        grippers = [(holder, at) for at in _found_grippers(holder, features[holder], report)]
+    motion = [(key, at) for at in chosen or range(size(features[key])) if chosen or (key, at) not in grippers]
+    if not motion:
+        raise UsageError(f"{key} has only gripper columns, so there is no motion; pass --gripper none or --motion KEY")
+    return Roles(tuple(motion), tuple(grippers))
+
+
+def action_grippers(key: str, feature: Feature, options: Arms, report: Report | None) -> tuple[int, ...]:
+    """The gripper columns of an action: those of `--gripper` if it has them all, or else its own."""
+    if options.gripper is not None:
+        places = [_place(key, feature, item) for item in _listed(options)]
+        if None not in places:
+            return tuple(at for at in places if at is not None)
+    return _found_grippers(key, feature, report) if key == ACTION else named_grippers(key, feature)
+
+
+def _listed(options: Arms) -> list[str]:
+    return [item for item in comma_list(options.gripper or "") if item.lower() != "none"]
+
+
+def _found_grippers(key: str, feature: Feature, report: Report | None) -> tuple[int, ...]:
+    last = size(feature) - 1
+    ends_in_rotation = any(r.start + (3 if "quat" in r.form else 2) == last for r in rotations_of(key, feature))
+    if (named := named_grippers(key, feature)) or not last or ends_in_rotation:
+        return named
+    if report:
+        report.notice(
+            f"no column of {key} is named as a gripper, so the last, {column_names(key, feature)[-1]}, is taken "
+            "for one; --gripper COLUMN or --gripper none says otherwise"
+        )
+    return (last,)
+
+
+def _place(key: str, feature: Feature, item: str) -> int | None:
+    names = column_names(key, feature)
+    if item in names:
+        return names.index(item)
+    if re.fullmatch(r"-?\d{1,9}", item, re.ASCII) and -len(names) <= int(item) < len(names):
+        return int(item) % len(names)
+    return None
+
+
+def _given_gripper(features: Features, motion: str, item: str) -> list[Column]:
+    if item in features and features[item].numeric:
+        return [(item, at) for at in range(size(features[item]))]
+    for key in (motion, STATE, ACTION):
+        if key in features and (at := _place(key, features[key], item)) is not None:
+            return [(key, at)]
+    raise unknown("--gripper column", item, [*column_names(motion, features[motion]), "none"])
+
+
+def _motion_columns(features: Features, text: str) -> tuple[str, list[int]]:
+    """KEY, KEY[0:3] or KEY[x,y,z] as the feature, and the columns if any are named."""
+    match = None if text in features else re.fullmatch(r"(.+?)\[(.+)\]", text)
+    key = match[1] if match else text
+    numeric = [name for name, feature in features.items() if feature.numeric]
+    if key not in numeric:
+        raise unknown("--motion feature", key, numeric)
+    chosen: list[int] = []
+    for item in comma_list(match[2]) if match else ():
+        if span := re.fullmatch(r"(-?\d+)?:(-?\d+)?", item, re.ASCII):
+            places = list(range(size(features[key]))[slice(*(end and int(end) for end in span.groups()))])
+        else:
+            places = [] if (at := _place(key, features[key], item)) is None else [at]
+        if not places:
+            raise unknown("--motion column", item, column_names(key, features[key]))
+        chosen += places
+    return key, chosen

@@ -1,0 +1,86 @@
+"""Reads the motion of every episode, without its pictures, for selectors and reports to pass over."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from robodata.episode import EpisodeRef, Source
+from robodata.errors import DataError
+from robodata.resample.roles import Column, Roles
+from robodata.resample.trajs import read_trajectory
+from robodata.selectors.arms import Motion
+
+_HELD_BYTES = 64 << 20  # the motion of further episodes is read again when it is needed
+_SAMPLE_FRAMES = 30_000
+
+
+@dataclass(frozen=True, eq=False)
+class Take:
+    """One episode to be planned."""
+
+    at: int  # the position of its source
+    source: Source
+    ref: EpisodeRef
+    trajectory: Path | None = None
+
+    @property
+    def where(self) -> str:
+        return str(self.trajectory or self.source.where(self.ref))
+
+
+class Survey:
+    """Add every episode first: only then is the grippers' range known, by which `motion` scales them."""
+
+    def __init__(self, roles: Roles) -> None:
+        self.roles = roles
+        self.rows: dict[Take, int] = {}
+        self._held: dict[Take, tuple[np.ndarray, ...]] = {}
+        self._held_bytes = 0
+        self._low, self._high = np.full(len(roles.grippers), np.inf), np.full(len(roles.grippers), -np.inf)
+
+    def add(self, take: Take) -> None:
+        arrays = _, grippers, _ = self._read(take)
+        self.rows[take] = len(grippers)
+        self._low, self._high = np.minimum(self._low, grippers.min(0)), np.maximum(self._high, grippers.max(0))
+        if self._held_bytes < _HELD_BYTES:
+            self._held[take] = arrays
+            self._held_bytes += sum(array.nbytes for array in arrays)
+
+    def motion(self, take: Take) -> Motion:
+        points, grippers, actions = self._held.get(take) or self._read(take)
+        scaled = (grippers - self._low) / np.where(self._high > self._low, self._high - self._low, 1)
+        fps = float(take.source.schema.fps or 1)
+        return Motion(points, scaled, actions, fps, self.roles.delta, self.roles.action_grippers)
+
+    def sample(self) -> list[Motion]:
+        """All the episodes of a small dataset, and evenly spread ones of a large one."""
+        takes = list(self.rows)
+        wanted = min(len(takes), -(-len(takes) * _SAMPLE_FRAMES // sum(self.rows.values())))
+        return [self.motion(takes[(2 * at + 1) * len(takes) // (2 * wanted)]) for at in range(wanted)]
+
+    def _read(self, take: Take) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        roles, length = self.roles, take.ref.length
+        columns: Mapping[str, np.ndarray] = {}
+        if not take.ref.exact or ((roles.motion or roles.actions) and take.trajectory is None):
+            episode = take.source.read(take.ref)
+            columns, length = episode.columns, episode.length
+        if take.trajectory is not None:
+            columns, shown = read_trajectory(take.trajectory, length)
+            length = len(shown)
+            for key, values in columns.items():
+                if values.shape[1:] != (usual := take.source.schema.features[key].shape):
+                    raise DataError.at(take.where, f"its {key} has {values.shape[1]} columns, and others {usual[0]}")
+        if not length:
+            raise DataError.at(take.where, "the episode has no frames")
+
+        def gathered(places: Sequence[Column]) -> np.ndarray:
+            result = np.empty((length, len(places)))
+            for at, (key, place) in enumerate(places):
+                result[:, at] = columns[key].reshape(length, -1)[:, place]
+            return result
+
+        return gathered(roles.motion), gathered(roles.grippers), gathered(roles.actions)
