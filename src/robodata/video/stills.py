@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import av
 import numpy as np
@@ -50,14 +52,29 @@ def _open(data: bytes) -> Image.Image:
     return image
 
 
+@contextmanager
+def _decoding(image: Image.Image) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SyntaxError) as error:
+        raise ValueError(f"the {image.format} is broken ({error})") from None
+
+
 def _decode_with_pillow(data: bytes) -> np.ndarray:
     image = _open(data)
-    try:
+    with _decoding(image):
         if image.mode.startswith("I"):
             return np.asarray(image).astype(np.uint16)
         return np.asarray(image if image.mode in ("F", "RGB") else image.convert("RGB"))
-    except (OSError, SyntaxError) as error:
-        raise ValueError(f"the {image.format} is broken ({error})") from None
+
+
+def decode_rgba(data: bytes) -> np.ndarray:
+    """The (H, W, 4) bytes of a picture with an alpha channel, exactly as stored."""
+    image = _open(data)
+    if image.mode != "RGBA":
+        raise ValueError(f"the {image.format} has {image.mode} pixels, not RGBA")
+    with _decoding(image):
+        return np.asarray(image)
 
 
 def still_size(data: bytes) -> tuple[int, int]:
