@@ -10,13 +10,16 @@ from robodata.episode import Episode, Source, as_rate, rate_number
 from robodata.errors import DataError
 from robodata.options import Describe
 from robodata.readers import find_reader
+from robodata.readers.folders import find_members
 from robodata.readers.tasks import apply_tasks
 from robodata.video.frames import Swapped, Turned
 
 
 def open_sources(name: str, describe: Describe, output: Path | None = None) -> list[Source]:
-    """The datasets that a name on the command line stands for."""
-    return [open_source(name, describe)]
+    """The datasets that a name stands for: itself, or those in it if it is a folder of datasets."""
+    members, left_out = find_members(Path(name), describe.src, output)
+    first, *others = (open_source(member, describe) for member in [*map(str, members)] or [name])
+    return [replace(first, notices=(*left_out, *first.notices)), *others]
 
 
 def open_source(name: str, describe: Describe) -> Source:

@@ -1,0 +1,80 @@
+"""Finds the datasets in a folder that holds several."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from robodata.errors import DataError, some
+from robodata.formats.lerobot import is_dataset
+from robodata.formats.provenance import RECORD
+from robodata.readers import find_reader
+from robodata.readers.files import natural
+
+_MAX_DEPTH = 6
+
+
+def find_members(folder: Path, form: str | None, output: Path | None) -> tuple[list[Path], list[str]]:
+    """The LeRobot datasets under a folder with whatever else is readable beside them, and notices of what is not.
+
+    No members means that the path is one source.
+    """
+    if form not in (None, "lerobot") or not folder.is_dir() or is_dataset(folder):
+        return [], []
+    own = output and output.resolve()
+    datasets = [path for path in _datasets(folder, _MAX_DEPTH) if path.resolve() != own]
+    derived = [path for path in datasets if _made_from_within(path, folder)]
+    notices = [f"left out, as made from other data in {folder}: {some(derived)}"] if derived else []
+    if not (datasets := [path for path in datasets if path not in derived]):
+        return [], notices
+    members, unknown = [], []
+    for path in _members(folder, datasets):
+        if path in derived or path.resolve() == own:
+            continue
+        if path in datasets or (form is None and _is_readable(path)):
+            members.append(path)
+        elif path.is_dir():
+            unknown.append(path)
+    if unknown:
+        notices.append(f"left out, as no dataset was found in it: {some(unknown)}")
+    return members, notices
+
+
+def _children(folder: Path) -> list[Path]:
+    try:
+        visible = [path for path in folder.iterdir() if not path.name.startswith(".")]
+    except OSError as error:
+        raise DataError.at(folder, f"the folder cannot be listed: {error.strerror}") from None
+    return sorted(visible, key=lambda path: natural(path.name))
+
+
+def _datasets(folder: Path, depth: int) -> Iterator[Path]:
+    for path in _children(folder):
+        if depth and path.is_dir():
+            yield from [path] if is_dataset(path) else _datasets(path, depth - 1)
+
+
+def _members(folder: Path, datasets: list[Path]) -> Iterator[Path]:
+    """The datasets, and every file or folder beside them."""
+    holders = {parent for dataset in datasets for parent in dataset.parents}
+    for path in _children(folder):
+        yield from _members(path, datasets) if path in holders else [path]
+
+
+def _is_readable(path: Path) -> bool:
+    try:
+        find_reader(path, None)
+    except DataError:
+        return False
+    return not (path / RECORD).exists()  # one of our exports in another format
+
+
+def _made_from_within(dataset: Path, folder: Path) -> bool:
+    """Whether we wrote it from sources that are still in the folder, so that taking both would count them twice."""
+    try:
+        sources = json.loads((dataset / RECORD).read_bytes())["sources"]
+        roots = [(dataset / source["root"]).resolve() for source in sources]
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+    return all(root.exists() and root != dataset.resolve() and root.is_relative_to(folder.resolve()) for root in roots)

@@ -1,0 +1,200 @@
+"""Reads an episode's rows and picture files from parquet, in memory that does not grow with the dataset."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from robodata.episode import Feature
+from robodata.errors import DataError
+from robodata.formats.lerobot import from_arrow
+from robodata.readers.lerobot.meta import inside, open_parquet
+
+_BLOCK_ROWS = 2048  # small row groups are read together, so that short episodes share the cost
+_BLOCK_BYTES = 8 << 20
+_PICTURES_A_BATCH = 8
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """A data file. `rebuilt` is the footer of one whose own is missing."""
+
+    path: Path
+    rebuilt: bytes | None = None
+
+    def open(self) -> pq.ParquetFile:
+        return open_parquet(self.path, self.footer().metadata)
+
+    def footer(self) -> Footer:
+        try:
+            status = self.path.stat()
+        except FileNotFoundError:
+            raise DataError.at(self.path, "the file is missing") from None
+        return _footer(self, status.st_size, status.st_mtime_ns)
+
+
+@dataclass(frozen=True, eq=False)
+class Footer:
+    metadata: pq.FileMetaData
+    schema: pa.Schema
+    names: tuple[str, ...]
+    starts: list[int]  # the first row of each row group, and the end
+    blocks: list[int]  # the first row group of each block, and the end
+
+
+@functools.lru_cache(maxsize=16)
+def _footer(table: TableFile, _size: int, _modified: int) -> Footer:
+    rebuilt = None if table.rebuilt is None else pq.read_metadata(pa.BufferReader(table.rebuilt))
+    with open_parquet(table.path, rebuilt) as file:
+        metadata, schema = file.metadata, file.schema_arrow
+    starts, blocks, held = [0], [0], 0
+    for number, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups)), 1):
+        starts.append(starts[-1] + group.num_rows)
+        held += group.total_byte_size
+        if starts[-1] - starts[blocks[-1]] >= _BLOCK_ROWS or held >= _BLOCK_BYTES or number == metadata.num_row_groups:
+            blocks.append(number)
+            held = 0
+    return Footer(metadata, schema, tuple(schema.names), starts, blocks)
+
+
+class _Block:
+    """Some row groups of a file. Each column is converted once, when first asked for."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+        self._arrays: dict[tuple[str, tuple[int, ...]], np.ndarray | None] = {}
+
+    def values(self, key: str, feature: Feature, start: int, stop: int) -> np.ndarray:
+        if (name := (key, feature.shape)) not in self._arrays:
+            try:
+                self._arrays[name] = _to_numpy(self._table[key], feature)
+            except ValueError:  # the faulty row may be another episode's
+                self._arrays[name] = None
+        whole = self._arrays[name]
+        return _to_numpy(self._table[key][start:stop], feature) if whole is None else whole[start:stop].copy()
+
+
+@functools.lru_cache(maxsize=2)
+def _block(table: TableFile, footer: Footer, number: int, without: tuple[str, ...]) -> _Block:
+    groups = list(range(footer.blocks[number], footer.blocks[number + 1]))
+    with table.open() as file:
+        return _Block(file.read_row_groups(groups, [n for n in footer.names if n not in without], use_threads=False))
+
+
+def _to_numpy(chunks: pa.ChunkedArray, feature: Feature) -> np.ndarray:
+    if feature.dtype == "language":
+        return np.fromiter(chunks.to_pylist(), object, len(chunks))[:, None]
+    column = chunks.chunk(0) if chunks.num_chunks == 1 else pa.concat_arrays(chunks.chunks)
+    if isinstance(column, pa.ExtensionArray):
+        column = column.storage
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if column.null_count and feature.dtype != "string":
+        raise ValueError("some of its rows are empty")
+    inner = column
+    while hasattr(inner, "offsets") and len(inner):
+        offsets = np.from_dlpack(inner.offsets)
+        if np.ptp(np.diff(offsets)):
+            raise ValueError("its rows are not all of one length")
+        inner = inner.values[offsets[0] : offsets[-1]]
+    values = from_arrow(column, feature.shape)
+    if feature.dtype == "string":
+        texts = [text.decode(errors="replace") if isinstance(text, bytes) else text for text in values.reshape(-1)]
+        return np.array(texts, object).reshape(values.shape)
+    if values.dtype == object:
+        raise ValueError("some of its values are empty")
+    return values
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows `start` to `stop` of a data file."""
+
+    table: TableFile
+    footer: Footer
+    start: int
+    stop: int
+    pictures: tuple[str, ...]  # the image columns, which are not read with the rest
+
+    def values(self, key: str, feature: Feature) -> np.ndarray:
+        footer, parts, row = self.footer, [], self.start
+        try:
+            while row < self.stop:
+                number = bisect.bisect_right(footer.blocks, bisect.bisect_right(footer.starts, row) - 1) - 1
+                first, end = footer.starts[footer.blocks[number]], footer.starts[footer.blocks[number + 1]]
+                block = _block(self.table, footer, number, self.pictures)
+                parts.append(block.values(key, feature, row - first, min(self.stop, end) - first))
+                row = end
+        except (pa.ArrowException, OSError) as error:
+            raise DataError.at(self.table.path, f"the parquet file is damaged: {error}") from None
+        except ValueError as error:
+            where = f"{self.table.path}, rows {self.start} to {self.stop - 1}"
+            raise DataError.at(where, f"{key} cannot be read: {error}", f"pass --drop {key}") from None
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+class _Cursor:
+    """Walks one image column. Going forward is cheap; going back starts again from the row group."""
+
+    def __init__(self, table: TableFile, key: str) -> None:
+        self._table, self._key, self._starts = table, key, table.footer().starts
+        self._batches: Iterator[pa.RecordBatch] | None = None
+        self._batch: Any = []
+        self._first = 0  # the row at which the batch in hand starts
+
+    def cell(self, row: int) -> Any:
+        group = bisect.bisect_right(self._starts, row) - 1
+        if self._batches is None or row < self._first or self._first + len(self._batch) <= self._starts[group] <= row:
+            self._batches = self._table.open().iter_batches(_PICTURES_A_BATCH, [group], [self._key], False)
+            self._batch, self._first = [], self._starts[group]
+        while row >= self._first + len(self._batch):
+            self._first += len(self._batch)
+            self._batch = next(self._batches).column(0)
+        return self._batch[row - self._first].as_py()
+
+
+@dataclass(frozen=True)
+class _PictureFiles:
+    cursor: _Cursor
+    root: Path
+    start: int
+
+    def __getitem__(self, index: int) -> bytes:
+        try:
+            cell = self.cursor.cell(self.start + index)
+        except (pa.ArrowException, StopIteration) as error:
+            raise OSError(f"the parquet file is damaged: {error}") from None
+        if isinstance(cell, Mapping):
+            if cell.get("bytes") is None and cell.get("path"):
+                return (self.root / inside(cell["path"], self.root)).read_bytes()
+            cell = cell.get("bytes")
+        return cell or b""
+
+
+# A row group can hold many episodes, so the next one goes on from where the last stopped.
+_idle_cursors: dict[str, tuple[tuple[int, Footer], _Cursor]] = {}
+
+
+@contextmanager
+def picture_files(root: Path, table: TableFile, key: str, start: int) -> Iterator[_PictureFiles]:
+    """The picture files of an image column, counted from row `start`."""
+    owner = (os.getpid(), table.footer())
+    held, cursor = _idle_cursors.pop(key, (None, None))
+    if cursor is None or held != owner:
+        cursor = _Cursor(table, key)
+    try:
+        yield _PictureFiles(cursor, root, start)
+    except GeneratorExit:  # the reader had all that it wanted
+        _idle_cursors[key] = (owner, cursor)
+        raise
+    _idle_cursors[key] = (owner, cursor)

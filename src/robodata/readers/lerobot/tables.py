@@ -1,0 +1,170 @@
+"""Finds each episode's rows by looking at the data files themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from robodata.episode import Camera, Feature
+from robodata.errors import DataError, Problem, count, some
+from robodata.formats.lerobot import DATA_PATH, from_arrow
+from robodata.readers.files import walk
+from robodata.readers.lerobot import meta
+from robodata.readers.lerobot.features import stored_entries
+from robodata.readers.lerobot.rows import TableFile, picture_files
+
+_V2_DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
+
+
+@dataclass(slots=True)
+class Found:
+    """An episode as the files have it. One that is listed but cannot be found has no entries, and a fault."""
+
+    table: TableFile
+    file: str  # relative to the root
+    start: int = 0
+    length: int = 0
+    entries: Mapping[str, Feature | Camera] | None = None
+    faults: tuple[Problem, ...] = ()
+    exact: bool = True  # false where it stands for a broken file's unknown content
+    names_tasks: bool = False  # its rows have a task_index
+
+
+@dataclass
+class TableScan:
+    root: Path
+    info: Mapping[str, Any]
+    listed: Mapping[int, meta.Listed]
+    notices: list[str]
+    _entries: list[tuple[pa.Schema, Mapping[str, Feature | Camera]]] = field(default_factory=list)
+
+    def episodes(self) -> dict[int, Found]:
+        found: dict[int, Found] = {}
+        broken: dict[Path, Problem] = {}
+        for path in self._files():
+            try:
+                for number, episode in self._in_file(TableFile(path)):
+                    self._add(found, number, episode)
+            except DataError as error:
+                broken[path] = error.problems[0]
+
+        unclaimed = dict(broken)
+        by_number = {meta.file_number(path): path for path in broken} if meta.one_file_an_episode(self.info) else {}
+        for number, listed in self.listed.items():
+            if number not in found:
+                path = by_number.get(number) or self._stated_file(number)
+                absent = f"has no rows of episode {number}" if path.exists() else "the file is missing"
+                fault = broken.get(path, Problem(str(path), absent))
+                found[number] = Found(TableFile(path), self._relative(path), 0, listed.length or 0, faults=(fault,))
+                unclaimed.pop(path, None)
+        for path, fault in unclaimed.items():
+            own = meta.file_number(path) if by_number else None
+            number = max(found, default=-1) + 1 if own is None or own in found else own
+            found[number] = Found(TableFile(path), self._relative(path), faults=(fault,), exact=False)
+        self._note_differences(found)
+        return dict(sorted(found.items()))
+
+    def _relative(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def _template(self) -> str:
+        return str(self.info.get("data_path") or (_V2_DATA_PATH if meta.one_file_an_episode(self.info) else DATA_PATH))
+
+    def _files(self) -> list[Path]:
+        stated = self._template().partition("{")[0].rpartition("/")[0].partition("/")[0]
+        for folder in (self.root / stated, self.root / "data"):
+            files = walk(folder, (".parquet",))
+            if found := [path for path in files if stated or not path.is_relative_to(self.root / "meta")]:
+                return found
+        return []
+
+    def _stated_file(self, number: int) -> Path:
+        chunk, file = self.listed[number].data or (0, 0)
+        fields = meta.episode_fields(self.info, number)
+        return self.root / meta.fill(self._template(), chunk_index=chunk, file_index=file, **fields)
+
+    def _add(self, found: dict[int, Found], number: int, episode: Found) -> None:
+        earlier = found.setdefault(number, episode)
+        if earlier is not episode:
+            cause = f"episode {number} also has rows in {episode.file}, from row {episode.start}"
+            earlier.faults = (Problem(str(earlier.table.path), cause),)
+
+    def _in_file(self, table: TableFile) -> Iterator[tuple[int, Found]]:
+        footer = table.footer()
+        rows, number = footer.starts[-1], meta.file_number(table.path)
+        if meta.one_file_an_episode(self.info) and number is not None:
+            runs = [(number, 0, rows)]
+        elif not rows:
+            runs = []
+        elif "episode_index" in footer.names:
+            runs = _runs(table)
+        else:
+            runs = self._stated_runs(table.path, rows)
+        entries, file = self._entries_of(table) if rows else None, self._relative(table.path)
+        for number, start, length in runs:
+            faults = () if length else (Problem(str(table.path), "the episode has no frames"),)
+            yield number, Found(table, file, start, length, entries, faults, names_tasks="task_index" in footer.names)
+
+    def _stated_runs(self, path: Path, rows: int) -> list[tuple[int, int, int]]:
+        numbers = [number for number in sorted(self.listed) if self._stated_file(number) == path]
+        lengths = [self.listed[number].length or 0 for number in numbers]
+        if sum(lengths) != rows:
+            raise DataError.at(path, "has no episode_index column, and the episode table does not account for its rows")
+        return list(zip(numbers, (np.cumsum(lengths) - lengths).tolist(), lengths))
+
+    def _entries_of(self, table: TableFile) -> Mapping[str, Feature | Camera]:
+        schema = table.footer().schema
+        for known, entries in self._entries:
+            if known.equals(schema):
+                return entries
+
+        def first_row(key: str) -> Any:
+            kind = schema.field(key).type
+            if pa.types.is_fixed_size_list(kind) and not pa.types.is_nested(kind.value_type):
+                return [None] * kind.list_size
+            try:
+                if not (hasattr(kind, "value_type") or hasattr(kind, "storage_type")):
+                    with picture_files(self.root, table, key, 0) as files:
+                        return files[0]
+                with table.open() as file:
+                    return next(file.iter_batches(1, columns=[key], use_threads=False)).column(0)[0].as_py()
+            except (pa.ArrowException, OSError) as error:
+                raise DataError.at(table.path, f"{key} cannot be read: {error}") from None
+
+        annotated = (self.root / "meta/modality.json").exists()
+        entries = stored_entries(schema, first_row, self.info["features"], annotated, self.notices)
+        self._entries.append((schema, entries))
+        return entries
+
+    def _note_differences(self, found: Mapping[int, Found]) -> None:
+        lengths = {number: episode.length for number, episode in found.items() if episode.entries is not None}
+        if not self.listed:
+            self.notices.append("there is no episode table; the episodes are taken from the data files")
+        elif unlisted := [number for number in lengths if number not in self.listed]:
+            self.notices.append(f"the episode table lacks episode {some(unlisted)}, which the data files hold")
+        if stale := [n for n in lengths if n in self.listed and self.listed[n].length not in (None, lengths[n])]:
+            self.notices.append(f"the episode table has the wrong length for episode {some(stale)}; its rows count")
+        totals = {"episode": len(found), "frame": sum(episode.length for episode in found.values())}
+        for noun, total in totals.items():
+            if (stated := self.info.get(f"total_{noun}s")) != total and all(e.exact for e in found.values()):
+                self.notices.append(f"total_{noun}s in info.json is {stated}, but the files hold {count(total, noun)}")
+
+
+def _runs(table: TableFile) -> list[tuple[int, int, int]]:
+    """(episode, first row, rows) for each run of equal `episode_index`."""
+    try:
+        with table.open() as file:
+            column = file.read(["episode_index"], use_threads=False).column(0)
+        numbers = np.concatenate([from_arrow(chunk, (1,))[:, 0] for chunk in column.chunks])
+        if numbers.dtype.kind not in "iu" and not (numbers % 1 == 0).all():
+            raise ValueError("its values are not whole numbers")
+    except (pa.ArrowException, OSError, ValueError, TypeError) as error:
+        raise DataError.at(table.path, f"episode_index cannot be read: {error}") from None
+    starts = np.flatnonzero(np.append(True, numbers[1:] != numbers[:-1]))
+    lengths = np.diff(starts, append=len(numbers))
+    return list(zip(numbers[starts].astype(int).tolist(), starts.tolist(), lengths.tolist()))
