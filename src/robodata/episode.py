@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 STATE = "observation.state"
 ACTION = "action"
+HUMAN = "human"  # the `robot` of a recording that shows a person's hands
 CAMERA_PREFIX = "observation.images."
 
 

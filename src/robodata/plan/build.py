@@ -16,7 +16,7 @@ from robodata.plan.reconcile import reconcile
 from robodata.plan.select import select
 from robodata.plan.units import Unit, divide
 from robodata.readers.opening import open_sources
-from robodata.writers import Writer, find_format
+from robodata.writers import Writer, find_format, needs_of
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,12 @@ def chosen_sources(job: Job, report: Report) -> list[Source]:
     for notice, names in said_of.items():
         report.notice(f"{some(names, 3)}: {notice}")
     sources = [source for source in select(sources, job, report) if source.episodes]
+    needs = needs_of(job)
     for source in sources:
-        if source.schema.fps is None:
+        if source.schema.fps is None and needs.rate:
             report.fault(source.name, "its frame rate is not stored and cannot be guessed", "pass --src-fps N")
-        _note_missing_tasks(source, report)
+        if needs.folder_tasks:
+            _note_missing_tasks(source, report)
     sources = reconcile(sources, job, report) if sources else []
     report.raise_faults(_headline(job))
     _need_episodes(sources, job, report)

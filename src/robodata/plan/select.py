@@ -11,6 +11,7 @@ from robodata.edit import conformed, keep_as
 from robodata.episode import EpisodeRef, Source
 from robodata.errors import Problem, Report, UsageError, count, some, unknown
 from robodata.options import Choose, Job, comma_list
+from robodata.writers import needs_of
 
 
 def select(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
@@ -19,6 +20,7 @@ def select(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
     dropped = _dropped_features(sources, job, report)
     renames = _renames(sources, job.choose)
     kept = [{key: renames.get(key, key) for key in source.schema.entries if key not in dropped} for source in sources]
+    kept = [_written(source, names, job) for source, names in zip(sources, kept)]
     if job.choose.common_features:
         kept = _common(sources, kept, report)
     chosen = []
@@ -137,6 +139,16 @@ def _renames(sources: Sequence[Source], choose: Choose) -> dict[str, str]:
     return renames
 
 
+def _written(source: Source, names: dict[str, str], job: Job) -> dict[str, str]:
+    """The names that the output format has a place for. Its writer says what it holds."""
+    patterns = needs_of(job).features
+    return {
+        old: new
+        for old, new in names.items()
+        if old in source.schema.cameras or any(fnmatch.fnmatchcase(new, pattern) for pattern in patterns)
+    }
+
+
 def _common(sources: Sequence[Source], kept: list[dict[str, str]], report: Report) -> list[dict[str, str]]:
     common = {new for names in kept for new in names.values()}
     for source, names in zip(sources, kept):
@@ -150,8 +162,10 @@ def _common(sources: Sequence[Source], kept: list[dict[str, str]], report: Repor
 
 
 def _settle_faults(source: Source, dropped: set[str], job: Job, report: Report) -> Source:
+    scaled = job.change.size is not None or not needs_of(job).one_size
+
     def standing(faults: Sequence[Problem]) -> list[Problem]:
-        return [f for f in faults if f.feature not in dropped and not (f.kind == "size" and job.change.size)]
+        return [f for f in faults if f.feature not in dropped and not (f.kind == "size" and scaled)]
 
     if source.episodes:
         report.faults += standing(source.faults)

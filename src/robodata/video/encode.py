@@ -39,6 +39,7 @@ class Encoding:
     preset: str | None = None
     gop: int | None = 2
     threads: int = 1
+    faststart: bool = False  # put the index first, for players that stream
 
     @classmethod
     def choose(
@@ -119,7 +120,10 @@ def encode(pictures: Iterable[VideoFrame], encoding: Encoding, target: Path | Bi
 
     os.environ.setdefault("SVT_LOG", "0")
     converter, size, tick = Converter(), (encoding.width, encoding.height), 1 / encoding.fps
-    with av.open(str(target) if isinstance(target, Path) else target, "w", format="mp4") as container:
+    layout = {"movflags": "+faststart"} if encoding.faststart and isinstance(target, Path) else {}
+    with av.open(
+        str(target) if isinstance(target, Path) else target, "w", "mp4", container_options=layout
+    ) as container:
         stream = container.add_stream(encoding.encoder, rate=encoding.fps)
         assert isinstance(stream, av.VideoStream)
         context = stream.codec_context

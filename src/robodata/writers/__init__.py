@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -32,6 +32,17 @@ class Sizing:
     worker_bytes: int  # memory
     file_frames: int = 0  # frames that fill one video file; 0 if the format does not pack episodes into files
     copies: bool = False  # no picture is expected to be encoded
+    most_workers: int | None = None  # set where workers share a GPU
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a format asks of its sources, so that planning does not refuse over something that is not written."""
+
+    rate: bool = True
+    one_size: bool = True  # a camera's pictures must be of one size
+    features: tuple[str, ...] = ("*",)  # patterns of the features that it writes, cameras aside
+    folder_tasks: bool = True  # it writes a folder's name as the task of an unlabelled episode
 
 
 @dataclass(frozen=True)
@@ -81,3 +92,9 @@ def find_format(name: str) -> Format:
     if name not in _FORMATS:
         raise unknown("--to", name, _FORMATS)
     return cast(Format, importlib.import_module(_FORMATS[name]))
+
+
+def needs_of(job: Job) -> Needs:
+    """A format's module may define `needs(job)`. An arm or a new rate reads the motion, and so needs all of it."""
+    needs: Needs = getattr(find_format(job.to), "needs", lambda _: Needs())(job)
+    return replace(needs, rate=True, features=("*",)) if job.arms.arm or job.change.fps else needs

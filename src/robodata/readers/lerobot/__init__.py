@@ -10,7 +10,7 @@ from typing import Any
 
 from robodata.episode import Camera, EpisodeRef, Feature, Schema, Source, as_rate
 from robodata.errors import DataError, Problem
-from robodata.formats.lerobot import INDEX_FEATURES, INFO, is_dataset
+from robodata.formats.lerobot import INDEX_FEATURES, INFO, STATS, V21_EPISODE_STATS, is_dataset
 from robodata.options import Describe
 from robodata.readers.agree import Entries, agree
 from robodata.readers.files import walk
@@ -52,7 +52,7 @@ def scan(path: Path, describe: Describe) -> Source:
         entries = {key: videos.get(key) or cameras.get(key) or declared_feature(e) for key, e in declared.items()}
     notices += (f"{key} is declared but is in no table, and is left out" for key in declared if key not in entries)
     entries = {key: entries[key] for key in dict.fromkeys([*declared, *entries]) if key in entries}
-    if not (path / "meta/stats.json").exists() and not (path / "meta/episodes_stats.jsonl").exists():
+    if not (path / STATS).exists() and not (path / V21_EPISODE_STATS).exists():
         notices.append("there are no statistics; they are computed anew")
 
     fps = info["fps"] if meta.is_number(info.get("fps")) and info["fps"] > 0 else None
@@ -74,6 +74,7 @@ def scan(path: Path, describe: Describe) -> Source:
         faults=(*faults, *departures),
         files=list(dict.fromkeys(files)),
         side_files=side_files,
+        record={"tools": info["tools"]} if isinstance(info.get("tools"), list) else {},
     )
 
 

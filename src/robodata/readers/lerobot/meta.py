@@ -15,14 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robodata.errors import DataError
-from robodata.formats.lerobot import INFO, STATS, TASKS, from_arrow
+from robodata.formats.lerobot import INFO, STATS, TASKS, V21_EPISODE_STATS, V21_EPISODES, V21_TASKS, from_arrow
 from robodata.formats.provenance import ANCESTORS, ORIGINS, RECORD
 from robodata.readers.files import read_text, walk
 from robodata.stats import QUANTILES
 
 PICTURE_STATS = ("min", "max", "mean", "std", *QUANTILES)
-_V2_TASKS, _V2_EPISODES, _V2_STATS = "meta/tasks.jsonl", "meta/episodes.jsonl", "meta/episodes_stats.jsonl"
-_OWN = (INFO, STATS, TASKS, _V2_TASKS, _V2_EPISODES, _V2_STATS, "meta/episodes/", RECORD, ORIGINS, ANCESTORS)
+_OWN = (INFO, STATS, TASKS, V21_TASKS, V21_EPISODES, V21_EPISODE_STATS, "meta/episodes/", RECORD, ORIGINS, ANCESTORS)
 _VIDEO_FIELDS = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
 _LFS = "version https://git-lfs"
 
@@ -144,7 +143,7 @@ def read_tasks(root: Path, notices: list[str]) -> dict[int, str]:
         table = _read_columns(path).to_pydict()
         texts = table.get("task") or table.get("__index_level_0__") or []
         rows = list(zip(table.get("task_index", range(len(texts))), texts))
-    elif (path := root / _V2_TASKS).exists():
+    elif (path := root / V21_TASKS).exists():
         rows = [(row.get("task_index"), row.get("task")) for row in _json_lines(path, notices)]
     else:
         notices.append("there is no task table")
@@ -160,9 +159,9 @@ def read_episodes(root: Path, cameras: Sequence[str], notices: list[str]) -> dic
     """The episode table by episode number. A part of it that cannot be read is noted and passed over."""
     listed: dict[int, Listed] = {}
     if not (root / "meta/episodes").is_dir():
-        if (root / _V2_EPISODES).exists():
-            listed = dict(filter(None, map(_listed, _json_lines(root / _V2_EPISODES, notices))))
-            _add_v2_stats(root / _V2_STATS, cameras, listed)
+        if (root / V21_EPISODES).exists():
+            listed = dict(filter(None, map(_listed, _json_lines(root / V21_EPISODES, notices))))
+            _add_v2_stats(root / V21_EPISODE_STATS, cameras, listed)
         return listed
     picture_stats = {f"stats/{key}/{name}" for key in cameras for name in PICTURE_STATS}
     for path in walk(root / "meta/episodes", (".parquet",)):

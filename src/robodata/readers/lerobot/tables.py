@@ -12,13 +12,11 @@ import pyarrow as pa
 
 from robodata.episode import Camera, Feature
 from robodata.errors import DataError, Problem, count, some
-from robodata.formats.lerobot import DATA_PATH, from_arrow
+from robodata.formats.lerobot import DATA_PATH, V21_DATA_PATH, from_arrow
 from robodata.readers.files import walk
 from robodata.readers.lerobot import meta
 from robodata.readers.lerobot.features import stored_entries
 from robodata.readers.lerobot.rows import TableFile, picture_files
-
-_V2_DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 
 
 @dataclass(slots=True)
@@ -73,7 +71,7 @@ class TableScan:
         return path.relative_to(self.root).as_posix()
 
     def _template(self) -> str:
-        return str(self.info.get("data_path") or (_V2_DATA_PATH if meta.one_file_an_episode(self.info) else DATA_PATH))
+        return str(self.info.get("data_path") or (V21_DATA_PATH if meta.one_file_an_episode(self.info) else DATA_PATH))
 
     def _files(self) -> list[Path]:
         stated = self._template().partition("{")[0].rpartition("/")[0].partition("/")[0]

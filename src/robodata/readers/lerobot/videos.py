@@ -14,13 +14,11 @@ import numpy as np
 
 from robodata.episode import Camera
 from robodata.errors import DataError, Problem
-from robodata.formats.lerobot import VIDEO_PATH
+from robodata.formats.lerobot import V21_VIDEO_PATH, VIDEO_PATH
 from robodata.readers.files import walk
 from robodata.readers.lerobot import meta
 from robodata.readers.lerobot.tables import Found
 from robodata.video.mp4 import Track, read_track
-
-_V2_VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 
 Window = tuple[int, float | None, float | None]  # an episode, and its times if they are stated
 
@@ -73,7 +71,7 @@ class VideoScan:
 
     def _windows(self) -> dict[Path, list[Window]]:
         per_episode = meta.one_file_an_episode(self.info)
-        template = str(self.info.get("video_path") or (_V2_VIDEO_PATH if per_episode else VIDEO_PATH))
+        template = str(self.info.get("video_path") or (V21_VIDEO_PATH if per_episode else VIDEO_PATH))
         windows: dict[Path, list[Window]] = {}
         if per_episode:
             for number in (number for number, episode in self.episodes.items() if episode.exact):
