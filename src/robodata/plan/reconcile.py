@@ -122,7 +122,8 @@ def _absences(sources: Sequence[Source], report: Report) -> None:
         return [sources[at] for at in sorted(places)]
 
     def size(key: str) -> tuple[int, ...]:
-        return entry.shape if isinstance(entry := entries[key], Feature) else (entry.width, entry.height)
+        entry = entries[key]
+        return entry.shape if isinstance(entry, Feature) else (entry.width, entry.height)
 
     pairs = [
         (key, other)

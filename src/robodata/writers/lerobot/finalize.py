@@ -65,13 +65,13 @@ def _pack(files: VideoFiles, unit: Written, key: str, settings: Settings) -> Ite
     """The final place of each of a unit's episodes. Full files are taken as they are; others are joined."""
     camera = list(settings.schema.cameras).index(key)
     adopt = functools.cache(files.adopt)
-    for record in unit.data["episodes"]:
+    for record, episode in zip(unit.data["episodes"], unit.episodes):
         placed = Placed(*record["videos"][key])
         path = video_file(unit.folder, camera, placed.file)
         if unit.fills_files or settings.v21:
             yield replace(placed, file=adopt(path))
         else:
-            yield files.add(Span(read_track(path), placed.start, placed.stop), placed.first)
+            yield files.add(Span(read_track(path), placed.start, placed.stop), placed.first, episode["length"])
 
 
 def _write_rows(data: TableFiles, batch: Batch) -> np.ndarray:

@@ -59,13 +59,16 @@ class VideoFiles:
             ONE_EPISODE if settings.v21 else settings.video_file_mb * MB, settings.max_video_frames
         )
         self._spans: list[Span] = []
+        self._episode_end = 0  # in the last span's track
 
-    def add(self, span: Span, first: int) -> Placed:
+    def add(self, span: Span, first: int, length: int) -> Placed:
         """Append an episode that starts at frame `first` of the span's track."""
         last = self._spans[-1] if self._spans else None
         new = span
         # Neighbours in one source file may share a GOP, which is then copied once.
-        if last and last.track.path == span.track.path and last.start <= span.start <= last.stop <= span.stop:
+        follows = last and last.track.path == span.track.path and first >= self._episode_end
+        self._episode_end = first + length
+        if last and follows and last.start <= span.start <= last.stop <= span.stop:
             new = Span(span.track, last.stop, span.stop)
         if last and not (last.track.signature == span.track.signature and self._rollover.fits(new.nbytes, len(new))):
             self.close()

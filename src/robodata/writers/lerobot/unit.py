@@ -80,7 +80,9 @@ class LeRobotUnit:
             self._pools[key].add(values_of_camera)
         self._episodes.append(
             {
-                "videos": {key: dataclasses.astuple(self._videos[key].add(*spans[key])) for key in spans},
+                "videos": {
+                    key: dataclasses.astuple(self._videos[key].add(*spans[key], episode.length)) for key in spans
+                },
                 "stats": {key: {name: v.tolist() for name, v in s.figures.items()} for key, s in stats.items()},
             }
         )
