@@ -1,0 +1,61 @@
+"""What the robometer and tokens formats share: the dataset's name, its colour cameras, and reading their pictures."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from robodata.episode import Episode, Source
+from robodata.errors import DataError, Report, UsageError
+from robodata.options import Job
+
+if TYPE_CHECKING:
+    from av import VideoFrame
+
+# Each of these formats is one published dataset, which the trainers' own tables know by this name.
+_PUBLISHED = ("h2r", "ego4d", "egoexo4d", "robomimic")
+_NAME = r"\w([\w.+-]{0,98}\w)?"
+
+
+def dataset_name(sources: Sequence[Source], job: Job) -> str:
+    """A name that can also be a folder's on any system, and a `datasets` configuration's."""
+    if (name := job.export.name) is not None:
+        if not re.fullmatch(_NAME, name):
+            raise UsageError(f"--name takes up to 100 letters and digits, with _ . + or - between them, not {name!r}")
+        return name
+    formats = {source.format for source in sources}
+    if len(formats) == 1 and sources[0].format in _PUBLISHED:
+        return sources[0].format
+    first = sources[0]
+    if len(sources) > 1:
+        name = job.output.resolve().name
+    else:  # the folder of a download is named after its revision
+        name = first.name.rstrip("/").rpartition("/")[2].partition("@")[0] if "://" in first.name else first.root.name
+    return re.sub(r"[^\w.+-]+", "_", name)[:100].strip(".+-") or "dataset"
+
+
+def colour_cameras(source: Source, job: Job, report: Report) -> list[str]:
+    cameras = source.schema.cameras
+    if depth := [key for key, camera in cameras.items() if camera.depth_unit]:
+        report.notice(f"--to {job.to} holds no depth, so these are left out: {', '.join(depth)}")
+    if len(depth) == len(cameras):
+        report.fault(source.name, f"has no colour camera, and --to {job.to} is made of pictures")
+    return [key for key in cameras if key not in depth]
+
+
+def pictures_of(episode: Episode, key: str, rows: np.ndarray) -> Iterator[VideoFrame]:
+    """The given frames of a camera, all of them."""
+    done = 0
+    for picture in episode.cameras[key].read(rows):
+        yield picture
+        done += 1
+    if done != len(rows):
+        raise DataError.at(episode.where, f"{key} gives {done} of {len(rows)} pictures")
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a model library's error, which can run to a page."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

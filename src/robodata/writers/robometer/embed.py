@@ -1,0 +1,137 @@
+"""The sentence model, in a process of its own.
+
+Importing sentence-transformers takes many seconds. This way they pass while the clips are encoded, and torch never
+enters the caller's process.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robodata.errors import DataError, RobodataError, require
+from robodata.writers.exports import first_line
+
+_START = "import sys; sys.path[:] = sys.argv[1:]; from robodata.writers.robometer.embed import serve; serve()"
+_NEEDS = ("sentence_transformers", "robometer", "--to robometer")
+_REMEDY = "pass --text-model with the name of a sentence-transformers model that can be downloaded, or its folder"
+
+
+class Embedder:
+    """Starts loading a model. Raises at once if the extra or the model's files are missing.
+
+    A `known` model is trusted to load. Any other is loaded and tried before this returns, which sets `width`.
+    """
+
+    def __init__(self, model: str, known: bool) -> None:
+        if importlib.util.find_spec(_NEEDS[0]) is None:
+            require(*_NEEDS)
+        self._model = model
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _START, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={"OMP_NUM_THREADS": "1", **os.environ},
+        )
+        self.close = weakref.finalize(self, _stop, self._process)
+        self.width: int | None = self._ask((model, known))
+
+    def __call__(self, texts: Sequence[str]) -> list[np.ndarray]:
+        return list(self._ask(list(texts)))
+
+    def _ask(self, request: object) -> Any:
+        assert self._process.stdin and self._process.stdout
+        try:
+            with contextlib.suppress(OSError):  # a process that has ended may have left its reason
+                pickle.dump(request, self._process.stdin)
+                self._process.stdin.flush()
+            answer = pickle.load(self._process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            answer = RobodataError(f"{self._model}: the model's process ended with status {self._process.wait()}")
+        if isinstance(answer, RobodataError):
+            self.close()
+            raise answer
+        return answer
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.kill()
+    with contextlib.suppress(OSError), process:
+        pass
+
+
+def serve() -> None:
+    """The model's process. It answers each request once, and ends at its first failure or when its caller does."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    channel = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+
+    def send(answer: object) -> None:
+        pickle.dump(answer, channel)
+        channel.flush()
+
+    name, known = pickle.load(sys.stdin.buffer)
+    try:
+        source = _find(name, ("modules.json", "model.safetensors") if known else ("modules.json",))
+        if known:
+            send(None)
+        model = _load(source)
+        if not known:
+            send(_tried_width(source, model))
+        while True:
+            texts = pickle.load(sys.stdin.buffer)
+            send(np.asarray(model.encode(texts, show_progress_bar=False), np.float32))
+    except Exception as error:
+        cause = f"the sentence model cannot be loaded: {first_line(error)}"
+        send(error if isinstance(error, RobodataError) else DataError.at(name, cause, _REMEDY))
+
+
+def _find(name: str, files: Sequence[str]) -> str:
+    """The folder or Hub name to load, once the given files are known to be on this machine."""
+    if Path(name).exists() or name.startswith((".", "~")) or Path(name).is_absolute() or name.count("/") > 1:
+        modules = Path(name, files[0])
+        if not modules.is_file():
+            missing = f"is not a sentence-transformers model: it has no {files[0]}"
+            raise DataError.at(name, missing if Path(name).exists() else "no such folder", _REMEDY)
+    else:
+        hub = require("huggingface_hub", *_NEEDS[1:])
+        name = name if "/" in name else f"sentence-transformers/{name}"
+        modules, *_ = [Path(_cache_first(hub.hf_hub_download, name, file)) for file in files]
+    for module in json.loads(modules.read_bytes()):
+        if not module["type"].startswith("sentence_transformers."):
+            raise DataError.at(name, f"the model wants to run code of its own ({module['type']})", _REMEDY)
+    return name
+
+
+def _cache_first(fetch: Callable[..., Any], *arguments: str, **options: str) -> Any:
+    """What has been downloaded once needs no network again."""
+    try:
+        return fetch(*arguments, **options, local_files_only=True)
+    except Exception:
+        return fetch(*arguments, **options)
+
+
+def _load(source: str) -> Any:
+    # On the CPU: the texts are few, and the vectors then do not depend on a GPU being there.
+    return _cache_first(require(*_NEEDS).SentenceTransformer, source, device="cpu")
+
+
+def _tried_width(source: str, model: Any) -> int:
+    """transformers fills whatever a checkpoint lacks with random numbers, so then two loads disagree."""
+    first, second = (loaded.encode(["pick up the cube"])[0] for loaded in (model, _load(source)))
+    if not np.allclose(first, second, atol=1e-5):
+        raise DataError.at(source, "the weights are not those of the model that its config.json describes", _REMEDY)
+    return len(first)
