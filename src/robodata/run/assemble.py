@@ -97,6 +97,7 @@ def _record(plan: Plan, episode_notices: dict[str, list[str]], ancestors: list[s
         "robodata": __version__,
         "command": plan.job.command,
         "format": plan.job.to,
+        "fingerprint": plan.fingerprint,
         "options": {group: options[group] for group in ("describe", "choose", "change", "arms", "export")},
         # What the files that the options name held, since a later check may not find them.
         "task_table": read_task_table(Path(describe.tasks)) if describe.tasks else {},

@@ -1,0 +1,265 @@
+"""Compares a dataset with the sources that its provenance names."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from robodata.checks.contents import Contents
+from robodata.checks.dataset import MALFORMED, cause_of
+from robodata.checks.expected import expected_tasks, expected_values, source_name
+from robodata.checks.findings import Findings
+from robodata.checks.likeness import Pair, compare_pictures
+from robodata.checks.lineage import Hop, Link, command_of, read_chains
+from robodata.checks.pool import each
+from robodata.episode import STATE, Camera, Episode, EpisodeRef, Source
+from robodata.errors import DataError, RobodataError, count, some
+from robodata.formats import provenance
+from robodata.formats.lerobot import INDEX_FEATURES
+
+_EVEN_SAMPLES, _FAST_SAMPLES = 5, 3
+
+
+@dataclass(frozen=True)
+class _Trace:
+    """One episode of the dataset, and its hops back to one source."""
+
+    row: int
+    hops: Sequence[Hop]
+
+
+@dataclass(frozen=True)
+class _Fault:
+    code: str
+    cause: str
+    file: str
+    feature: str | None = None
+
+
+@dataclass(eq=False)
+class _Opened:
+    """A source as it is now."""
+
+    source: Source
+
+    @functools.cached_property
+    def _refs(self) -> dict[tuple[object, ...], EpisodeRef]:
+        refs = self.source.episodes
+        places = Counter((ref.file, ref.key) for ref in refs)
+        by_place = {(ref.file, ref.key): ref for ref in refs if places[ref.file, ref.key] == 1}
+        # A source of one file may have been renamed.
+        by_key = {(ref.key,): ref for ref in refs} if len({ref.file for ref in refs}) == 1 else {}
+        return {**by_place, **by_key, **{(ref.file, ref.key, ref.number): ref for ref in refs}}
+
+    def find(self, hop: Hop) -> EpisodeRef | None:
+        names = [
+            (hop.file, hop.key, hop.number),
+            (hop.file, hop.key),
+            *([(hop.key,)] * bool(hop.link.source.get("file"))),
+        ]
+        return next((self._refs[name] for name in names if name in self._refs), None)
+
+    def holds(self, hop: Hop) -> bool:
+        ref = self.find(hop)
+        return ref is not None and (not ref.exact or _fits(hop, ref.length))
+
+
+def _fits(hop: Hop, length: int) -> bool:
+    return (length == hop.source_length or bool(hop.link.resample.get("trajs"))) and hop.positions[-1] < length
+
+
+@dataclass
+class Comparison:
+    contents: Contents
+    found: Findings
+    deep: bool
+    _traces: dict[Link, list[_Trace]] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)  # readers may keep files open between episodes
+
+    def trace(self, home: Path) -> bool:
+        """Read the provenance. False if it cannot be followed."""
+        dataset = self.contents.dataset
+        try:
+            chains = read_chains(dataset.info.root, home)
+            self.found.again = command_of(chains[0][0].link.run, home)
+        except MALFORMED as error:
+            self.found.add("provenance-invalid", cause_of(error), provenance.ORIGINS)
+            return False
+        lengths = dataset.episodes.lengths.tolist()
+        if [chain[0].length for chain in chains] != lengths:
+            cause = "it lists other episodes than the dataset has, so the dataset was changed after it was written"
+            self.found.add("provenance-invalid", cause, provenance.ORIGINS)
+        for row, (chain, length) in enumerate(zip(chains, lengths)):
+            for depth, hop in enumerate(chain if chain[0].length == length and row in self.contents.places else ()):
+                self._traces.setdefault(hop.link, []).append(_Trace(row, chain[: depth + 1]))
+        return True
+
+    def with_own_sources(self) -> None:
+        """Compare with the sources that were just read, where they lie."""
+        direct = [link for link, traces in self._traces.items() if len(traces[0].hops) == 1]
+        self._compare("its sources", list(self._in_place(direct)))
+
+    def with_source(self, name: str) -> None:
+        path = Path(name).resolve()
+        if "://" not in name and not path.exists():
+            raise DataError.at(name, "no such file or folder")
+        inside = [link for link in self._traces if link.path.exists() and link.path.resolve().is_relative_to(path)]
+        work = list(self._in_place(inside))
+        if not work and path.is_file():  # one file of a folder that was converted
+            around = [link for link in self._traces if path.is_relative_to(link.path)]
+            work = [(o, t) for o, t in self._in_place(around) if t.hops[-1].link.folder / t.hops[-1].file == path]
+        if work := work or list(self._recognised(name)):
+            self._compare(name, work)
+        elif self._traces:
+            names = some(dict.fromkeys(link.source["name"] for link in self._traces))
+            self.found.add(
+                "source-unrelated", f"no episode came from {name}; the sources are {names}", provenance.RECORD
+            )
+
+    def _in_place(self, links: Sequence[Link]) -> Iterator[tuple[_Opened, _Trace]]:
+        for link in links:
+            opened = _Opened(link.open(str(link.path))[0])
+            yield from ((opened, trace) for trace in self._traces[link])
+
+    def _recognised(self, name: str) -> Iterator[tuple[_Opened, _Trace]]:
+        """Tell which of the recorded sources a moved one is: by its episodes, then their values, then its name."""
+        readings: dict[str, list[Link]] = {}
+        for link in self._traces:
+            readings.setdefault(link.reading, []).append(link)
+        matches: list[tuple[_Opened, Link, bool]] = []
+        for links in readings.values():
+            try:
+                sources = [_Opened(source) for source in links[0].open(name)]
+            except RobodataError:
+                continue  # it is of another format
+            for opened in sources:
+                for link in (link for link in links if all(opened.holds(t.hops[-1]) for t in self._traces[link])):
+                    ends = (self._traces[link][0], self._traces[link][-1])
+                    equal = any(not self._episode(opened, trace, pictures=False)[0] for trace in ends)
+                    matches.append((opened, link, equal))
+        if any(equal for _, _, equal in matches):
+            matches = [match for match in matches if match[2]]
+        named = {opened for opened, link, _ in matches if opened.source.root.name == link.folder.name}
+        for opened, link, _ in matches:
+            if opened not in named or opened.source.root.name == link.folder.name:
+                yield from ((opened, trace) for trace in self._traces[link])
+
+    def _compare(self, name: str, work: list[tuple[_Opened, _Trace]]) -> None:
+        dataset, pictures = self.contents.dataset, 0
+        work.sort(key=lambda item: item[1].row)
+        threaded = bool(dataset.info.keys("video", "image"))
+        for (_, trace), (faults, seen) in zip(
+            work, each(lambda item: self._episode(*item), work, "comparing", threaded)
+        ):
+            pictures += seen
+            for fault in faults:
+                self.found.add(
+                    fault.code, fault.cause, fault.file, [dataset.episodes.numbers[trace.row]], fault.feature
+                )
+        episodes = f"{len({trace.row for _, trace in work}):,} of {count(len(dataset.episodes.numbers), 'episode')}"
+        trajs = any(hop.link.resample.get("trajs") for _, trace in work for hop in trace.hops)
+        values = "no values, since they came from --trajs," if trajs else "all values and tasks,"
+        sampled = "" if self.deep or not pictures else " (--deep compares all)"
+        self.found.checked.append(
+            f"Compared {episodes} with {name}: {values} and {count(pictures, 'picture')}{sampled}."
+        )
+
+    def _episode(self, opened: _Opened, trace: _Trace, pictures: bool = True) -> tuple[list[_Fault], int]:
+        """The faults of one episode, and the number of its pictures that were compared."""
+        source, hop, file = opened.source, trace.hops[-1], self.contents.places[trace.row].file
+        try:
+            if (ref := opened.find(hop)) is None:
+                raise DataError.at(source.root / hop.file, f"the source no longer has episode {hop.number}")
+            with self._lock:
+                episode, stored = source.read(ref), self.contents.columns(trace.row)
+            if not _fits(hop, episode.length):
+                raise DataError.at(episode.where, f"has {episode.length} frames, but had {hop.source_length}")
+            faults = [
+                *self._values(source, episode, trace, stored, file),
+                *self._tasks(source, episode, trace, stored, file),
+            ]
+            if not pictures:
+                return [fault for fault in faults if fault.code == "value-differs"], 0
+            return self._pictures(source, episode, trace, stored.get(STATE), faults)
+        except DataError as error:
+            own = any(Path(problem.where).is_relative_to(self.contents.dataset.info.root) for problem in error.problems)
+            return [
+                _Fault("picture-undecodable" if own else "source-changed", "; ".join(map(str, error.problems)), "")
+            ], 0
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            return [_Fault("source-changed", f"{source.name} does not fit the record: {cause_of(error)}", "")], 0
+
+    def _values(
+        self, source: Source, episode: Episode, trace: _Trace, stored: Mapping[str, np.ndarray], file: str
+    ) -> Iterator[_Fault]:
+        expected, tasks = expected_values(episode, source.schema, trace.hops), self.contents.dataset.tasks or {}
+        if any(hop.link.resample.get("trajs") for hop in trace.hops):
+            return
+        for key, values in stored.items():
+            if key in INDEX_FEATURES:
+                continue
+            if key not in expected or expected[key].low.shape != values.shape:
+                yield _Fault("value-differs", f"{episode.where} has no {key} of this shape", file, key)
+                continue
+            bounds = expected[key]
+            if bounds.low.dtype == object and values.dtype != object:  # a text that is stored as a task number
+                values = _texts(tasks, values)
+            if len(wrong := np.argwhere(bounds.outside(values, len(trace.hops)))):
+                frame, column = wrong[0]
+                value, low, high = (array[frame, column] for array in (values, bounds.low, bounds.high))
+                right = f"{low}" if low == high else f"{low} to {high}"
+                cause = f"at frame {frame}, {key}[{column}] is {value!s}, but {episode.where} gives {right}"
+                yield _Fault("value-differs", f"{cause} ({count(len(wrong), 'value')} in all)", file, key)
+
+    def _tasks(
+        self, source: Source, episode: Episode, trace: _Trace, stored: Mapping[str, np.ndarray], file: str
+    ) -> Iterator[_Fault]:
+        tasks, given = self.contents.dataset.tasks, any(hop.task is not None for hop in trace.hops)
+        renamed = source.root.resolve().name != trace.hops[-1].link.folder.name
+        if tasks is None or "task_index" not in stored or (episode.ref.task_from == "folder" and renamed and not given):
+            return
+        texts, expected = _texts(tasks, stored["task_index"])[:, 0], expected_tasks(episode.tasks, trace.hops)
+        if len(wrong := np.flatnonzero(texts != expected)):
+            frame = wrong[0]
+            cause = f"at frame {frame}, the task is {texts[frame]!r}, but {episode.where} gives {expected[frame]!r}"
+            yield _Fault("task-differs", cause, file)
+
+    def _pictures(
+        self, source: Source, episode: Episode, trace: _Trace, state: np.ndarray | None, faults: list[_Fault]
+    ) -> tuple[list[_Fault], int]:
+        info, cameras, pairs = self.contents.dataset.info, self.contents.cameras(trace.row), {}
+        for key, (file, frames) in cameras.items():
+            if (name := source_name(key, trace.hops)) not in episode.cameras:
+                faults.append(_Fault("picture-differs", f"{episode.where} has no {name}", file, key))
+                continue
+            shape, details = info.shapes[key], info.details(key)
+            height, width = shape[:2] if shape[-1] <= 4 else shape[1:]
+            unit = details.get("depth_unit", "m") if info.is_depth(key) else None
+            camera = Camera(width, height, info.dtypes[key], depth_unit=unit, info=details)  # type: ignore[arg-type]
+            pairs[key] = Pair(frames, camera, episode.cameras[name], source.schema.cameras[name])
+        length = trace.hops[0].length
+        frames_seen = np.arange(length) if self.deep else _sample(length, state)
+        for key, (code, cause) in compare_pictures(pairs, trace.hops, frames_seen).items():
+            faults.append(_Fault(code, f"{cause} ({episode.where})", cameras[key][0], key))
+        return faults, len(pairs) * len(frames_seen)
+
+
+def _texts(tasks: Mapping[int, str], numbers: np.ndarray) -> np.ndarray:
+    unique, places = np.unique(numbers, return_inverse=True)
+    return np.array([tasks.get(number) for number in unique.tolist()], object)[places].reshape(numbers.shape)
+
+
+def _sample(length: int, state: np.ndarray | None) -> np.ndarray:
+    """Both ends, some frames between, and those where the robot moves fastest: a shift shows best there."""
+    frames = np.linspace(0, length - 1, _EVEN_SAMPLES).round().astype(np.int64).tolist()
+    if state is not None and state.dtype.kind == "f" and length > _EVEN_SAMPLES:
+        state = np.nan_to_num(state.astype(np.float64), posinf=0, neginf=0)
+        speed = (np.abs(np.diff(state, axis=0)) / np.maximum(state.std(axis=0), 1e-9)).clip(max=0.2).sum(axis=1)
+        frames += [int(part[speed[part].argmax()]) for part in np.array_split(np.arange(length - 1), _FAST_SAMPLES)]
+    return np.unique(frames)

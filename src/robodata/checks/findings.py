@@ -1,0 +1,189 @@
+"""What `validate` finds: the stable codes, and the command that mends each."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from robodata.errors import count
+
+Severity = Literal["error", "warning"]
+
+_REBUILD = "robodata merge {path} -o {mended}"
+_EXCLUDE = _REBUILD + " --exclude {episodes}"
+_SALVAGE = _REBUILD + " --on-error skip"
+_DROP = _REBUILD + " --drop {feature}"
+_ENCODE = _REBUILD + " --crf 23"
+_AGAIN = "{again}"
+_RESTORE = "restore the file from a copy of the dataset"
+
+CODES: dict[str, tuple[Severity, str]] = {
+    "info-invalid": ("error", _RESTORE),
+    "meta-unreadable": ("error", _REBUILD),
+    "total-stale": ("error", _REBUILD),
+    "splits-stale": ("warning", _REBUILD),
+    "episode-numbers": ("error", _REBUILD),
+    "task-table": ("error", _REBUILD),
+    "task-unknown": ("error", _EXCLUDE),
+    "task-mismatch": ("error", _EXCLUDE),
+    "data-unreadable": ("error", _SALVAGE),
+    "data-stray": ("error", _SALVAGE),
+    "data-file-index": ("error", _REBUILD),
+    "row-range": ("error", _REBUILD),
+    "index-wrong": ("error", _REBUILD),
+    "timestamp-off-grid": ("error", _REBUILD),
+    "column-missing": ("error", _REBUILD),
+    "column-undeclared": ("error", _REBUILD),
+    "column-type": ("error", _REBUILD),
+    "column-precision": ("warning", _REBUILD),
+    "value-not-finite": ("error", _EXCLUDE),
+    "camera-missing": ("error", _DROP),
+    "video-unreadable": ("error", _SALVAGE),
+    "video-short": ("error", _EXCLUDE),
+    "video-window": ("error", _EXCLUDE),
+    "video-overlap": ("error", _EXCLUDE),
+    "video-timing": ("error", _REBUILD),
+    "video-longer": ("warning", _EXCLUDE),
+    "video-late": ("warning", _REBUILD),
+    "video-codec": ("warning", _REBUILD),
+    "picture-size": ("error", _REBUILD),
+    "picture-undecodable": ("error", _EXCLUDE),
+    "stats-missing": ("warning", _REBUILD),
+    "stats-wrong": ("error", _REBUILD),
+    "stats-inexact": ("warning", _REBUILD),
+    "stats-quantiles": ("warning", _REBUILD),
+    "stats-pictures": ("warning", _ENCODE),
+    "provenance-invalid": ("error", _AGAIN),
+    "source-unrelated": ("error", "pass --against one of the recorded sources"),
+    "source-changed": ("error", _AGAIN),
+    "value-differs": ("error", _AGAIN),
+    "task-differs": ("error", _AGAIN),
+    "picture-shifted": ("error", _AGAIN),
+    "picture-colours": ("error", _AGAIN),
+    "picture-camera": ("error", _AGAIN),
+    "picture-turned": ("error", _AGAIN),
+    "picture-differs": ("error", _AGAIN),
+    "lerobot-fails": ("error", _REBUILD),
+    "lerobot-version": ("warning", _REBUILD),
+}
+
+_SHOWN_A_CODE = 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault, or one kind of fault in one file. Of several episodes, the message describes the first."""
+
+    code: str
+    severity: Severity
+    message: str
+    file: str  # within the dataset; empty if no one file is at fault
+    episodes: tuple[int, ...]
+    feature: str | None
+    remedy: str
+
+    @property
+    def where(self) -> str:
+        numbers = ranges(self.episodes)
+        numbers = numbers if len(numbers) <= 40 else f"{numbers[:40].rpartition(',')[0]},..."
+        episodes = f"episode{'s' * (len(self.episodes) > 1)} {numbers}" if self.episodes else ""
+        return ", ".join(part for part in (self.file, episodes) if part)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The outcome of `validate`. `checked` says what was and was not looked at."""
+
+    path: Path
+    findings: tuple[Finding, ...]
+    checked: tuple[str, ...]
+
+    @property
+    def errors(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity == "error")
+
+    @property
+    def ok(self) -> bool:
+        """True if there is no error. There may be warnings."""
+        return not self.errors
+
+    def __str__(self) -> str:
+        by_code: dict[str, list[Finding]] = {}
+        for finding in self.findings:
+            by_code.setdefault(finding.code, []).append(finding)
+        lines = []
+        for code, group in by_code.items():
+            lines.append(f"{group[0].severity} {code}")
+            lines += (f"  {f.where}{': ' * bool(f.where)}{f.message}" for f in group[:_SHOWN_A_CODE])
+            if len(group) > _SHOWN_A_CODE:
+                lines.append(f"  ... and {len(group) - _SHOWN_A_CODE:,} more; --json lists all")
+            lines += (f"      mend: {remedy}" for remedy in dict.fromkeys(finding.remedy for finding in group))
+        errors = len(self.errors)
+        verdict = f"{count(errors, 'error')}, {count(len(self.findings) - errors, 'warning')}"
+        return "\n".join([*lines, *self.checked, f"{self.path}: {'valid' if self.ok else 'NOT valid'}, {verdict}"])
+
+
+@dataclass
+class Findings:
+    """Collects findings. Those of one code, file and feature become one, which lists all their episodes."""
+
+    path: Path
+    again: str = "write the dataset again from its source"  # the command that made it, where that is known
+    checked: list[str] = field(default_factory=list)
+    _found: dict[tuple[str, str, str | None], tuple[str, set[int]]] = field(default_factory=dict)
+    _seen: set[tuple[str, str | None]] = field(default_factory=set)
+
+    def add(
+        self, code: str, message: str, file: str = "", episodes: Iterable[int] = (), feature: str | None = None
+    ) -> None:
+        self._found.setdefault((code, file, feature), (message, set()))[1].update(map(int, episodes))
+        self._seen.add((code, feature))
+
+    def has(self, code: str, feature: str | None = None) -> bool:
+        return (code, feature) in self._seen
+
+    def result(self) -> Validation:
+        # Every --exclude and --drop lists all that must go, so that one command mends the dataset.
+        episodes: set[int] = set()
+        cameras = []
+        for (code, _, feature), (_, numbers) in self._found.items():
+            episodes.update(numbers if CODES[code][1] == _EXCLUDE else ())
+            cameras += [quoted(str(feature))] if CODES[code][1] == _DROP else []
+        folder = self.path.resolve() if self.path.name in ("", "..") else self.path
+        fields = {
+            "path": quoted(str(self.path)),
+            "mended": quoted(f"{folder}_mended"),
+            "episodes": ranges(episodes),
+            "feature": " --drop ".join(cameras),
+            "again": self.again,
+        }
+        findings = [
+            Finding(
+                code, CODES[code][0], message, file, tuple(sorted(numbers)), feature, CODES[code][1].format(**fields)
+            )
+            for (code, file, feature), (message, numbers) in self._found.items()
+        ]
+        order = {code: at for at, code in enumerate(CODES)}
+        findings.sort(key=lambda finding: (finding.severity, order[finding.code]))
+        return Validation(self.path, tuple(findings), tuple(self.checked))
+
+
+def quoted(word: str) -> str:
+    """One word of a command, for this system's shell."""
+    return subprocess.list2cmdline([word]) if os.name == "nt" else shlex.quote(word)
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """Episode numbers as `--exclude` takes them: 0-3,7."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

@@ -1,0 +1,148 @@
+"""Follows an episode back through the recorded provenance, and finds the sources that it names."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from robodata.checks.findings import quoted
+from robodata.episode import Source
+from robodata.formats import provenance
+from robodata.options import GROUPS, Describe, flag_name
+from robodata.readers.opening import open_sources
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """One source of one run, and what that run did to it."""
+
+    run: Mapping[str, Any]  # the run's record
+    source: Mapping[str, Any]  # its entry for this source
+    folder: Path  # where the source would be if nothing had moved
+
+    @property
+    def path(self) -> Path:
+        return self.folder / (self.source.get("file") or "")
+
+    @property
+    def options(self) -> Mapping[str, Mapping[str, Any]]:
+        return self.run["options"]
+
+    @property
+    def resample(self) -> Mapping[str, Any]:
+        return self.source.get("resample") or {}
+
+    @property
+    def reading(self) -> str:
+        """Equal for links whose sources are opened in the same way."""
+        describe = self.options["describe"]
+        how = {name: describe.get(name) for name in ("src_fps", "color", "orient", "map")}
+        return json.dumps({**how, "src": self.source["format"], "files": self.run.get("map_files", {})})
+
+    def open(self, name: str) -> list[Source]:
+        """Open a path as the run opened this source. Task texts are applied later, from the record."""
+        how = json.loads(self.reading)
+        files = how.pop("files")
+        with tempfile.TemporaryDirectory() as folder:
+            for at, item in enumerate(how["map"] or ()):
+                if item in files:
+                    how["map"][at] = Path(folder, f"{at}.toml")
+                    how["map"][at].write_text(files[item], encoding="utf-8")
+            return open_sources(name, Describe(**how))
+
+
+@dataclass(frozen=True)
+class Hop:
+    """How one episode was made from an episode of a link's source."""
+
+    link: Link
+    length: int
+    number: int  # this and the next three describe the source's episode
+    file: str
+    key: str
+    source_length: int
+    frames: np.ndarray | None  # None if all were kept
+    task: str | None
+
+    @property
+    def positions(self) -> np.ndarray:
+        return np.arange(self.length, dtype=np.float64) if self.frames is None else self.frames
+
+
+class _Run:
+    """The provenance of one dataset that lay in `folder`."""
+
+    def __init__(self, stored: provenance.Provenance, folder: Path) -> None:
+        self.record = record = json.loads(stored.record)
+        if record["record_version"] > provenance.RECORD_VERSION:
+            raise ValueError("a newer robodata wrote it")
+        self._links = [
+            Link(record, source, Path(os.path.normpath(folder / source["root"]))) for source in record["sources"]
+        ]
+        table = pq.ParquetFile(pa.BufferReader(stored.origins)).read()
+        self._frames = table["source_frames"].combine_chunks()
+        self.rows = table.drop_columns("source_frames").to_pylist()
+
+    def hop(self, episode: int) -> Hop | None:
+        if not 0 <= episode < len(self.rows):
+            return None
+        row, cell = self.rows[episode], self._frames[episode]
+        frames = cell.values.to_numpy() if cell.is_valid else None
+        if len(frames if frames is not None else range(row["source_length"])) != row["length"]:
+            raise ValueError(f"episode {episode} does not have one source frame for each of its frames")
+        if frames is not None and not (np.isfinite(frames).all() and (np.diff(frames, prepend=0) >= 0).all()):
+            raise ValueError(f"the source frames of episode {episode} do not rise")
+        place = (row[f"source_{name}"] for name in ("episode", "file", "key", "length"))
+        return Hop(self._links[row["source"]], row["length"], *place, frames, row.get("given_task"))  # type: ignore[call-arg]
+
+
+def read_chains(root: Path, home: Path) -> list[list[Hop]]:
+    """For each episode, its hops from the dataset back to the first recording.
+
+    `home` is where the dataset is, or will be once it is published. Raises one of `MALFORMED` for damaged files.
+    """
+    stored = provenance.read_provenance(root)
+    if stored is None:
+        raise ValueError("the dataset has no provenance, so robodata did not write it")
+    ancestors, own = provenance.read_ancestors(root), _Run(stored, home.resolve())
+    runs: dict[Link, _Run] = {}
+    chains = []
+    for episode in range(len(own.rows)):
+        chain, hop = [], own.hop(episode)
+        while hop and len(chain) <= len(ancestors):
+            chain.append(hop)
+            link = hop.link
+            if link.source.get("ancestor") not in ancestors:
+                break
+            if link not in runs:
+                runs[link] = _Run(ancestors[link.source["ancestor"]], link.folder)
+            earlier = runs[link].hop(hop.number)
+            # Another tool may have edited the dataset in between, which leaves its provenance behind the times.
+            fits = earlier and (earlier.length == hop.source_length or link.resample.get("trajs"))
+            hop = earlier if fits else None
+        chains.append(chain)
+    return chains
+
+
+def command_of(run: Mapping[str, Any], output: Path) -> str:
+    """The command that writes the dataset again."""
+    words = ["robodata", run["command"], *(source["name"] for source in run["sources"]), "-o", str(output)]
+    words += ["--to", run["format"]] if run["format"] != "lerobot" else []
+    for group, values in run["options"].items():
+        for spec in dataclasses.fields(GROUPS[group]):
+            value, flag = values.get(spec.name, spec.default), flag_name(spec.name)
+            if isinstance(value, list):
+                words += (word for item in value for word in (flag, item))
+            elif value != spec.default:
+                words += [flag] if value is True else [flag, str(value)]
+    return " ".join(map(quoted, [*words, "--overwrite", "--verify"]))

@@ -1,0 +1,134 @@
+"""What `inspect` says of a source, from its listing alone."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robodata.episode import Source, rate_number
+from robodata.errors import Problem, count, some
+
+_TASKS_SHOWN, _FAULTS_SHOWN = 10, 10
+
+
+def summarize(source: Source) -> dict[str, Any]:
+    """As JSON. `exact` is false where the episodes' lengths are estimates."""
+    schema, refs = source.schema, source.episodes
+    lengths = np.array([ref.length for ref in refs] or [0])
+    faults: dict[Problem, list[int]] = {fault: [] for fault in source.faults}
+    for ref in refs:
+        for fault in ref.faults:
+            faults.setdefault(fault, []).append(ref.number)
+    return {
+        "path": source.name,
+        "format": source.format,
+        "version": source.record.get("version"),
+        "robot": schema.robot,
+        "episodes": len(refs),
+        "frames": int(lengths.sum()),
+        "exact": all(ref.exact for ref in refs),
+        "fps": None if schema.fps is None else rate_number(schema.fps),
+        "seconds": None if schema.fps is None else float(int(lengths.sum()) / schema.fps),
+        "bytes": _size(source),
+        "lengths": {"min": int(lengths.min()), "median": float(np.median(lengths)), "max": int(lengths.max())},
+        "splits": dict(Counter(ref.split for ref in refs)),
+        "features": {
+            key: {"dtype": f.dtype, "shape": list(f.shape), "names": None if f.names is None else list(f.names)}
+            for key, f in schema.features.items()
+        },
+        "cameras": {
+            key: {name: getattr(camera, name) for name in ("width", "height", "stored", "codec", "depth_unit")}
+            for key, camera in schema.cameras.items()
+        },
+        "tasks": dict(Counter(ref.task for ref in refs if ref.task).most_common()),
+        "notices": list(source.notices),
+        "faults": [
+            {"where": fault.where, "cause": fault.cause, "remedy": fault.remedy, "episodes": numbers}
+            for fault, numbers in faults.items()
+        ],
+    }
+
+
+def _size(source: Source) -> int | None:
+    """Of the files that it is read from. None for a dataset on the Hub, of which only the metadata is here."""
+    if "://" in source.name:
+        return None
+    own = (os.path.join(source.root, file) for file in {ref.file for ref in source.episodes})  # noqa: PTH118
+    total = 0
+    for path in {*own, *map(str, source.files), *map(str, source.side_files.values())}:
+        with contextlib.suppress(OSError):
+            total += Path(path).stat().st_size
+    return total
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours:,} h {minutes} min" if hours else f"{seconds / 60:.1f} min"
+
+
+def byte_size(size: float) -> str:
+    power = sum(size >= 1000**step for step in (2, 3, 4))
+    return f"{size / 1000 ** (power + 1):.1f} {('kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def facts(summary: Mapping[str, Any]) -> dict[str, str]:
+    """The headline figures in words."""
+    about, fps = "" if summary["exact"] else "about ", summary["fps"]
+    found = {
+        "format": " ".join(filter(None, (summary["format"], summary["version"]))),
+        "robot": summary["robot"],
+        "episodes": f"{summary['episodes']:,}",
+        "frames": f"{about}{summary['frames']:,}",
+        "duration": fps and f"{about}{duration(summary['seconds'])}",
+        "rate": f"{fps:g} fps" if fps else "not stored",
+        "size": summary["bytes"] and byte_size(summary["bytes"]),
+    }
+    return {name: text for name, text in found.items() if text}
+
+
+def camera_text(camera: Mapping[str, Any]) -> str:
+    form = {"raw": "", "image": "images", "video": f"{camera['codec'] or 'unknown'} video"}[camera["stored"]]
+    depth = camera["depth_unit"] and f"depth in {camera['depth_unit']}"
+    return ", ".join(filter(None, (f"{camera['width']}x{camera['height']}", depth, form)))
+
+
+def feature_text(feature: Mapping[str, Any]) -> str:
+    return f"{feature['dtype']}[{'x'.join(map(str, feature['shape']))}]"
+
+
+def as_text(summary: Mapping[str, Any]) -> str:
+    head, lengths = facts(summary), summary["lengths"]
+    if summary["exact"] and summary["episodes"] > 1:
+        head["frames"] += f" ({lengths['min']:,} to {lengths['max']:,} an episode, median {lengths['median']:,g})"
+    if len(summary["splits"]) > 1:
+        head["episodes"] += f" ({', '.join(f'{name} {number:,}' for name, number in summary['splits'].items())})"
+    if not summary["fps"]:
+        head["rate"] += "; converting it needs --src-fps N"
+    tasks = [(count(number, "episode"), text) for text, number in summary["tasks"].items()]
+    faults = [(f"{f['where']}: {f['cause']}" + f" ({f['remedy']})" * bool(f["remedy"]),) for f in summary["faults"]]
+    features = [(key, feature_text(f), some(f["names"] or (), 8)) for key, f in summary["features"].items()]
+    sections = {
+        summary["path"]: _table(list(head.items())),
+        "cameras": _table([(key, camera_text(camera)) for key, camera in summary["cameras"].items()]),
+        "features": _table(features),
+        "tasks": _table(tasks, _TASKS_SHOWN) or ["  none in the metadata"],
+        "notes": _table([(notice,) for notice in summary["notices"]]),
+        "faults": _table(faults, _FAULTS_SHOWN),
+    }
+    return "\n\n".join("\n".join([title, *lines]) for title, lines in sections.items() if lines)
+
+
+def _table(rows: Sequence[Sequence[str]], limit: int | None = None) -> list[str]:
+    # A task or a name comes from the dataset, and must not be able to move the terminal's cursor.
+    shown = [["".join(c if c.isprintable() else repr(c)[1:-1] for c in cell) for cell in row] for row in rows[:limit]]
+    widths = [max(map(len, column)) for column in zip(*shown)]
+    lines = ["  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in shown]
+    return lines + [f"  ... and {len(rows) - len(shown):,} more; --json lists all"] * (len(rows) > len(shown))

@@ -1,0 +1,99 @@
+"""Checks each episode's video window against the packets that its file really holds. Nothing is decoded."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from robodata.checks.dataset import Dataset, by_file
+from robodata.checks.findings import Findings
+from robodata.checks.tables import TOLERANCE
+from robodata.errors import DataError
+from robodata.video.decode import VideoClip
+from robodata.video.mp4 import Track, read_track
+
+_FLOAT32_LIMIT = 1024  # seconds, beyond which float32 steps are wider than the tolerance
+
+
+def check_videos(dataset: Dataset, found: Findings) -> dict[str, dict[int, VideoClip]]:
+    """Returns, by camera and row of the episode table, the frames that a loader gets wherever there are enough."""
+    root, clips = dataset.info.root, {}
+    for key, windows in dataset.episodes.videos.items():
+        files = by_file(windows.files)
+        clips[key] = own = dict[int, VideoClip]()
+        if files and not any((root / file).exists() for file in files):
+            found.add("camera-missing", f"{key} has none of its video files", windows.files[0], feature=key)
+            continue
+        for file, rows in files.items():
+            try:
+                track = read_track(root / file)
+            except DataError as error:
+                cause = "; ".join(filter(None, (error.problems[0].cause, error.problems[0].remedy)))
+                found.add("video-unreadable", cause, file, dataset.episodes.numbers[rows], key)
+                continue
+            _check_stream(dataset, key, file, track, found)
+            own.update(_check_windows(dataset, key, file, rows, track, found))
+    return clips
+
+
+def _check_stream(dataset: Dataset, key: str, file: str, track: Track, found: Findings) -> None:
+    info = dataset.info
+    if not info.fits(key, track.size):
+        cause = "the video is {}x{}, but {} is declared as {}".format(*track.size, key, list(info.shapes[key]))
+        found.add("picture-size", cause, file, feature=key)
+    declared = info.details(key).get("video.codec")
+    if declared in ("av1", "h264", "hevc") and declared != track.codec and not found.has("video-codec", key):
+        found.add("video-codec", f"the video is {track.codec}, but {key} is declared as {declared}", file, feature=key)
+
+
+def _check_windows(
+    dataset: Dataset, key: str, file: str, rows: np.ndarray, track: Track, found: Findings
+) -> dict[int, VideoClip]:
+    windows, fps, times = dataset.episodes.videos[key], dataset.info.fps, track.times
+    numbers, lengths, starts = dataset.episodes.numbers[rows], dataset.episodes.lengths[rows], windows.starts[rows]
+
+    def flag(code: str, which: np.ndarray, cause: str, *columns: np.ndarray) -> None:
+        if len(at := np.flatnonzero(which)):
+            found.add(code, cause.format(*(column[at[0]] for column in columns)), file, numbers[at], key)
+
+    firsts = np.searchsorted(times, starts - 0.5 / fps)
+    left = len(track) - firsts
+    fits = (lengths <= left) & (lengths > 0)
+    flag(
+        "video-short",
+        lengths > left,
+        "the episode has {} frames, but from {:.3f} s the video has {}",
+        lengths,
+        starts,
+        left,
+    )
+    if windows.stops is None:
+        flag("video-longer", lengths < left, "the episode has {} frames, but the video has {}", lengths, left)
+    else:
+        spans = (windows.stops[rows] - starts) * fps
+        cause = "from_timestamp and to_timestamp span {:.1f} frames, but the episode has {}"
+        flag("video-window", np.abs(spans - lengths) > 0.5, cause, spans, lengths)
+        order = np.argsort(firsts, kind="stable")
+        shared = (firsts + lengths)[order[:-1]] > firsts[order[1:]]
+        both = np.isin(np.arange(len(rows)), [order[:-1][shared], order[1:][shared]])
+        flag("video-overlap", both & fits, "their windows share frames of the video")
+    cause = "the window ends at {:.0f} s; past 1,024 s lerobot rejects some frames unless given tolerance_s=1e-3"
+    flag("video-late", fits & (starts + lengths / fps > _FLOAT32_LIMIT), cause, starts + lengths / fps)
+
+    # torchcodec finds a frame from its time and the file's average rate, so a gap anywhere in the file shifts it.
+    hidden = int(np.searchsorted(times, -TOLERANCE))
+    duration = times[-1] - times[min(hidden, len(times) - 1)]
+    average = (len(times) - hidden - 1) / duration if duration > 0 else fps
+    clips = {}
+    for at in np.flatnonzero(fits).tolist():
+        first, frames = int(firsts[at]), np.arange(lengths[at])
+        wanted, shown = starts[at] + frames / fps, times[first : first + len(frames)]
+        if len(off := np.flatnonzero(np.abs(shown - wanted) > TOLERANCE)):
+            cause = (
+                f"frame {off[0]} is looked up at {wanted[off[0]]:.4f} s, but its picture is at {shown[off[0]]:.4f} s"
+            )
+            found.add("video-timing", cause, file, [numbers[at]], key)
+        elif (np.round((wanted - times[hidden]) * average) != first - hidden + frames).any():
+            cause = f"the file's average rate is {average:.4f}, so a lookup by frame number lands on another picture"
+            found.add("video-timing", cause, file, [numbers[at]], key)
+        clips[int(rows[at])] = VideoClip(track.path, first, len(frames))
+    return clips

@@ -1,0 +1,68 @@
+"""The commands that look at a dataset."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from robodata import checks
+from robodata.cli.flags import with_groups
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+@with_groups("describe")
+def inspect(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A dataset of any readable format.")],
+    as_json: AsJson = False,
+    html: Annotated[
+        Path | None, typer.Option("--html", metavar="FILE", help="Also write a page with pictures, plots and suspects.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Show what a dataset holds, from its metadata alone. --html also looks into every episode.
+
+    Example: robodata inspect my_dataset --html report.html
+    """
+    from robodata.checks.summary import as_text, summarize
+    from robodata.readers.opening import open_source
+
+    source = open_source(path, options["describe"])
+    summary = summarize(source)
+    if not as_json:
+        print(as_text(summary), flush=True)
+    if html is not None:
+        from robodata.checks.page import write_page
+
+        suspects = write_page(source, summary, options["describe"], html)
+        summary = {**summary, **suspects.to_json()}
+        print(f"\n{suspects}\nWrote {html}", file=sys.stderr if as_json else sys.stdout)
+    if as_json:
+        print(json.dumps(summary))
+
+
+def validate(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A LeRobot dataset, v2 or v3.")],
+    against: Annotated[
+        list[str] | None,
+        typer.Option("--against", metavar="SOURCE", help="Compare with a source, however far back. Repeatable."),
+    ] = None,
+    deep: Annotated[bool, typer.Option("--deep", help="Decode, and compare, every picture.")] = False,
+    lerobot: Annotated[bool, typer.Option("--lerobot", help="Also load it with LeRobotDataset, offline.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check a LeRobot dataset's metadata against its files, and its frames against their source. Errors exit 1.
+
+    Example: robodata validate my_dataset --against raw/
+    """
+    result = checks.validate(path, against or (), deep=deep, lerobot=lerobot)
+    print(json.dumps({**dataclasses.asdict(result), "path": str(path), "ok": result.ok}) if as_json else result)
+    if not result.ok:
+        raise typer.Exit(1)
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (inspect, validate)
