@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +11,12 @@ import numpy as np
 
 from robodata.errors import DataError
 from robodata.video.mp4 import Track, read_track
+from robodata.video.pool import DecoderPool
 
 if TYPE_CHECKING:
     from av import VideoCodecContext, VideoFrame
+
+_DECODERS: DecoderPool[VideoCodecContext] = DecoderPool(8)
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,7 @@ def decode(track: Track, frames: np.ndarray) -> Iterator[VideoFrame]:
     if not wanted:
         return
     try:
-        with av.open(str(track.path)) as container:
-            decoder = container.streams.video[0].codec_context
-            decoder.thread_count = 1
+        with _DECODERS.borrow(_decoder_key(track), lambda: _open_decoder(track)) as decoder:
             for picture in _pictures(track, decoder, _sample_runs(track, frames)):
                 number = picture.pts  # a consumer may restamp the picture before its repeat is due
                 while wanted[done] == number:
@@ -60,7 +61,31 @@ def decode(track: Track, frames: np.ndarray) -> Iterator[VideoFrame]:
                         return
     except av.FFmpegError as error:
         raise DataError.at(track.path, f"frame {wanted[done]} cannot be decoded: {error.strerror}") from None
+    except OSError as error:
+        raise DataError.at(track.path, f"cannot be read: {error.strerror}") from None
     raise DataError.at(track.path, f"frame {wanted[done]} cannot be decoded")
+
+
+def _decoder_key(track: Track) -> Hashable:
+    """Equal for tracks that can share a decoder.
+
+    An AV1 or VP9 keyframe replaces all of a decoder's state. In other codecs, parameter sets that one file carries
+    among its packets would outlive a flush and be applied to the next file.
+    """
+    return track.signature if track.codec in ("av1", "vp9") else (track.signature, track.path)
+
+
+def _open_decoder(track: Track) -> VideoCodecContext:
+    """The decoder outlives the container, so no file stays open."""
+    import av
+
+    with av.open(str(track.path)) as container:
+        decoder = container.streams.video[0].codec_context
+    if decoder is None:
+        raise DataError.at(track.path, f"PyAV has no decoder for {track.codec}", "re-encode it with ffmpeg")
+    decoder.thread_count = 1
+    decoder.open()
+    return decoder
 
 
 def _sample_runs(track: Track, frames: np.ndarray) -> list[tuple[int, int]]:
@@ -78,6 +103,7 @@ def _pictures(track: Track, decoder: VideoCodecContext, runs: list[tuple[int, in
 
     with track.path.open("rb") as file:
         for start, stop in runs:
+            decoder.flush_buffers()
             rows = (column[start:stop].tolist() for column in (track.offsets, track.sizes, track.frame_of))
             for offset, size, frame in zip(*rows):
                 packet = av.Packet(size)
@@ -86,4 +112,3 @@ def _pictures(track: Track, decoder: VideoCodecContext, runs: list[tuple[int, in
                 packet.pts = frame
                 yield from decoder.decode(packet)
             yield from decoder.decode(None)
-            decoder.flush_buffers()
