@@ -134,7 +134,7 @@ class Arms(Group):
     lambda_acc: float = flag("ISR's weight of acceleration.", "W", 0.01, least=0)
     lambda_dist: float = flag("ISR's weight of displacement.", "W", 1.0, least=0)
     idle_eps: float = flag("Largest change of the action that counts as idle.", "EPS", 0.01, least=0)
-    motion: str | None = flag("Feature that the arm follows (observation.state unless given).", "KEY")
+    motion: str | None = flag("What the arm follows: KEY, KEY[0:3] or KEY[x,y,z]. Default: observation.state.", "KEY")
     gripper: str | None = flag("Gripper columns, by name or number; or none. Found by name when absent.", "COLUMNS")
     actions: str = flag("What becomes of actions.", default="keep", choices=("keep", "sum", "next-state"))
     no_blend: bool = flag("Take the nearest frame instead of blending two.", default=False)

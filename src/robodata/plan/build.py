@@ -63,7 +63,7 @@ def make_plan(job: Job) -> Plan:
     if job.run.verify and not job.to.startswith("lerobot"):
         raise UsageError("--verify checks LeRobot outputs only")
     sources = chosen_sources(job, report)
-    if job.arms.arm or job.change.fps:
+    if job.arms.arm or job.change.fps or job.arms.actions != "keep" or job.arms.trajs or job.arms.plot:
         from robodata.plan.arms import resampled
 
         sources = resampled(sources, job, report)

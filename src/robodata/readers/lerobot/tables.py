@@ -46,10 +46,11 @@ class TableScan:
         broken: dict[Path, Problem] = {}
         for path in self._files():
             try:
-                for number, episode in self._in_file(TableFile(path)):
-                    self._add(found, number, episode)
+                episodes = list(self._in_file(TableFile(path)))
             except DataError as error:
-                broken[path] = error.problems[0]
+                episodes, broken[path] = self._salvaged(path, error.problems[0])
+            for number, episode in episodes:
+                self._add(found, number, episode)
 
         unclaimed = dict(broken)
         by_number = {meta.file_number(path): path for path in broken} if meta.one_file_an_episode(self.info) else {}
@@ -66,6 +67,20 @@ class TableScan:
             found[number] = Found(TableFile(path), self._relative(path), faults=(fault,), exact=False)
         self._note_differences(found)
         return dict(sorted(found.items()))
+
+    def _salvaged(self, path: Path, fault: Problem) -> tuple[list[tuple[int, Found]], Problem]:
+        """The whole episodes of a broken file. Its fault stands for whatever else it held."""
+        from robodata.readers.lerobot.salvage import rebuilt_footer
+
+        if "no footer" not in fault.cause or not (footer := rebuilt_footer(path, self.info["features"])):
+            return [], fault
+        try:
+            episodes = list(self._in_file(TableFile(path, footer)))
+        except DataError:
+            return [], fault
+        whole = count(len(episodes), "whole episode")
+        self.notices.append(f"{self._relative(path)} has no footer; {whole} can be recovered from its pages")
+        return episodes, Problem(fault.where, f"{fault.cause}, so anything after its first {whole} is lost")
 
     def _relative(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
