@@ -1,231 +1,244 @@
-"""Lists and loads HDF5 episodes, given a function that says what one file holds."""
+"""Lists the episodes of HDF5 files, given a function that says what one file holds."""
 
 from __future__ import annotations
 
-import functools
-import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import h5py
-import numpy as np
 
-from robodata.episode import Camera, Episode, EpisodeRef, Feature, Rotation, Source
-from robodata.errors import DataError, Problem
+from robodata.episode import ACTION, Camera, EpisodeRef, Feature, Schema, Source, rate_number
+from robodata.errors import DataError, Problem, UsageError, some
+from robodata.options import Describe
 from robodata.readers.agree import Entries, agree
-from robodata.readers.files import episode_numbers, root_of, walk
-from robodata.video.frames import ArrayFrames
+from robodata.readers.files import episode_numbers, root_of
+from robodata.readers.hdf5 import access, naming
+from robodata.readers.hdf5.layout import Arrays, Known, Layout, lay_out
+from robodata.readers.hdf5.load import Loader, read_texts
+from robodata.readers.mapping import KeyMap, read_map
 
-SUFFIXES = (".hdf5", ".h5", ".hdf")
-_FILES_SNIFFED = 20
-
-
-@dataclass(frozen=True)
-class Column:
-    """A feature made of these datasets, side by side."""
-
-    feature: str
-    keys: tuple[str, ...]
-    names: tuple[str, ...] | None = None  # used if the width matches
-    delta: bool | None = None
-    rotations: tuple[Rotation, ...] = ()
-
-
-@dataclass(frozen=True)
-class Pictures:
-    """A camera and its dataset."""
-
-    feature: str
-    key: str
-    bgr: bool = False
-    depth_unit: Literal["m", "mm"] | None = None
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Which of a group's datasets become which features."""
-
-    columns: tuple[Column, ...]
-    cameras: tuple[Pictures, ...]
-    notices: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Array:
-    shape: tuple[int, ...]
-    dtype: np.dtype
+MAX_SIDE = 8192
+MAX_COLUMN_BYTES = 2 << 30  # of one dataset of one episode, which is loaded whole
 
 
 @dataclass(frozen=True)
 class Found:
-    """One episode of a file."""
+    """One episode of a file. What is None here is looked for in the attributes of its group and of those above."""
 
-    arrays: Mapping[str, Array]
-    layout: Layout
+    known: Callable[[Arrays], Known]
     group: str = ""
     task: str | None = None
-    task_from: Literal["source", "folder"] = "source"
+    environment: str | None = None  # its name serves as the task if nothing else does
+    fps: Fraction | None = None
+    robot: str | None = None
     split: str = "train"
+    subsets: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()  # groups that are not looked into
+    notices: tuple[str, ...] = ()
 
 
-Survey = Callable[[h5py.File, Path], Iterable[Found]]
+Survey = Callable[[h5py.File, Path, KeyMap], Iterable[Found]]
 
 
-def open_file(path: Path) -> h5py.File:
-    try:
-        return h5py.File(path, "r", locking=False)
-    except OSError as error:
-        raise DataError.at(path, _why_unreadable(path, error)) from None
+@dataclass
+class _Listed:
+    ref: EpisodeRef
+    entries: Entries | None = None  # None if the episode cannot be listed
+    fps: Fraction | None = None
+    robot: str | None = None
+
+    def fault(self, cause: str, remedy: str = "", feature: str | None = None) -> None:
+        self.ref = replace(self.ref, faults=(*self.ref.faults, Problem("", cause, remedy, feature)))
 
 
-def _why_unreadable(path: Path, error: OSError) -> str:
-    try:
-        with path.open("rb") as file:
-            start = file.read(24)
-    except OSError as cause:
-        return f"cannot be read: {cause.strerror}"
-    if start.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not an HDF5 file (run `git lfs pull`)"
-    if not start.startswith(b"\x89HDF"):
-        return "is not an HDF5 file" if start else "the file is empty"
-    return "the HDF5 file is truncated" if "truncated" in str(error) else f"the HDF5 file is damaged: {error}"
-
-
-def sniff(path: Path, test: Callable[[h5py.File], bool]) -> bool:
-    """Whether the first readable HDF5 files under `path` include one that passes the test."""
-    for file in itertools.islice(walk(path, SUFFIXES), _FILES_SNIFFED):
-        try:
-            with open_file(file) as handle:
-                if test(handle):
-                    return True
-        except (DataError, OSError, KeyError, RuntimeError):
-            continue
-    return False
-
-
-def arrays_of(group: h5py.Group) -> dict[str, Array]:
-    """Every dataset under a group, by its path. Links and storage that lead to other files are not followed."""
-    arrays = {}
-
-    def note(key: str, item: h5py.HLObject) -> None:
-        if isinstance(item, h5py.Dataset):
-            if item.external or item.is_virtual:
-                raise DataError.at(group.file.filename, f"{key} is stored in another file, which is not read")
-            arrays[key] = Array(item.shape or (), item.dtype)
-
-    group.visititems(note)
-    return arrays
-
-
-def scan(path: Path, survey: Survey) -> Source:
-    """List the episodes of every HDF5 file under `path`. A file that cannot be listed counts as one faulty episode."""
-    files, root = list(walk(path, SUFFIXES)), root_of(path)
+def scan(path: Path, describe: Describe, survey: Survey, usual_fps: Fraction | None = None) -> Source:
+    """List every HDF5 file under `path`. A file that cannot be listed counts as one faulty episode."""
+    files, root = list(access.hdf5_files(path)), root_of(path)
     if not files:
-        raise DataError.at(path, "holds no HDF5 files (.hdf5 or .h5)")
-    source = Source(root, agree([], str)[0], (), functools.partial(load, root))
-    listed: list[tuple[EpisodeRef, Entries | None]] = []
-    layouts: dict[Layout, Layout] = {}  # most episodes share theirs, and so does the memory
-    schemas: dict[tuple[object, ...], Entries] = {}
+        raise DataError.at(path, "holds no HDF5 files (.hdf5 or .h5)" if path.is_dir() else "is not an HDF5 file")
+    listing = _Listing(describe, read_map(describe.map))
     for file in files:
-        blank = EpisodeRef(0, file.relative_to(root).as_posix(), 0)
-        try:
-            with open_file(file) as handle:
-                episodes = list(survey(handle, file))
-        except (DataError, OSError, KeyError, RuntimeError) as error:
-            faults = error.problems if isinstance(error, DataError) else [Problem("", f"is damaged: {error}")]
-            listed.append((replace(blank, faults=tuple(replace(f, where=source.where(blank)) for f in faults)), None))
-            continue
-        for found in episodes:
-            ref = replace(blank, key=found.group, task=found.task, task_from=found.task_from, split=found.split)
-            entries, length, faults = _measure(found, source.where(ref))
-            ref = replace(
-                ref, length=length, faults=tuple(faults), detail=layouts.setdefault(found.layout, found.layout)
-            )
-            listed.append((ref, schemas.setdefault(tuple(entries.items()), entries)))
-    schema, refs, whole = agree(listed, source.where)
+        listing.add_file(file, file.relative_to(root).as_posix(), survey)
+    listing.check_map()
+    listing.drop_incidental()
+    fps, robot = listing.one_rate(usual_fps), listing.one_robot()
+    listing.one_kind_of_action()
+
+    source = Source(root, Schema({}, {}), (), Loader(root, describe.color is None, describe.orient is None))
+    schema, refs, faults = agree([(item.ref, item.entries) for item in listing.items], source.where)
     numbers = episode_numbers([f"{ref.file}/{ref.key}" if ref.key else ref.file for ref in refs])
-    refs = [replace(ref, number=number) for ref, number in zip(refs, numbers)]
-    notices = tuple(dict.fromkeys(notice for layout in layouts for notice in layout.notices))
-    return replace(source, schema=schema, episodes=refs, faults=whole, notices=notices)
+    refs = [
+        replace(ref, number=number, faults=tuple(replace(fault, where=source.where(ref)) for fault in ref.faults))
+        for ref, number in zip(refs, numbers)
+    ]
+    schema, notices = replace(schema, fps=fps, robot=robot), tuple(listing.notices)
+    return replace(source, schema=schema, episodes=refs, faults=faults, notices=notices, files=listing.keymap.files)
 
 
-def _measure(found: Found, where: str) -> tuple[Entries, int, list[Problem]]:
-    """An episode's features, its length, and the faults that its shapes show."""
-    arrays, layout = found.arrays, found.layout
-    entries: dict[str, Feature | Camera] = {}
-    keys: dict[str, tuple[str, ...]] = {}
-    faults = []
+@dataclass
+class _Listing:
+    describe: Describe
+    keymap: KeyMap
+    items: list[_Listed] = field(default_factory=list)
+    notices: dict[str, None] = field(default_factory=dict)
+    keys: dict[str, None] = field(default_factory=dict)  # all that the map may name
+    shared: dict[Any, Any] = field(default_factory=dict)  # most episodes have one layout, and share its memory
+
+    def add_file(self, path: Path, name: str, survey: Survey) -> None:
+        try:
+            with access.open_file(path) as file:
+                for found in list(survey(file, path, self.keymap)):
+                    ref = EpisodeRef(0, name, 0, found.group, split=found.split, subsets=found.subsets)
+                    try:
+                        self.items.append(self._episode(file, found, ref, path.parent.name))
+                    except (DataError, *access.DAMAGE) as error:
+                        self._add_unreadable(ref, error)
+        except (DataError, *access.DAMAGE) as error:
+            self._add_unreadable(EpisodeRef(0, name, 0), error)
+
+    def _add_unreadable(self, ref: EpisodeRef, error: Exception) -> None:
+        damaged = (Problem("", f"the HDF5 file is damaged: {error}"),)
+        self.items.append(_Listed(replace(ref, faults=error.problems if isinstance(error, DataError) else damaged)))
+
+    def _episode(self, file: h5py.File, found: Found, ref: EpisodeRef, folder: str) -> _Listed:
+        group = access.member(file, found.group)
+        if not isinstance(group, h5py.Group):
+            raise DataError.at("", "is not a group of datasets")
+        arrays = access.arrays_of(group, found.skip)
+        self.keys.update(dict.fromkeys(arrays))
+        layout, length = lay_out(arrays, found.known(arrays), self.keymap)
+        self.notices.update(dict.fromkeys((*found.notices, *layout.notices)))
+
+        def stored(names: Sequence[str]) -> Any:
+            key = next((name for name in names if name in arrays and not arrays[name].shape), None)
+            return group[key][()] if key else access.attribute(group, names)
+
+        item = _Listed(replace(ref, length=length, detail=self.shared.setdefault(layout, layout)))
+        item.fps = found.fps or access.rate_of(stored(naming.RATE_NAMES))
+        item.robot = access.text_of(stored(naming.ROBOT_NAMES)) or found.robot
+        entries = _measure(item, arrays, layout)
+        item.entries = self.shared.setdefault(tuple(entries.items()), entries)
+        if task := self._task(item, group, found):
+            item.ref = replace(item.ref, task=task)
+        elif found.environment:
+            item.ref = replace(item.ref, task=found.environment)
+            if not (self.describe.task or self.describe.tasks):
+                remedy = "Pass --task TEXT or --tasks FILE to label them"
+                self.notices[f"episodes without task text take their environment's name. {remedy}"] = None
+        else:
+            item.ref = replace(item.ref, task=folder, task_from="folder")
+        return item
+
+    def _task(self, item: _Listed, group: h5py.Group, found: Found) -> str | None:
+        key, length = item.ref.detail.task, item.ref.length
+        if key:
+            rows = (group[key].shape or (1,))[0]
+            if rows != 1 and not 0 <= rows - length <= item.ref.detail.spare_rows:
+                self.notices[f"{key} holds neither one text nor one a frame; its first is the task"] = None
+                item.ref = replace(item.ref, detail=replace(item.ref.detail, task=None))
+            if text := next(filter(None, read_texts(group[key], length)), None):
+                return text
+        elif self.keymap.task:
+            if text := access.text_of(access.attribute(group, [self.keymap.task])):
+                self.keys[self.keymap.task] = None
+                return text
+            item.fault(f"has no dataset or attribute {self.keymap.task}, which --map names as the task")
+        return found.task or access.text_of(access.attribute(group, naming.TASK_NAMES))
+
+    def readable(self) -> list[tuple[_Listed, Entries]]:
+        return [(item, item.entries) for item in self.items if item.entries is not None]
+
+    def check_map(self) -> None:
+        """A key that no episode has is mistyped. Episodes that lack one which others have are found by `agree`."""
+        if readable := self.readable():
+            self.keymap.resolved(self.keys)
+        for mapped in self.keymap.features if readable else ():
+            if not any(mapped.feature in entries or mapped.camera in entries for _, entries in readable):
+                raise UsageError(f"--map {mapped.feature}: no episode has all of {some(mapped.keys)}")
+
+    def drop_incidental(self) -> None:
+        readable = self.readable()
+        layouts = {item.ref.detail for item, _ in readable}
+        for feature in sorted({c.feature for layout in layouts for c in layout.columns if c.incidental}):
+            if len({getattr(entries.get(feature), "shape", None) for _, entries in readable}) == 1:
+                continue
+            self.notices[f"{feature} is left out, as its size differs between episodes"] = None
+            for item, entries in self.readable():
+                layout = item.ref.detail
+                layout = replace(layout, columns=tuple(c for c in layout.columns if c.feature != feature))
+                faults = tuple(fault for fault in item.ref.faults if fault.feature != feature)
+                item.ref = replace(item.ref, detail=self.shared.setdefault(layout, layout), faults=faults)
+                item.entries = {key: entry for key, entry in entries.items() if key != feature}
+
+    def one_rate(self, usual: Fraction | None) -> Fraction | None:
+        """The rate of most episodes. Any other is a fault, unless the user gives the rate of all."""
+        if self.keymap.fps:
+            return self.keymap.fps
+        rates = [(item, item.fps or usual) for item, _ in self.readable()]
+        counts = Counter(rate for _, rate in rates if rate)
+        fps = counts.most_common(1)[0][0] if counts else usual
+        for item, rate in rates:
+            if fps and rate != fps and self.describe.src_fps is None:
+                if rate:
+                    cause, remedy = f"is at {rate_number(rate)} fps", "name each rate's files apart, with --fps N"
+                else:
+                    cause, remedy = "does not store its frame rate", "pass --src-fps N"
+                item.fault(f"{cause}, and other episodes are at {rate_number(fps)} fps", remedy)
+        return fps
+
+    def one_robot(self) -> str | None:
+        robots = Counter(item.robot for item in self.items if item.robot)
+        robot = self.keymap.robot or (robots.most_common(1)[0][0] if robots else None)
+        if len(robots) > 1 and not (self.keymap.robot or self.describe.robot):
+            self.notices[f"the files name the robots {some(robots)}; {robot} is recorded, unless --robot says"] = None
+        return robot
+
+    def one_kind_of_action(self) -> None:
+        kinds = [(item, getattr(entries.get(ACTION), "delta", None)) for item, entries in self.readable()]
+        counts = Counter(delta for _, delta in kinds if delta is not None)
+        words = {True: "changes", False: "targets"}
+        for item, delta in kinds if len(counts) > 1 else ():
+            if delta is not None and delta != counts.most_common(1)[0][0]:
+                cause = f"its actions are {words[delta]}, and those of other episodes are {words[not delta]}"
+                item.fault(cause, "convert the two kinds apart", ACTION)
+
+
+def _measure(item: _Listed, arrays: Arrays, layout: Layout) -> Entries:
+    """An episode's features. The faults that their shapes show are added to it."""
+    entries: dict[str, Feature | Camera] = {column.feature: column.entry for column in layout.columns}
+    keys = {column.feature: column.keys for column in layout.columns}
 
     def fault(feature: str, cause: str) -> None:
-        faults.append(Problem(where, cause, f"pass --drop {feature}", feature))
+        item.fault(cause, f"pass --drop {feature}", feature)
 
-    for column in layout.columns:
-        keys[column.feature] = column.keys
-        entries[column.feature] = _feature(column, [arrays[key] for key in column.keys])
     for pictures in layout.cameras:
-        shape = arrays[pictures.key].shape
-        channels = (1,) if pictures.depth_unit else (1, 3, 4)
-        if len(shape) < 3 or 0 in shape[1:] or shape[3:] not in ((), *((size,) for size in channels)):
-            fault(pictures.feature, f"{pictures.key} has shape {shape}, not (frames, height, width, channels)")
-            continue
-        keys[pictures.feature] = (pictures.key,)
-        entries[pictures.feature] = Camera(shape[2], shape[1], bgr=pictures.bgr, depth_unit=pictures.depth_unit)
+        array = arrays[pictures.key]
+        width, height, channels = naming.geometry(array) or (0, 0, 0)
+        if not channels:
+            fault(pictures.feature, f"{pictures.key} holds {array}, not pictures or JPEG files")
+        elif pictures.depth_unit and channels > 1:
+            fault(pictures.feature, f"{pictures.key} holds colour pictures, not depth")
+        elif max(width, height) > MAX_SIDE:
+            fault(pictures.feature, f"{pictures.key} is {width}x{height}, over the limit of {MAX_SIDE} a side")
+        else:
+            keys[pictures.feature] = (pictures.key,)
+        entries[pictures.feature] = Camera(width, height, depth_unit=pictures.depth_unit)
 
-    lengths = {key: arrays[key].shape[0] for used in keys.values() for key in used}
-    length = Counter(lengths.values()).most_common(1)[0][0] if lengths else 0
-    usual = next((key for key, rows in lengths.items() if rows == length), "")
+    length = item.ref.length
+    usual = next((key for used in keys.values() for key in used if arrays[key].rows == length), "the episode")
     for feature, used in keys.items():
         for key in used:
-            if lengths[key] != length:
-                fault(feature, f"{key} has {lengths[key]} frames, but {usual} has {length}")
+            array = arrays[key]
+            if not 0 <= array.rows - length <= (0 if feature == ACTION else layout.spare_rows):
+                fault(feature, f"{key} has {array.rows} frames, but {usual} has {length}")
+            elif (
+                isinstance(entries[feature], Feature) and length * array.width * array.dtype.itemsize > MAX_COLUMN_BYTES
+            ):
+                item.fault(f"{key} holds {array}, over the limit of {MAX_COLUMN_BYTES >> 30} GiB for a column")
     if not length:
-        faults.append(Problem(where, "the episode has no frames"))
-    return entries, length, faults
-
-
-def _feature(column: Column, parts: list[Array]) -> Feature:
-    shape = (parts[0].shape[1:] or (1,)) if len(parts) == 1 else (sum(int(np.prod(p.shape[1:])) for p in parts),)
-    if parts[0].dtype.kind in "SO":
-        return Feature("string", shape)
-    known = column.names is None or (len(column.names),) == shape
-    dtype = np.result_type(*(part.dtype for part in parts)).name
-    return Feature(dtype, shape, column.names if known else None, column.delta, column.rotations if known else ())
-
-
-def is_column(array: Array) -> bool:
-    """Whether a dataset can be a per-frame feature."""
-    is_text = h5py.check_string_dtype(array.dtype) is not None
-    return bool(array.shape) and 0 not in array.shape[1:] and (array.dtype.kind in "biuf" or is_text)
-
-
-def load(root: Path, ref: EpisodeRef) -> Episode:
-    layout: Layout = ref.detail
-    path = root / ref.file
-    with open_file(path) as file:
-        group = file[ref.key or "/"]
-        columns = {column.feature: _read_column(group, column, ref.length) for column in layout.columns}
-    cameras = {}
-    for pictures in layout.cameras:
-        key = f"{ref.key}/{pictures.key}".lstrip("/")
-        opener = functools.partial(_dataset, path, key)
-        cameras[pictures.feature] = ArrayFrames(opener, ref.length, f"{path} ({key})", bool(pictures.depth_unit))
-    return Episode(ref.length, columns, cameras)
-
-
-def _read_column(group: h5py.Group, column: Column, length: int) -> np.ndarray:
-    datasets = [group[key] for key in column.keys]
-    parts = [(d.asstr("utf-8", "replace") if d.dtype.kind in "SO" else d)[:length] for d in datasets]
-    if len(parts) == 1:
-        return parts[0] if parts[0].ndim > 1 else parts[0][:, None]
-    rows = min(map(len, parts))  # parts of unequal length were reported when listed, so their feature is dropped
-    return np.concatenate([part[:rows].reshape(rows, int(np.prod(part.shape[1:]))) for part in parts], axis=1)
-
-
-@contextmanager
-def _dataset(path: Path, key: str) -> Iterator[h5py.Dataset]:
-    with open_file(path) as file:
-        yield file[key]
+        item.fault("the episode has no frames")
+    return entries

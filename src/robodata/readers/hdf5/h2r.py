@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -15,26 +15,49 @@ from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Episode, Rotation, So
 from robodata.errors import DataError, some
 from robodata.options import Describe
 from robodata.readers.hdf5 import core
-from robodata.readers.hdf5.core import Array, Column, Found, Layout, Pictures
+from robodata.readers.hdf5.detect import layout_of
+from robodata.readers.hdf5.layout import Arrays, Known, Meaning, Pictures
+from robodata.readers.mapping import KeyMap
 from robodata.readers.tasks import read_task_table
 
 _FPS = Fraction(30)
 _CAMERAS = {"human": "human_camera", "robot": "robot_camera"}
 _STATE_KEYS = ("end_position", "gripper_state")
-_POSE = ("x", "y", "z", "roll", "pitch", "yaw", "gripper")  # millimetres, degrees, and 1 for open
+_POSE = ("x", "y", "z", "roll", "pitch", "yaw")  # millimetres and degrees
 _STEP = "observation.step"
+_KNOWN = Known(
+    columns={STATE: _STATE_KEYS, ACTION: ("action",)},
+    cameras=(
+        *(Pictures(CAMERA_PREFIX + name, f"cam_data/{key}", bgr=True) for name, key in _CAMERAS.items()),
+        *(
+            Pictures(f"{CAMERA_PREFIX}{name}_depth", f"depth_data/{key}", depth_unit="mm")
+            for name, key in _CAMERAS.items()
+        ),
+    ),
+    meanings={
+        "end_position": Meaning(_POSE, (Rotation(3, "euler_deg"),), delta=False),
+        "gripper_state": Meaning(("gripper",), delta=False),  # 1 is open
+        "action": Meaning((*_POSE, "gripper"), (Rotation(3, "euler_deg"),), delta=False),
+    },
+    per_frame=("",),
+)
+_WITHOUT_ACTION = replace(
+    _KNOWN,
+    columns={STATE: _STATE_KEYS, ACTION: _STATE_KEYS},
+    notes={ACTION: "files without an `action` array take observation.state as their action"},
+)
 
 
 def detect(path: Path) -> bool:
-    return core.sniff(path, lambda file: any(f"cam_data/{key}" in file for key in _CAMERAS.values()))
+    return layout_of(path) == "h2r"
 
 
 def scan(path: Path, describe: Describe) -> Source:
-    source = core.scan(path, _survey)
-    missing = [name for name in _CAMERAS if CAMERA_PREFIX + name not in source.schema.cameras]
-    notices = (f"no file has cam_data/{_CAMERAS[missing[0]]}",) if len(missing) == 1 else ()
-    schema = replace(source.schema, fps=_FPS, robot="xarm")
-    return source.then(_note_skipped_steps, schema=schema, notices=source.notices + notices)
+    source = core.scan(path, describe, _survey, _FPS)
+    held = {camera.key for ref in source.episodes if ref.detail for camera in ref.detail.cameras}
+    missing = [key for key in _CAMERAS.values() if f"cam_data/{key}" not in held]
+    notices = (f"no file has cam_data/{missing[0]}",) if len(missing) == 1 else ()
+    return source.then(_note_skipped_steps, notices=source.notices + notices)
 
 
 @functools.cache
@@ -43,38 +66,15 @@ def _labels() -> dict[str, str]:
     return read_task_table(Path(__file__).with_name("h2r_tasks.csv"))
 
 
-def _survey(file: h5py.File, path: Path) -> Iterator[Found]:
-    arrays = core.arrays_of(file)
-    if not any(f"cam_data/{key}" in arrays for key in _CAMERAS.values()):
-        raise DataError.at(
-            path, f"is not an H2R file: it has no cam_data/human_camera, only {some(arrays) or 'nothing'}"
-        )
+def _survey(file: h5py.File, path: Path, keymap: KeyMap) -> Iterator[core.Found]:
     label = next((_labels()[folder.name] for folder in path.parents[:2] if folder.name in _labels()), None)
-    yield Found(arrays, _layout(arrays), task=label or path.parent.name, task_from="source" if label else "folder")
+    yield core.Found(_known, task=label, robot="xarm")
 
 
-def _layout(arrays: Mapping[str, Array]) -> Layout:
-    cameras = [Pictures(CAMERA_PREFIX + name, f"cam_data/{key}", bgr=True) for name, key in _CAMERAS.items()]
-    for name, key in _CAMERAS.items():
-        cameras.append(Pictures(f"{CAMERA_PREFIX}{name}_depth", f"depth_data/{key}", depth_unit="mm"))
-    cameras = [camera for camera in cameras if camera.key in arrays]
-    rest = [key for key in arrays if all(key != camera.key for camera in cameras)]
-    usable = [key for key in rest if core.is_column(arrays[key])]
-
-    pose = functools.partial(Column, names=_POSE, rotations=(Rotation(3, "euler_deg"),))
-    columns, notices = [], []
-    if has_state := all(key in usable for key in _STATE_KEYS):
-        columns.append(pose(STATE, _STATE_KEYS))
-    if "action" in usable:
-        columns.append(pose(ACTION, ("action",), delta=False))
-    elif has_state:
-        columns.append(pose(ACTION, _STATE_KEYS, delta=False))
-        notices.append("files without an `action` array take observation.state as their action")
-    used = {key for column in columns for key in column.keys}
-    columns += [Column(f"observation.{key.replace('/', '.')}", (key,)) for key in usable if key not in used]
-    if unusable := [key for key in rest if key not in usable]:
-        notices.append(f"left out, as they are not per-frame numbers or text: {some(unusable)}")
-    return Layout(tuple(columns), tuple(cameras), tuple(notices))
+def _known(arrays: Arrays) -> Known:
+    if not any(f"cam_data/{key}" in arrays for key in _CAMERAS.values()):
+        raise DataError.at("", f"is not an H2R file: it has no cam_data/human_camera, only {some(arrays) or 'nothing'}")
+    return _KNOWN if "action" in arrays else _WITHOUT_ACTION
 
 
 def _note_skipped_steps(episode: Episode) -> Episode:

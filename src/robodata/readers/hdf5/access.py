@@ -1,0 +1,212 @@
+"""Opens HDF5 files and reads what they say of themselves: datasets, shapes and attributes."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from robodata.episode import as_rate
+from robodata.errors import DataError
+from robodata.readers.files import walk
+
+SUFFIXES = (".hdf5", ".h5", ".hdf")
+MAX_NESTING = 32
+MAX_MEMBERS = 20_000  # of one episode
+# What h5py raises for a file whose structure is damaged.
+DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
+
+_JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
+_LEAST_PICTURE_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Still:
+    """The first picture of a dataset that holds one JPEG or PNG file a row."""
+
+    width: int
+    height: int
+    is_16_bit: bool = False
+
+
+@dataclass(frozen=True)
+class Array:
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    still: Still | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.shape[0] if self.shape else 0
+
+    @property
+    def width(self) -> int:
+        """The number of values in a row."""
+        return math.prod(self.shape[1:])
+
+    @property
+    def is_number(self) -> bool:
+        return self.dtype.kind in "biuf" and self.dtype.itemsize <= 8 and not self.still
+
+    @property
+    def is_text(self) -> bool:
+        return h5py.check_string_dtype(self.dtype) is not None and self.width == 1 and not self.still
+
+    def __str__(self) -> str:
+        if self.still:
+            return f"{self.rows} picture files of {self.still.width}x{self.still.height}"
+        return f"{self.shape} {'text' if self.is_text else self.dtype.name}"
+
+
+def hdf5_files(path: Path) -> Iterator[Path]:
+    """The HDF5 files under a folder, by their endings; or the file itself, if it starts or ends like one."""
+    return iter([path]) if path.is_file() and h5py.is_hdf5(path) else walk(path, SUFFIXES)
+
+
+def open_file(path: Path) -> h5py.File:
+    try:
+        try:
+            return h5py.File(path, "r", locking=False)
+        except OSError as error:
+            if "locking flag" not in str(error):
+                raise
+            return h5py.File(path, "r")  # the calling program has it open, and HDF5 wants the same settings
+    except OSError as error:
+        raise DataError.at(path, _why_unreadable(path, error)) from None
+
+
+def _why_unreadable(path: Path, error: OSError) -> str:
+    try:
+        with path.open("rb") as file:
+            start = file.read(24)
+    except OSError as cause:
+        return f"cannot be read: {cause.strerror}"
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not an HDF5 file (run `git lfs pull`)"
+    if not start.startswith(b"\x89HDF"):
+        return "is not an HDF5 file" if start else "the file is empty"
+    return "the HDF5 file is truncated" if "truncated" in str(error) else f"the HDF5 file is damaged: {error}"
+
+
+def member(group: h5py.Group, key: str) -> Any:
+    """The group or dataset at a path, or None. Links within the file are followed, and no others."""
+    item = group
+    for name in filter(None, key.split("/")):
+        if not isinstance(item, h5py.Group) or not item.id.links.exists(name.encode()):
+            return None
+        opened = _open_member(item.id, name.encode(), key)
+        if not isinstance(opened, (h5py.h5g.GroupID, h5py.h5d.DatasetID)):
+            return None
+        item = h5py.Group(opened) if isinstance(opened, h5py.h5g.GroupID) else h5py.Dataset(opened, readonly=True)
+    return item
+
+
+def _open_member(group: h5py.h5g.GroupID, name: bytes, key: str) -> Any:
+    link = group.links.get_info(name).type
+    if link in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT):
+        item = h5py.h5o.open(group, name)
+        outside = link == h5py.h5l.TYPE_SOFT and item.fileno != group.fileno
+        if isinstance(item, h5py.h5d.DatasetID):
+            storage = item.get_create_plist()
+            outside = outside or storage.get_external_count() > 0 or storage.get_layout() == h5py.h5d.VIRTUAL
+        if not outside:
+            return item
+    raise DataError.at("", f"{key} is stored in another file, which is not read", "copy its data into this file")
+
+
+def arrays_of(group: h5py.Group, skip: Sequence[str] = ()) -> dict[str, Array]:
+    """Every dataset under a group, by its path. h5py's low level takes a third of the time of its `visititems`."""
+    arrays: dict[str, Array] = {}
+    pending, members = [("", group.id, 0)], 0
+    for prefix, parent, depth in pending:
+        for name in parent:
+            key, members = prefix + name.decode(errors="replace"), members + 1
+            if depth >= MAX_NESTING:
+                raise DataError.at("", f"its groups are nested more than {MAX_NESTING} deep, or link in a circle")
+            if members > MAX_MEMBERS:
+                raise DataError.at("", f"holds more than {MAX_MEMBERS:,} datasets and groups in one episode")
+            item = None if key in skip else _open_member(parent, name, key)
+            if isinstance(item, h5py.h5g.GroupID):
+                pending.append((f"{key}/", item, depth + 1))
+            elif isinstance(item, h5py.h5d.DatasetID):
+                shape, dtype = item.shape or (), item.dtype
+                arrays[key] = Array(shape, dtype, _still(item, key) if _may_hold_files(shape, dtype) else None)
+    return dict(sorted(arrays.items()))
+
+
+def _may_hold_files(shape: tuple[int, ...], dtype: np.dtype) -> bool:
+    if len(shape) == 2:
+        return dtype == np.uint8 and shape[0] > 0 and _LEAST_PICTURE_BYTES <= shape[1] < 1 << 28
+    is_bytes = dtype.kind in "SV" and not dtype.names and dtype.itemsize >= _LEAST_PICTURE_BYTES
+    return len(shape) == 1 and shape[0] > 0 and (is_bytes or h5py.check_vlen_dtype(dtype) == np.uint8)
+
+
+def _still(dataset: h5py.h5d.DatasetID, key: str) -> Still | None:
+    data = file_at(h5py.Dataset(dataset), 0)
+    if not data.startswith((_JPEG, _PNG)):
+        return None
+    from robodata.video.stills import still_size
+
+    try:
+        return Still(*still_size(data), is_16_bit=data.startswith(_PNG) and data[24:26] == b"\x10\x00")
+    except ValueError as error:
+        raise DataError.at("", f"picture 0 of {key} cannot be decoded: {error}") from None
+
+
+def file_at(dataset: h5py.Dataset, row: int) -> bytes:
+    """The picture file in a row, without the zeros that pad it. Neither a JPEG nor a PNG ends in one."""
+    return bytes(dataset[row]).rstrip(b"\0")
+
+
+def text_of(value: Any) -> str | None:
+    """An attribute or a dataset's item as text, if it is any."""
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    if isinstance(value, str):
+        value = value.encode(errors="surrogateescape")  # how h5py hands over bytes that are not UTF-8
+    return value.decode(errors="replace").strip() or None if isinstance(value, bytes) else None
+
+
+def attribute(group: h5py.Group, names: Sequence[str]) -> Any:
+    """The first of these attributes that the group has, or else the nearest group above it."""
+    while True:
+        held = {name.lower(): name for name in group.attrs if isinstance(name, str)}
+        for name in names:
+            if name.lower() in held:
+                return group.attrs[held[name.lower()]]
+        if group.name == "/":
+            return None
+        group = group.parent
+
+
+def json_attribute(group: h5py.Group, name: str) -> dict[str, Any]:
+    """An attribute that holds a JSON object; empty if there is no such attribute."""
+    text = text_of(group.attrs.get(name))
+    try:
+        value = json.loads(text or "{}")
+    except (ValueError, RecursionError) as error:
+        raise DataError.at("", f"the attribute {name} of {group.name} is not valid JSON: {error}") from None
+    return value if isinstance(value, dict) else {}
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """What lies under these keys of nested JSON, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def rate_of(value: Any) -> Fraction | None:
+    """A stored number or text as a frame rate, if it can be one."""
+    try:
+        number = float(np.asarray(value).item())
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return as_rate(round(number, 5)) if 0.001 <= number < 1e6 else None  # float32 holds 29.97 as 29.9699993

@@ -1,0 +1,136 @@
+"""Any other HDF5: one file an episode or one group an episode, as ManiSkill and most labs' recorders write."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from robodata.episode import ACTION, STATE, Rotation, Source
+from robodata.errors import DataError, Problem, some
+from robodata.options import Describe
+from robodata.readers.files import natural, read_text
+from robodata.readers.hdf5 import access, core
+from robodata.readers.hdf5.layout import Arrays, Known, Meaning
+from robodata.readers.hdf5.roles import doubt, guess_roles
+from robodata.readers.mapping import KeyMap, find_key, read_map
+
+_EPISODE = re.compile(r"(traj|trajectory|demo|demonstration|episode|ep|rollout|trial|run|seq|sequence)[-_ ]?\d+", re.I)
+_CONTAINERS = ("data", "episodes", "demos", "demonstrations", "trajectories", "trajs", "rollouts")
+_SPLITS = ("train", "val", "valid", "validation", "test")
+_BOUNDARIES = ("episode_ends", "episode_starts", "episode_lengths", "terminals", "timeouts")
+_MAX_DEPTH = 3  # of an episode's group
+_MANISKILL = {"obs/extra/tcp_pose": Meaning(("x", "y", "z", "qw", "qx", "qy", "qz"), (Rotation(3, "quat_wxyz"),))}
+
+
+def detect(path: Path) -> bool:
+    """Even a file that cannot be opened, so that `scan` names its fault."""
+    return next(access.hdf5_files(path), None) is not None
+
+
+def scan(path: Path, describe: Describe) -> Source:
+    source = core.scan(path, describe, _survey)
+    ref = next((ref for ref in source.episodes if ref.detail and ref.length), None)
+    if ref is None:
+        return source
+    if not read_map(describe.map).features:
+        with access.open_file(source.root / ref.file) as file:
+            unsure = doubt(access.arrays_of(file[ref.key or "/"]), ref.length)
+        if unsure:
+            return replace(source, faults=(Problem(source.where(ref), *unsure), *source.faults))
+    chosen = [f"{c.feature}={'+'.join(c.keys)}" for c in ref.detail.columns if c.feature in (STATE, ACTION)]
+    chosen += [f"{camera.feature}={camera.key}" for camera in ref.detail.cameras]
+    notices = [f"read as {', '.join(chosen)}; --map changes that"] if chosen else []
+    notices += [f"has no {role}" for role in (STATE, ACTION) if role not in source.schema.features]
+    plain = (c for c in ref.detail.cameras if c.form != "files" and not c.bgr and not c.depth_unit)
+    if describe.color is None and any(plain) and not _sidecar(source.root / ref.file):
+        notices.append("pictures are taken for RGB; pass --color bgr if they came straight from OpenCV")
+    return replace(source, notices=(*notices, *source.notices))
+
+
+def _survey(file: h5py.File, path: Path, keymap: KeyMap) -> Iterator[core.Found]:
+    sidecar = _sidecar(path)
+    settings = access.dig(sidecar, "env_info", "env_kwargs")
+    mode = access.text_of(access.dig(settings, "control_mode"))
+    meanings = {**_MANISKILL, "actions": Meaning(delta="delta" in mode if mode and "pos" in mode else None)}
+    rates = (access.dig(settings, *keys, "control_freq") for keys in ((), ("sim_config",), ("sim_cfg",)))
+    found = core.Found(
+        functools.partial(_known, meanings if sidecar else {}),
+        environment=access.text_of(access.dig(sidecar, "env_info", "env_id")),
+        fps=next(filter(None, map(access.rate_of, rates)), None),
+        robot=access.text_of(access.dig(settings, "robot_uids")),
+    )
+    groups = list(_episode_groups(file, keymap, 1))
+    if not groups:
+        marks = [name for name in _BOUNDARIES if name in file or f"meta/{name}" in file]
+        notices = (f"each file is written as one episode: it is not cut at {some(marks)}",) if marks else ()
+        yield replace(found, notices=notices)
+        return
+    tops = {group.split("/")[0] for group in groups}
+    others = [name for name in file if name not in tops]
+    notices = (f"left out, as they lie outside the episodes' groups: {some(others)}",) if others else ()
+    for group in groups:
+        split = next((part for part in group.split("/") if part in _SPLITS), "train")
+        yield replace(found, group=group, split=split, notices=notices)
+
+
+def _known(meanings: dict[str, Meaning], arrays: Arrays) -> Known:
+    if not arrays:
+        raise DataError.at("", "holds no datasets")
+    return Known(guess_roles(arrays), meanings=meanings, final_observation=True)
+
+
+def _sidecar(path: Path) -> dict[str, Any]:
+    """What ManiSkill writes beside its trajectories; empty if there is no such file."""
+    beside = path.with_suffix(".json")
+    text = read_text(beside) if beside != path and beside.is_file() else ""
+    if '"env_info"' not in text:
+        return {}
+    try:
+        return {"env_info": access.dig(json.loads(text), "env_info")}
+    except (ValueError, RecursionError) as error:
+        raise DataError.at("", f"{beside.name}, which describes it, is not valid JSON: {error}") from None
+
+
+def _episode_groups(group: h5py.Group, keymap: KeyMap, depth: int) -> Iterator[str]:
+    """The groups under this one that are episodes; none if it is a single episode."""
+    names = sorted((name for name in group if isinstance(name, str)), key=natural)
+    prefix = f"{group.name}/".lstrip("/")
+    numbered = [name for name in names if _EPISODE.fullmatch(name)]
+    if numbered and not isinstance(access.member(group, numbered[0]), h5py.Dataset):
+        yield from (prefix + name for name in numbered)
+        return
+    members = {name: access.member(group, name) for name in names}
+    children = {name: item for name, item in members.items() if isinstance(item, h5py.Group)}
+    if any(name.lower() in ("action", "actions") for name in names) or _holds_map(group, keymap):
+        return
+    if episodes := _unnamed_episodes(group, children, keymap):
+        yield from (prefix + name for name in episodes)
+    elif depth < _MAX_DEPTH:
+        for child in children.values():
+            yield from _episode_groups(child, keymap, depth + 1)
+
+
+def _holds_map(group: h5py.Group, keymap: KeyMap) -> bool:
+    """Whether a key that the user mapped starts at this group."""
+    keys = (key for mapped in keymap.features for key in mapped.keys)
+    return any(access.member(group, find_key(key, list(group)) or key) is not None for key in keys)
+
+
+def _unnamed_episodes(parent: h5py.Group, children: dict[str, h5py.Group], keymap: KeyMap) -> list[str]:
+    """Groups named by a date or an identifier are episodes, but left and right, or cam0 and cam1, are not."""
+    if any(_holds_map(child, keymap) for child in children.values()):
+        return [name for name, child in children.items() if _holds_map(child, keymap)]
+    actions = {name: access.member(c, "actions") or access.member(c, "action") for name, c in children.items()}
+    lengths = {name: item.shape[:1] for name, item in actions.items() if isinstance(item, h5py.Dataset) and item.shape}
+    in_container = parent.name.rpartition("/")[2].lower() in (*_CONTAINERS, *_SPLITS)
+    by_number = all(re.match(r"\d", name) for name in lengths)
+    if not (in_container or by_number or len(set(lengths.values())) > 1):
+        return []
+    return list(children) if in_container and lengths else list(lengths)

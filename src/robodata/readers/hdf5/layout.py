@@ -1,0 +1,251 @@
+"""Decides which of an episode's datasets become which features: the user's map first, then the format, then names."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Feature, Rotation
+from robodata.errors import UsageError, some
+from robodata.readers.hdf5 import naming
+from robodata.readers.hdf5.access import Array
+from robodata.readers.mapping import KeyMap, Mapped, find_key
+
+Arrays = Mapping[str, Array]
+Form = Literal["array", "planes", "files"]
+
+_MAX_UNMAPPED_WIDTH = 20_000
+_MAX_DIMENSIONS = 5  # of a LeRobot column
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What a format knows of one dataset's columns. It holds only where the width is that of `names`, if given."""
+
+    names: tuple[str, ...] = ()
+    rotations: tuple[Rotation, ...] = ()
+    delta: bool | None = None  # when the dataset serves as an action
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """A camera and its dataset."""
+
+    feature: str
+    key: str
+    bgr: bool = False
+    depth_unit: Literal["m", "mm"] | None = None
+    upside_down: bool = False
+    form: Form = "array"
+
+
+@dataclass(frozen=True)
+class Known:
+    """What a format says of an episode's datasets. Whatever it does not mention is kept under its own name."""
+
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each used if all its keys exist
+    cameras: tuple[Pictures, ...] = ()
+    meanings: Mapping[str, Meaning] = field(default_factory=dict)
+    per_frame: tuple[str, ...] = ()  # starts of keys for which another number of rows is a fault, not a constant
+    left_out: Mapping[str, str] = field(default_factory=dict)  # keys, each with "as ..." why
+    incidental: tuple[str, ...] = ()  # features that are left out if the episodes disagree on them
+    final_observation: bool = False  # whether observations may have one more row than actions
+    upside_down: bool = False
+    notes: Mapping[str, str] = field(default_factory=dict)  # a notice about a feature, unless the user maps it
+
+
+@dataclass(frozen=True)
+class Column:
+    """A feature made of these datasets, side by side."""
+
+    feature: str
+    keys: tuple[str, ...]
+    entry: Feature
+    incidental: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The outcome for one episode. Most episodes of a dataset have the same."""
+
+    columns: tuple[Column, ...]
+    cameras: tuple[Pictures, ...]
+    task: str | None = None  # the dataset of task texts
+    spare_rows: int = 0  # that a dataset may have after the last frame
+    notices: tuple[str, ...] = ()
+
+
+def is_column(array: Array) -> bool:
+    """Whether a dataset can be a per-frame feature."""
+    return bool(array.shape) and array.width > 0 and (array.is_number or array.is_text)
+
+
+def lay_out(arrays: Arrays, known: Known, keymap: KeyMap) -> tuple[Layout, int]:
+    """The episode's layout and its number of frames."""
+    draft = _Draft(arrays, known)
+    for mapped in keymap.features:
+        draft.add_mapped(mapped)
+    draft.add_known()
+    task = find_key(keymap.task, arrays) if keymap.task else _task_key(arrays)
+    if task and not arrays[task].is_text:
+        raise UsageError(f"--map task={task}: that dataset holds {arrays[task]}, not text")
+    rest = [key for key in arrays if key not in draft.used and key != task]
+    rest = [key for key in rest if not draft.add_pictures(key)]
+    length = draft.length([key for key in rest if is_column(arrays[key])])
+    for key in rest:
+        draft.add_column(key, length)
+    return draft.finish(task, length), length
+
+
+def _task_key(arrays: Arrays) -> str | None:
+    texts = {naming.parts_of(key)[-1].lower(): key for key, array in arrays.items() if array.is_text}
+    return next((texts[name] for name in naming.TASK_NAMES if name in texts), None)
+
+
+class _Draft:
+    def __init__(self, arrays: Arrays, known: Known) -> None:
+        self.arrays, self.known = arrays, known
+        self.columns: list[Column] = []
+        self.cameras: list[Pictures] = []
+        self.taken: set[str] = set()  # names of features
+        self.used: set[str] = set()  # keys
+        self.left_out: dict[str, list[str]] = {}
+        self.notices: list[str] = []
+
+    def add_mapped(self, mapped: Mapped) -> None:
+        keys = tuple(filter(None, (find_key(key, self.arrays) for key in mapped.keys)))
+        if len(keys) < len(mapped.keys):  # the episode goes without the feature, which is reported
+            self.taken |= {mapped.feature, mapped.camera}
+            return
+        first, said = self.arrays[keys[0]], f"--map {mapped.feature}={'+'.join(keys)}"
+        usual = next((camera for camera in self.known.cameras if camera.key == keys[0]), None)
+        kind = naming.picture_kind(keys[0], first)
+        insists = mapped.feature.startswith(CAMERA_PREFIX) or mapped.depth_unit or mapped.bgr is not None
+        if insists or usual or kind in ("colour", "depth"):
+            if mapped.feature in (STATE, ACTION) or len(keys) > 1:
+                raise UsageError(f"{said}: {keys[0]} holds pictures, which make a camera of their own")
+            camera = usual or self._guessed(keys[0], "depth" if kind == "depth" else "colour", not mapped.depth_unit)
+            camera = replace(camera, feature=mapped.camera, depth_unit=mapped.depth_unit or camera.depth_unit)
+            self._add_camera(camera if mapped.bgr is None else replace(camera, bgr=mapped.bgr))
+            return
+        for key in keys:
+            if not is_column(self.arrays[key]) or (len(keys) > 1 and not self.arrays[key].is_number):
+                raise UsageError(f"{said}: {key} holds {self.arrays[key]}, not numbers for each frame")
+        entry = self._entry(mapped.feature, keys)
+        if mapped.names and (len(mapped.names),) != entry.shape:
+            raise UsageError(f"{said}: {len(mapped.names)} names are given, but the feature is {entry}")
+        delta = entry.delta if mapped.delta is None else mapped.delta
+        self._add(Column(mapped.feature, keys, replace(entry, names=mapped.names or entry.names, delta=delta)))
+
+    def add_known(self) -> None:
+        mapped = set(self.used)
+        for feature, keys in self.known.columns.items():
+            usable = all(key in self.arrays and is_column(self.arrays[key]) for key in keys)
+            usable = usable and self.known.left_out.keys().isdisjoint(keys)
+            if usable and feature not in self.taken and (feature in (STATE, ACTION) or not self.used.issuperset(keys)):
+                self._add(Column(feature, keys, self._entry(feature, keys), feature in self.known.incidental))
+                if feature in self.known.notes:
+                    self.notices.append(self.known.notes[feature])
+        for camera in self.known.cameras:
+            if camera.key in self.arrays and camera.key not in mapped:
+                self._add_camera(replace(camera, feature=self._free(camera.feature)))
+
+    def add_pictures(self, key: str) -> bool:
+        """Deal with a dataset that nothing has claimed, unless it may be a column."""
+        kind = naming.picture_kind(key, self.arrays[key])
+        if key in self.known.left_out:
+            self._leave_out(key, self.known.left_out[key])
+        elif kind == "labels":
+            self._leave_out(key, "as video would blur their labels")
+        elif kind:
+            self._add_camera(replace(self._guessed(key, kind), feature=self._free(naming.camera_name(key, kind))))
+        return bool(kind) or key in self.known.left_out
+
+    def length(self, rest: list[str]) -> int:
+        """The number of rows that most datasets have; or the action's, where the others end one row later."""
+        per_frame = [key for key in rest if key.startswith(self.known.per_frame)]
+        claimed = [*(key for column in self.columns for key in column.keys), *(c.key for c in self.cameras)]
+        rows = Counter(self.arrays[key].rows for key in [*claimed, *per_frame] or rest)
+        length = rows.most_common(1)[0][0] if rows else 0
+        actions = [self.arrays[column.keys[0]].rows for column in self.columns if column.feature == ACTION]
+        return length - 1 if self.known.final_observation and actions == [length - 1] else length
+
+    def add_column(self, key: str, length: int) -> None:
+        array = self.arrays[key]
+        fits = 0 <= array.rows - length <= self.known.final_observation
+        if not is_column(array) or not (fits or key.startswith(self.known.per_frame)):
+            self._leave_out(key, "as they do not hold numbers or text for each frame")
+        elif array.width > _MAX_UNMAPPED_WIDTH or len(array.shape) > 1 + _MAX_DIMENSIONS:
+            self._leave_out(key, "as they are too large for a table's column")
+        else:
+            feature = self._free(naming.column_name(key))
+            self._add(Column(feature, (key,), self._entry(feature, (key,))))
+
+    def finish(self, task: str | None, length: int) -> Layout:
+        spare = int(self.known.final_observation)
+        if spare and any(self.arrays[key].rows == length + 1 for key in self.used):
+            self.notices.append("observations have one more row than actions: the last, which has none, is left out")
+        self.notices += [f"left out, {why}: {some(keys, 12)}" for why, keys in self.left_out.items()]
+        columns = sorted(self.columns, key=lambda column: (column.feature != STATE, column.feature != ACTION))
+        return Layout(tuple(columns), tuple(self.cameras), task, spare, tuple(self.notices))
+
+    def _add(self, column: Column) -> None:
+        self.columns.append(column)
+        self.taken.add(column.feature)
+        self.used.update(column.keys)
+
+    def _add_camera(self, camera: Pictures) -> None:
+        array = self.arrays[camera.key]
+        form: Form = "files" if array.still else "planes" if naming.has_planes(array) else "array"
+        self.cameras.append(replace(camera, form=form, upside_down=self.known.upside_down))
+        self.taken.add(camera.feature)
+        self.used.add(camera.key)
+
+    def _leave_out(self, key: str, why: str) -> None:
+        self.left_out.setdefault(why, []).append(key)
+
+    def _free(self, name: str) -> str:
+        names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+        return next(name for name in names if name not in self.taken)
+
+    def _guessed(self, key: str, kind: naming.Kind, say: bool = True) -> Pictures:
+        if kind != "depth":
+            return Pictures("", key, bgr="bgr" in key.lower())
+        unit: Literal["m", "mm"] = "m" if self.arrays[key].dtype.kind == "f" else "mm"
+        if say:
+            self.notices.append(f"{key} is taken for depth in {unit}; a mapping file can set its depth_unit")
+        return Pictures("", key, depth_unit=unit)
+
+    def _entry(self, feature: str, keys: tuple[str, ...]) -> Feature:
+        parts = [self.arrays[key] for key in keys]
+        if not all(part.is_number for part in parts):
+            return Feature("string")
+        shape = (parts[0].shape[1:] or (1,)) if len(parts) == 1 else (sum(part.width for part in parts),)
+        names: list[str] = []
+        rotations: list[Rotation] = []
+        deltas, named = set(), len(keys) > 1
+        for key, part in zip(keys, parts):
+            meaning = self.known.meanings.get(key, Meaning())
+            if meaning.names and len(meaning.names) != part.width:
+                meaning = Meaning(delta=meaning.delta)
+            rotations += [replace(rotation, start=len(names) + rotation.start) for rotation in meaning.rotations]
+            names += meaning.names or _numbered(key, keys, part.width)
+            deltas.add(meaning.delta)
+            named = named or bool(meaning.names)
+        delta = deltas.pop() if len(deltas) == 1 and feature.split(".")[0] == ACTION else None
+        dtype = np.result_type(*(part.dtype for part in parts)).name
+        labels = tuple(names) if named and (len(names),) == shape else None
+        return Feature(dtype, shape, labels, delta, tuple(rotations) if len(shape) == 1 else ())
+
+
+def _numbered(key: str, keys: tuple[str, ...], width: int) -> list[str]:
+    """Names for a dataset's columns, from as much of its key as sets it apart."""
+    parts = naming.parts_of(key)
+    is_shared = sum(naming.parts_of(other)[-1] == parts[-1] for other in keys) > 1
+    stem = "_".join(parts) if is_shared else parts[-1]
+    return [stem] if width == 1 else [f"{stem}_{number}" for number in range(min(width, _MAX_UNMAPPED_WIDTH))]

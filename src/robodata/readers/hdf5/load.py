@@ -1,0 +1,81 @@
+"""Loads one HDF5 episode: its columns now, and its pictures when they are read."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from robodata.episode import Episode, EpisodeRef, FrameSource
+from robodata.readers.hdf5.access import file_at, open_file, text_of
+from robodata.readers.hdf5.layout import Column, Layout, Pictures
+from robodata.video.frames import ArrayFrames, EncodedFrames, Swapped, Turned
+
+
+@dataclass(frozen=True)
+class Loader:
+    """Colours and orientation are put right episode by episode, since one folder may mix files of both kinds."""
+
+    root: Path
+    swap: bool  # false if --color decides
+    turn: bool  # false if --orient decides
+
+    def __call__(self, ref: EpisodeRef) -> Episode:
+        layout: Layout = ref.detail
+        with open_file(self.root / ref.file) as file:
+            group = file[ref.key or "/"]
+            columns = {column.feature: _read_column(group, column, ref.length) for column in layout.columns}
+            texts = read_texts(group[layout.task], ref.length) if layout.task else []
+        cameras = {pictures.feature: self._frames(ref, pictures) for pictures in layout.cameras}
+        tasks = [text or ref.task or "" for text in texts] if len(texts) == ref.length else []
+        return Episode(ref.length, columns, cameras, np.array(tasks, object))
+
+    def _frames(self, ref: EpisodeRef, pictures: Pictures) -> FrameSource:
+        path, key = self.root / ref.file, f"{ref.key}/{pictures.key}".lstrip("/")
+        opener, where = functools.partial(_opened, path, key, pictures.form), f"{path} ({key})"
+        frames: FrameSource
+        if pictures.form == "files":
+            frames = EncodedFrames(opener, ref.length, where)
+        else:
+            frames = ArrayFrames(opener, ref.length, where, bool(pictures.depth_unit), pictures.form == "planes")
+        if pictures.upside_down and self.turn:
+            frames = Turned(frames)
+        return Swapped(frames) if pictures.bgr and self.swap and not pictures.depth_unit else frames
+
+
+def read_texts(dataset: h5py.Dataset, length: int) -> list[str | None]:
+    """A dataset of one text, or of one for each frame."""
+    return [text_of(item) for item in (np.ravel(dataset[:length]) if dataset.shape else [dataset[()]])]
+
+
+def _read_column(group: h5py.Group, column: Column, length: int) -> np.ndarray:
+    datasets = [group[key] for key in column.keys]
+    if not column.entry.numeric:
+        return datasets[0].asstr("utf-8", "replace")[:length].reshape(-1, 1)
+    parts = [dataset[:length] for dataset in datasets]
+    if len(parts) == 1:
+        return parts[0] if parts[0].ndim > 1 else parts[0][:, None]
+    rows = min(map(len, parts))  # parts of unequal length were reported when listed, so their feature is dropped
+    return np.concatenate([part[:rows].reshape(rows, math.prod(part.shape[1:])) for part in parts], axis=1)
+
+
+@contextmanager
+def _opened(path: Path, key: str, form: str) -> Iterator[Any]:
+    with open_file(path) as file:
+        dataset = file[key]
+        yield _Files(dataset) if form == "files" else dataset
+
+
+@dataclass(frozen=True)
+class _Files:
+    dataset: h5py.Dataset
+
+    def __getitem__(self, row: int) -> bytes:
+        return file_at(self.dataset, row)
