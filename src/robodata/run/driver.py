@@ -1,78 +1,299 @@
-"""Runs one job from its options to a published output."""
+"""Runs one job from its options to a published output.
+
+The heavy libraries are imported only once the first worker has been started, so that both load them at once.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
+import os
+import shlex
 import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from robodata.errors import DataError, RobodataError, count, log
+from robodata._version import __version__
+from robodata.errors import DataError, Problem, count, log
 from robodata.options import Job
-from robodata.plan.build import Plan, make_plan
-from robodata.plan.describe import describe_plan
-from robodata.plan.select import with_skip_remedy
 from robodata.result import Result
-from robodata.run.assemble import assemble
-from robodata.run.local import run_locally
-from robodata.run.progress import ProgressBar
-from robodata.run.resources import worker_count
-from robodata.run.staging import Staging, check_output
-from robodata.run.work import Task, for_worker
+from robodata.run import disk, shards
+from robodata.run.claim import WHOLE, Claim
+from robodata.run.endings import Ending, explained, shown
+from robodata.run.local import Pool
+from robodata.run.progress import Progress, batch_line, stage
+from robodata.run.resources import check_disk, usable_cores, worker_count
+from robodata.run.shards import Shard
+from robodata.run.staging import Staging
+from robodata.run.work import DONE, Task, for_worker
+
+if TYPE_CHECKING:
+    from robodata.plan.build import Plan
+    from robodata.plan.units import Unit
 
 
-def run_job(job: Job) -> Result:
-    started = time.monotonic()
-    check_output(job)
-    plan = make_plan(job)
+def run_job(job: Job, keep_finished: bool = False) -> Result:
+    """`keep_finished` accepts an output that this very job has written, so that a command with several can resume."""
+    shard, ending = Shard.parse(job.run.shard), Ending(job.output, job.command == "resample")
+    with explained(ending), Pool() as pool:
+        if not job.run.dry_run and not _on_ray(job) and usable_cores() > 1:
+            pool.start_one()
+        run = _Run(job, job.output, ending, keep_finished)
+        if keep_finished and (result := run.finished_earlier()):
+            return result
+        if job.run.dry_run:
+            return run.describe()
+        return run.whole(pool) if shard is None else run.one_shard(shard, pool)
 
-    def result(episodes: int, frames: int, published: bool, description: str = "") -> Result:
-        notices, skipped = tuple(plan.report.notices), tuple(map(str, plan.report.skipped))
+
+def finalize_shards(output: Path) -> Result:
+    """Plan the shards' job again, in the folder where they ran, and publish it if they did all of its units."""
+    ending, staging = Ending(output), Staging(output.resolve())
+    with explained(ending):
+        if receipt := staging.published():
+            with staging.claim(WHOLE, output) as held:
+                staging.clear(held)
+            staging.forget()
+            return replace(Result.from_json(receipt["result"]), output=output)
+        if (latest := shards.latest_plan(staging)) is None:
+            cause = "is finished already" if disk.names_in(output / "meta") else "no shard has been run for this output"
+            raise DataError.at(output, cause, "finalize takes the -o of commands that were run with --shard K/N")
+        staging, started = latest
+        if started.version != __version__:
+            raise DataError.at(output, f"its shards ran with robodata {started.version}", "finalize with that version")
+        ending.staging, ending.units, ending.resumes = staging, started.units, False
+        with staging.claim(WHOLE, output) as held, _in_folder(started.folder):
+            shards.require_all(staging, started, output)
+            run = _Run(replace(Job.from_json(started.job), output=staging.output), output, ending)
+            if run.staging != staging:
+                cause = "a source has changed since the shards ran, or lies at another path on this machine"
+                raise DataError.at(output, cause, "undo that, or run all shards again")
+            ending.resumes = True
+            result = run.publish(held)
+        staging.forget()
+        return result
+
+
+class _Run:
+    """A planned job and its staging folder."""
+
+    def __init__(self, job: Job, output: Path, ending: Ending, keep_finished: bool = False) -> None:
+        self._clock = self._started = time.monotonic()
+        from robodata.plan.build import make_plan
+        from robodata.run.output import check_output, check_place
+
+        self._output, self._ending = output, ending
+        self._seconds: dict[str, float] = {}
+        self._workers = self._resumed = 0
+        staging = Staging(job.output.resolve())
+        if not job.run.dry_run:
+            staging.tidy()
+        check_output(job, keep_finished)
+        with self._stage("plan", "listing the episodes"):
+            self.plan = make_plan(job)
+        check_place(job, (source.root for source in self.plan.sources))
+        self.staging = replace(staging, plan=_plan_name(self.plan))
+        self._units = self.plan.units
+
+    def finished_earlier(self) -> Result | None:
+        from robodata.run.output import check_output, totals, written_by
+
+        job = self.plan.job
+        if job.run.overwrite or self.staging.published() or written_by(job) != self.plan.fingerprint:
+            check_output(job)
+            return None
+        log.warning(f"{self._output} was finished by an earlier run of this command")
+        self._resumed = len(self._units)
+        return self._result(*totals(job.output), True)
+
+    def describe(self) -> Result:
+        from robodata.plan.describe import describe_plan
+
+        episodes, frames = sum(len(unit.episodes) for unit in self._units), sum(unit.frames for unit in self._units)
+        return self._result(episodes, frames, False, describe_plan(self.plan))
+
+    def whole(self, pool: Pool) -> Result:
+        with self.staging.claim(WHOLE, self._output) as held:
+            if (receipt := self.staging.published()) and receipt["plan"] == self.staging.plan:
+                self._ending.staging = self.staging
+                log.warning("resuming: the interrupted run had finished the output, so only its staging is removed")
+                self.staging.clear(held)
+                result = replace(Result.from_json(receipt["result"]), output=self._output)
+            else:
+                try:
+                    self._work(held, pool)
+                    result = self.publish(held)
+                except BaseException:
+                    with contextlib.suppress(OSError):
+                        if not self.staging.has_work():
+                            disk.discard(self.staging.work, held.folder)
+                    raise
+        self.staging.forget()
+        return result
+
+    def one_shard(self, shard: Shard, pool: Pool) -> Result:
+        self._units = [unit for unit in self.plan.units if shard.takes(unit.number)]
+        if not self._units:
+            log.warning(f"{shard} has nothing to do: the job has only {count(len(self.plan.units), 'unit')}")
+        with self.staging.claim(shard.role, self._output) as held:
+            self._work(held, pool, str(shard))
+            held.check()
+            episodes = frames = 0
+            for unit in self._units:
+                record = disk.read_record(self.staging.unit(unit.number) / DONE)
+                episodes += len(record["episodes"])
+                frames += sum(episode["length"] for episode in record["episodes"])
+                self.plan.report.skipped += (Problem(*skipped) for skipped in record["skipped"])
+        message = (
+            f"Finished {shard}: {count(episodes, 'episode')}, {count(frames, 'frame')}. "
+            f"Once all shards have ended, run: robodata finalize {shlex.quote(str(self._output))}"
+        )
+        return self._result(episodes, frames, False, message)
+
+    def _work(self, held: Claim, pool: Pool, label: str = "") -> None:
+        """Do those of this run's units that no earlier run has finished."""
+        from robodata.plan.select import with_skip_remedy
+        from robodata.run.output import check_free
+
+        plan, job, staging = self.plan, self.plan.job, self.staging
+        check_free(job)
+        self._ending.staging, self._ending.units = staging, len(plan.units)
+        finished = staging.finished(with_skips=job.run.on_error == "skip")
+        done = finished & {unit.number for unit in self._units}
+        self._resumed = len(done)
+        others = [other for other in staging.plans() if other != staging and other.has_work()]
+        for other in others:
+            for started in shards.starts(other)[-1:]:
+                log.warning(
+                    f"not resuming an unfinished run that had {shards.difference(started, job.to_json())}; "
+                    f"its work stays in {shown(other.work)} until the output is finished"
+                )
+        if done:
+            log.warning(f"resuming: {len(done):,} of {count(len(self._units), 'unit')} are done")
+        check_disk(held.folder, _bytes_to_write(plan, finished), self._output, [shown(o.work) for o in others])
+        shards.record_start(job, len(plan.units), staging, held)
+
+        tasks = _tasks(plan, [unit for unit in self._units if unit.number not in done], staging, held)
+        for task in tasks:
+            if task.folder.exists():  # finished, but not in a way that this run can use
+                disk.discard(task.folder, held.folder)
+        if label or _on_ray(job):
+            batch_line(f"{label or job.command}: starting on {len(tasks):,} of {count(len(plan.units), 'unit')}")
+        try:
+            with self._stage("work"), Progress(self._units, done, label) as progress:
+                self._workers = _execute(plan, tasks, pool, staging.logs, progress)
+        except DataError as error:
+            problems = [with_skip_remedy(p) for p in error.problems or [Problem("", error.headline)]]
+            raise DataError(f"cannot {job.command} an episode", problems) from None
+        except OSError:
+            held.check()
+            raise
+
+    def publish(self, held: Claim) -> Result:
+        from robodata.plan.build import fingerprint
+        from robodata.run.assemble import assemble
+        from robodata.run.output import check_free
+
+        plan, build = self.plan, held.folder / "build"
+        if fingerprint(plan.job, plan.sources) != plan.fingerprint:
+            self._ending.resumes = False
+            raise DataError.at(self._output, "a source changed while it was being read", "run the command again")
+        with self._stage("finalize", "finalizing"):
+            build.mkdir()
+            episodes, frames = assemble(plan, self.staging, build)
+        if plan.job.run.verify:
+            from robodata.checks import verify_build
+
+            self._ending.resumes = False  # the same units would fail in the same way
+            with self._stage("verify", "verifying"):
+                verify_build(build, plan)
+            self._ending.resumes = True
+        with self._stage("publish", "writing to the disk"):
+            disk.sync_tree(build)
+            check_free(plan.job)
+            self.staging.publish(build, held, {"result": self._result(episodes, frames, True).to_json()})
+            self.staging.clear(held)
+        return self._result(episodes, frames, True)
+
+    @contextlib.contextmanager
+    def _stage(self, name: str, doing: str = "") -> Iterator[None]:
+        with stage(doing) if doing else contextlib.nullcontext():
+            yield
+        now = time.monotonic()
+        self._seconds[name], self._clock = now - self._clock, now
+
+    def _result(self, episodes: int, frames: int, published: bool, message: str = "") -> Result:
         return Result(
-            job.output, episodes, frames, time.monotonic() - started, published, notices, skipped, description
+            self._output,
+            episodes,
+            frames,
+            time.monotonic() - self._started,
+            published,
+            tuple(self.plan.report.notices),
+            tuple(map(str, self.plan.report.skipped)),
+            message,
+            len(self._units),
+            self._resumed,
+            self._workers,
+            dict(self._seconds),
         )
 
-    if job.run.dry_run:
-        episodes = sum(len(unit.episodes) for unit in plan.units)
-        return result(episodes, sum(unit.frames for unit in plan.units), False, describe_plan(plan))
 
-    staging = Staging(job.output.resolve())
-    try:
-        with staging.claim(job, plan.fingerprint):
-            try:
-                _work(plan, staging)
-                build = staging.new_build()
-                episodes, frames = assemble(plan, staging, build)
-            except DataError:
-                if not staging.has_work():
-                    staging.remove()
-                raise
-            check_output(job)
-            staging.publish(build)
-            staging.remove()
-    except OSError as error:
-        raise RobodataError(f"cannot write {error.filename or job.output}: {error.strerror or error}") from None
-    return result(episodes, frames, True)
+def _on_ray(job: Job) -> bool:
+    return job.run.executor == "ray" or job.run.ray_address is not None
 
 
-def _work(plan: Plan, staging: Staging) -> None:
+def _execute(plan: Plan, tasks: Sequence[Task], pool: Pool, logs: Path, progress: Progress) -> int:
+    """Returns the number of workers."""
+    run, sizing = plan.job.run, plan.writer.sizing()
+    if not tasks:
+        return 0
+    if _on_ray(plan.job):
+        from robodata.run.on_ray import run_on_ray
+
+        return run_on_ray(tasks, run, sizing, logs, progress)
+    return pool.run(tasks, worker_count(run, sizing), logs, progress)
+
+
+def _tasks(plan: Plan, units: Sequence[Unit], staging: Staging, held: Claim) -> list[Task]:
+    """The longest first, so that the workers finish together."""
     job, sources = plan.job, [for_worker(source) for source in plan.sources]
-    tasks = [
+    return [
         Task(
             unit,
             {at: sources[at] for at, _ in unit.episodes},
             plan.writer,
+            held.folder,
             staging.unit(unit.number),
             job.choose.min_frames,
-            job.run.on_error == "skip",
+            skip_errors=job.run.on_error == "skip",
+            shared=job.run.shard is not None or job.run.ray_address is not None,
         )
-        for unit in plan.units
-        if not staging.is_done(unit.number)
+        for unit in sorted(units, key=lambda unit: -unit.seconds)
     ]
-    if len(tasks) < len(plan.units):
-        log.warning(f"resuming: {len(plan.units) - len(tasks):,} of {count(len(plan.units), 'unit')} are done")
-    workers = worker_count(job.run, plan.writer.sizing())
-    bar = ProgressBar(sum(task.unit.frames for task in tasks))
+
+
+def _bytes_to_write(plan: Plan, finished: set[int]) -> float:
+    """Finalize writes a unit a second time, unless its files are final."""
+    frames = sum(unit.frames * ((unit.number not in finished) + (not unit.fills_files)) for unit in plan.units)
+    return frames * plan.writer.sizing().bytes_per_frame
+
+
+def _plan_name(plan: Plan) -> str:
+    """Equal for two runs only if a unit of one can stand for that of the other."""
+    division = [(len(unit.episodes), unit.fills_files) for unit in plan.units]
+    return hashlib.sha256(f"{plan.fingerprint}{division}".encode()).hexdigest()[:12]
+
+
+@contextlib.contextmanager
+def _in_folder(folder: str) -> Iterator[None]:
+    """A folder that this machine lacks does no harm to a job whose paths are absolute."""
+    here = Path.cwd()
+    with contextlib.suppress(OSError):
+        os.chdir(folder)
     try:
-        run_locally(tasks, workers, staging.logs, bar)
-    except DataError as error:
-        raise DataError(f"cannot {job.command} an episode", [with_skip_remedy(p) for p in error.problems]) from None
+        yield
     finally:
-        bar.close()
+        os.chdir(here)

@@ -1,4 +1,4 @@
-"""The local executor: a pool of worker subprocesses, each served by one thread of the driver."""
+"""The local executor: a pool of worker subprocesses."""
 
 from __future__ import annotations
 
@@ -8,88 +8,133 @@ import pickle
 import queue
 import subprocess
 import sys
+import tempfile
 import threading
-from collections import deque
+import time
+from collections import Counter, deque
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from robodata.errors import RobodataError
-from robodata.run.progress import ProgressBar
-from robodata.run.work import Task
+from robodata.run.deaths import BEFORE_EPISODES, Death, exit_cause
+from robodata.run.progress import Progress
+from robodata.run.work import RETRIES, Task
 
 # A fresh interpreter rather than multiprocessing, which would import the caller's main module again.
-_START = "import sys; sys.path[:] = sys.argv[1:]; from robodata.run.worker import main; main()"
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# The driver decides what Ctrl-C means.
+_START = (
+    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[1:]; "
+    "from robodata.run.worker import main; main()"
+)
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_START_SECONDS = 0.3  # about what a worker takes to start; less work than this does not pay for another
+_POLL_SECONDS = 0.1  # Windows delivers Ctrl-C only between waits
+_LOG_BYTES = 1 << 20
 
 
 class _Worker:
-    def __init__(self, log: Path) -> None:
-        self._log = log
-        with log.open("ab") as errors:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, *sys.path],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                env={**_ONE_THREAD, **os.environ},
-            )
+    """One process, and a thread that passes its messages on."""
 
-    def run(self, task: Task, bar: ProgressBar) -> None:
+    def __init__(self, messages: queue.Queue[tuple[_Worker, tuple[Any, ...]]]) -> None:
+        self.task: Task | None = None
+        self.where = BEFORE_EPISODES
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _START, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env={**ONE_THREAD, **os.environ},
+        )
+        self._outbox: queue.Queue[bytes | None] = queue.Queue()
+        threading.Thread(target=self._serve, args=(messages,), daemon=True).start()
+
+    def give(self, task: Task) -> None:
+        self.task, self.where = task, BEFORE_EPISODES
+        self._outbox.put(pickle.dumps(task))
+
+    def _serve(self, messages: queue.Queue[tuple[_Worker, tuple[Any, ...]]]) -> None:
         assert self._process.stdin and self._process.stdout
-        where = "its first episode"
         try:
-            pickle.dump(pickle.dumps(task), self._process.stdin)
-            self._process.stdin.flush()
-            while (message := pickle.load(self._process.stdout))[0] == "progress":
-                where = message[1]
-                bar.update(task.unit.number, message[2])
-        except (EOFError, OSError, pickle.UnpicklingError):
-            message = ("crash", f"it ended with status {self._process.wait()}")
-        if message[0] == "error":
-            raise message[1]
-        if message[0] == "crash":
-            raise RobodataError(f"a worker failed on {where}: {message[1]}\nIts log is {self._log}")
-        bar.update(task.unit.number, task.unit.frames)
+            with self._process.stdin as ask, self._process.stdout as answers:
+                while (task := self._outbox.get()) is not None:
+                    pickle.dump(task, ask)
+                    ask.flush()
+                    while (message := pickle.load(answers))[0] == "progress":
+                        messages.put((self, message))
+                    messages.put((self, message))
+        except Exception:  # a broken pipe, or a message cut short
+            messages.put((self, ("crash", exit_cause(self._process.wait()))))
 
-    def stop(self) -> None:
+    def kill(self) -> None:
         self._process.kill()
+        self._outbox.put(None)
+
+    def reap(self) -> bytes:
+        """Wait for the killed process. Returns the end of what it printed."""
         self._process.wait()
-
-    def close(self) -> None:
-        for pipe in (self._process.stdin, self._process.stdout):
-            with contextlib.suppress(OSError):
-                assert pipe
-                pipe.close()
+        with self._log as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
+            return log.read()
 
 
-def run_locally(tasks: Sequence[Task], workers: int, logs: Path, bar: ProgressBar) -> None:
-    """Do all tasks, the longest first so that the workers finish together. The first failure stops the rest."""
-    waiting = deque(sorted(tasks, key=lambda task: -task.unit.seconds))
-    outcomes: queue.Queue[BaseException | None] = queue.Queue()
+class Pool(contextlib.AbstractContextManager["Pool"]):
+    """Workers, started as the work turns out to need them. None is left when the `with` block ends."""
 
-    def serve(worker: _Worker) -> None:
+    def __init__(self) -> None:
+        self._workers: list[_Worker] = []
+        self._messages: queue.Queue[tuple[_Worker, tuple[Any, ...]]] = queue.Queue()
+
+    def __exit__(self, *_: object) -> None:
+        self._stop(self._workers)
+
+    def start_one(self) -> None:
+        """Called before planning, this lets the first worker load its libraries meanwhile."""
+        self._workers.append(_Worker(self._messages))
+
+    def run(self, tasks: Sequence[Task], most_workers: int, logs: Path, progress: Progress) -> int:
+        """Do all tasks, in their order. The first failure stops the rest. Returns the number of workers used."""
+        waiting, deaths = deque(tasks), Counter[int]()
+        small = sum(task.unit.seconds for task in tasks) < 2 * _START_SECONDS
+        alone_until = time.monotonic() + (_START_SECONDS if small else 0)
+        used, left = 0, len(tasks)
         try:
-            while True:
+            while left:
+                wanted = min(left, most_workers if time.monotonic() >= alone_until else 1)
+                while len(self._workers) < wanted:
+                    self.start_one()
+                used = max(used, len(self._workers))
+                for worker in self._workers:
+                    if worker.task is None and waiting:
+                        worker.give(waiting.popleft())
                 try:
-                    task = waiting.popleft()
-                except IndexError:
-                    break
-                worker.run(task, bar)
-            outcomes.put(None)
-        except BaseException as error:
-            outcomes.put(error)
+                    worker, (kind, *details) = self._messages.get(timeout=_POLL_SECONDS)
+                except queue.Empty:
+                    continue
+                if (task := worker.task) is None:
+                    continue
+                if kind == "progress":
+                    worker.where = details[0]
+                    progress.update(task.unit.number, details[1])
+                elif kind == "done":
+                    progress.finish(task.unit)
+                    worker.task, left = None, left - 1
+                elif kind == "error":
+                    raise details[0]
+                else:
+                    death = Death.logged(worker.where, details[0], task.unit.number, self._stop([worker])[0], logs)
+                    deaths[task.unit.number] += 1
+                    if deaths[task.unit.number] > RETRIES:
+                        raise death.error()
+                    progress.say(death.notice())
+                    waiting.appendleft(task)
         finally:
-            worker.close()
+            self._stop(self._workers)
+        return used
 
-    logs.mkdir(parents=True, exist_ok=True)
-    pool: list[_Worker] = []
-    try:
-        for number in range(min(workers, len(tasks))):
-            pool.append(_Worker(logs / f"worker-{number}.log"))
-            threading.Thread(target=serve, args=(pool[-1],), daemon=True).start()
-        for _ in pool:
-            if error := outcomes.get():
-                raise error
-    finally:
-        for worker in pool:
-            worker.stop()
+    def _stop(self, workers: list[_Worker]) -> list[bytes]:
+        for worker in workers:
+            worker.task = None
+            worker.kill()
+        self._workers = [worker for worker in self._workers if worker not in workers]
+        return [worker.reap() for worker in workers]

@@ -1,29 +1,144 @@
-"""One progress bar for the whole run."""
+"""Shows how far a run is: as one bar on a terminal, and as a timed line now and then in a batch job's log."""
 
 from __future__ import annotations
 
+import contextlib
+import os
 import sys
 import threading
+import time
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from robodata.errors import UsageError, count, log
+
+if TYPE_CHECKING:
+    from robodata.plan.units import Unit
+
+_INTERVAL = "ROBODATA_LOG_SECONDS"
+_DRAW_SECONDS = 0.1
+_BAR = "{desc}{percentage:3.0f}% |{bar}| {n:,}/{total:,} frames [{elapsed}<{remaining}, {rate_noinv_fmt}]"
 
 
-class ProgressBar:
-    """Counts frames over all units. It draws only on a terminal."""
+class Progress(contextlib.AbstractContextManager["Progress"]):
+    """Counts frames over `units`, of which those in `done` were finished by an earlier run.
 
-    def __init__(self, frames: int) -> None:
-        self._done: dict[int, int] = {}
-        self._lock = threading.Lock()
-        self._bar = None
-        if sys.stderr is not None and sys.stderr.isatty():
+    A thread does the showing, so that a stall is seen as one.
+    """
+
+    def __init__(self, units: Sequence[Unit], done: set[int], label: str = "") -> None:
+        self._label = f"{label}: " if label else ""
+        self._units, self._total = len(units), sum(unit.frames for unit in units)
+        self._units_done = len(done)
+        self._before = self._frames = sum(unit.frames for unit in units if unit.number in done)
+        self._partial: dict[int, int] = {}
+        self._started, self._stop = time.monotonic(), threading.Event()
+        self._bar: Any = None
+        if _on_terminal():
             from tqdm import tqdm
 
-            self._bar = tqdm(total=frames, unit=" frames", smoothing=0.05, leave=False, dynamic_ncols=True)
+            # A terminal that reports no size, as some containers' do, would otherwise get an empty line.
+            size: dict[str, Any] = {"dynamic_ncols": True} if _has_size() else {"ncols": 80, "nrows": 24}
+            self._bar = tqdm(
+                total=self._total,
+                initial=self._before,
+                desc=self._label,
+                unit=" frames",
+                bar_format=_BAR,
+                smoothing=0,
+                leave=False,
+                **size,
+            )
+        self._thread = threading.Thread(target=self._show, args=(_DRAW_SECONDS if self._bar else _interval(),))
+        self._thread.daemon = True
+        self._thread.start()
 
-    def update(self, unit: int, frames: float) -> None:
-        with self._lock:
-            if self._bar is not None:
-                self._bar.update(int(frames) - self._done.get(unit, 0))
-            self._done[unit] = int(frames)
-
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
         if self._bar is not None:
             self._bar.close()
+
+    def update(self, unit: int, frames: float) -> None:
+        self._frames += int(frames) - self._partial.get(unit, 0)
+        self._partial[unit] = int(frames)
+
+    def finish(self, unit: Unit) -> None:
+        self.update(unit.number, unit.frames)
+        self._units_done += 1
+
+    def say(self, notice: str) -> None:
+        """Give a notice without garbling the bar."""
+        with contextlib.nullcontext() if self._bar is None else self._bar.external_write_mode(sys.stderr):
+            log.warning(notice)
+
+    def _show(self, interval: float) -> None:
+        while not self._stop.wait(interval):
+            if self._bar is None:
+                batch_line(self._line())
+            else:
+                self._bar.n = self._frames
+                self._bar.refresh()
+
+    def _line(self) -> str:
+        rate = (self._frames - self._before) / (time.monotonic() - self._started)
+        left = f", about {timedelta(seconds=round((self._total - self._frames) / rate))} left" if rate > 0 else ""
+        return (
+            f"{self._label}{100 * self._frames // max(1, self._total)}%, {self._frames:,} of {self._total:,} frames, "
+            f"{self._units_done:,} of {count(self._units, 'unit')}, {rate:,.0f} frames/s{left}"
+        )
+
+
+@contextlib.contextmanager
+def stage(name: str) -> Iterator[None]:
+    """Names a step that has no measure of progress, if it goes on for long enough to be wondered about."""
+    terminal, stop, started = _on_terminal(), threading.Event(), time.monotonic()
+    interval = _interval()
+
+    def show() -> None:
+        if not terminal:
+            while not stop.wait(interval):
+                batch_line(f"{name}, {timedelta(seconds=round(time.monotonic() - started))} so far")
+        elif not stop.wait(3):
+            _print(f"{name}...")
+
+    thread = threading.Thread(target=show, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def batch_line(text: str) -> None:
+    """A timed line, unless stderr is a terminal."""
+    if not _on_terminal():
+        _print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}")
+
+
+def _print(line: str) -> None:
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError, ValueError):  # a log that cannot be written does not end the work
+            sys.stderr.write(f"{line}\n")
+            sys.stderr.flush()
+
+
+def _on_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _has_size() -> bool:
+    try:
+        return min(os.get_terminal_size(sys.stderr.fileno())) > 0
+    except (OSError, ValueError):
+        return False
+
+
+def _interval() -> float:
+    text = os.environ.get(_INTERVAL) or "30"
+    with contextlib.suppress(ValueError):
+        if float(text) > 0:
+            return min(float(text), threading.TIMEOUT_MAX)
+    raise UsageError(f"{_INTERVAL} must be a number of seconds above 0, not {text!r}")

@@ -1,45 +1,32 @@
-"""The staging folder beside an output: where units are written, and from where the whole is published."""
+"""The staging folder beside an output: where units are kept, and from where the whole is published.
+
+.OUT.robodata/
+  runs/<claim>/          what one run is writing: unfinished units, and the dataset being built
+  plans/<plan>/units/N/  finished units; a plan is named by its fingerprint
+  plans/<plan>/jobs/     the options of each run or shard that worked on it
+  logs/                  of workers that died
+  published.json         identifies the finished dataset, from just before it is moved into place
+  old/                   the dataset being replaced, where the two cannot be swapped in one step
+"""
 
 from __future__ import annotations
 
-import json
-import shutil
+import contextlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import filelock
-
-from robodata.errors import DataError, RobodataError, log
-from robodata.formats import lerobot, provenance
-from robodata.options import Job
-from robodata.run.work import DONE
-
-
-def check_output(job: Job) -> None:
-    """Refuse an output that would touch a source or destroy something that was not offered."""
-    output = job.output.resolve()
-    for name in job.sources:
-        if Path(name).resolve().is_relative_to(output):
-            raise DataError.at(job.output, f"the output is or holds the source {name}", "pass -o with another folder")
-    for folder in output.parents:
-        if lerobot.is_dataset(folder):
-            raise DataError.at(
-                job.output, f"the output lies inside the dataset {folder}", "pass -o with another folder"
-            )
-    if not output.exists() or (output.is_dir() and not any(output.iterdir())):
-        return
-    if not (lerobot.is_dataset(output) or (output / provenance.RECORD).is_file()):
-        cause = "exists and is not a dataset, so not even --overwrite replaces it"
-        raise DataError.at(job.output, cause, "pass -o with another folder")
-    if not job.run.overwrite:
-        raise DataError.at(job.output, "the output exists", "pass --overwrite to replace it, or -o with another folder")
+from robodata.errors import log
+from robodata.run import disk
+from robodata.run.claim import Claim, claim
+from robodata.run.work import DONE, is_finished
 
 
 @dataclass(frozen=True)
 class Staging:
-    output: Path
+    output: Path  # resolved
+    plan: str = ""
 
     @property
     def folder(self) -> Path:
@@ -49,52 +36,106 @@ class Staging:
     def logs(self) -> Path:
         return self.folder / "logs"
 
+    @property
+    def work(self) -> Path:
+        return self.folder / "plans" / self.plan
+
+    @property
+    def jobs(self) -> Path:
+        return self.work / "jobs"
+
+    @property
+    def units(self) -> Path:
+        return self.work / "units"
+
+    @property
+    def _old(self) -> Path:
+        return self.folder / "old"
+
+    @property
+    def _receipt(self) -> Path:
+        return self.folder / "published.json"
+
     def unit(self, number: int) -> Path:
-        return self.folder / "units" / f"{number:06d}"
+        return self.units / f"{number:06d}"
 
-    def is_done(self, number: int) -> bool:
-        return (self.unit(number) / DONE).exists()
+    def plans(self) -> list[Staging]:
+        """The same folder for each plan that has been worked on."""
+        return [Staging(self.output, name) for name in disk.names_in(self.folder / "plans")]
 
-    @contextmanager
-    def claim(self, job: Job, fingerprint: str) -> Iterator[None]:
-        """Hold the folder for one run. Work left by a run of the same plan is kept, and any other is discarded."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.folder / "lock")
-        try:
-            lock.acquire(timeout=0)
-        except filelock.Timeout:
-            raise RobodataError(f"{job.output}: another run is writing this output") from None
-        try:
-            record = self.folder / "job.json"
-            if record.exists() and json.loads(record.read_bytes())["fingerprint"] != fingerprint:
-                log.warning("the source or an option has changed since the unfinished run, so its work is discarded")
-                shutil.rmtree(self.folder / "units", ignore_errors=True)
-            partial = record.with_suffix(".partial")
-            partial.write_text(json.dumps({"fingerprint": fingerprint, "job": job.to_json()}), encoding="ascii")
-            partial.replace(record)
-            yield
-        finally:
-            lock.release()
+    def finished(self, with_skips: bool = True) -> set[int]:
+        names = (name for name in disk.names_in(self.units) if name.isdecimal())
+        return {int(name) for name in names if is_finished(self.units / name, with_skips)}
 
     def has_work(self) -> bool:
-        return any(self.folder.glob(f"units/*/{DONE}"))
+        records = (disk.read_record(self.unit(number) / DONE) for number in self.finished())
+        return any(record and record["episodes"] for record in records)
 
-    def new_build(self) -> Path:
-        build = self.folder / "build"
-        shutil.rmtree(build, ignore_errors=True)
-        build.mkdir()
-        return build
-
-    def publish(self, build: Path) -> None:
-        old = self.folder / "old"
-        if self.output.exists():
-            self.output.rename(old)
+    @contextlib.contextmanager
+    def claim(self, role: str, shown: Path) -> Iterator[Claim]:
+        """Hold the output for one run, and undo a swap that was cut off halfway."""
         try:
-            build.rename(self.output)
-        except BaseException:
-            if old.exists():
-                old.rename(self.output)
-            raise
+            with claim(self.folder / "runs", self.plan, role, shown) as held:
+                if self.is_mid_swap():
+                    with contextlib.suppress(FileNotFoundError):  # another shard was quicker
+                        disk.rename(self._old, self.output)
+                        log.warning(f"put back the old {shown}, which an interrupted --overwrite had moved aside")
+                yield held
+        finally:
+            self.tidy()
 
-    def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+    def is_mid_swap(self) -> bool:
+        return self._old.exists() and not self.output.exists()
+
+    def publish(self, build: Path, held: Claim, receipt: dict[str, Any]) -> None:
+        """Give a finished dataset the output's name. `receipt` is what `published` returns until `clear`."""
+        disk.discard(self._old, held.folder)
+        disk.write_record(self._receipt, {**receipt, "plan": self.plan, "folder": _identity(build)}, held.folder)
+        held.check()
+        if not self.output.exists():
+            disk.rename(build, self.output)
+        elif not disk.exchange(build, self.output):
+            try:
+                disk.rename(self.output, self._old)
+                disk.rename(build, self.output)
+            finally:
+                if self.is_mid_swap():
+                    disk.rename(self._old, self.output)
+        disk.sync(self.output.parent)
+
+    def published(self) -> dict[str, Any] | None:
+        """The receipt, if the output was put there by a run that ended before it had cleared up."""
+        receipt = disk.read_record(self._receipt)
+        return receipt if receipt and receipt["folder"] == _identity(self.output) else None
+
+    def clear(self, held: Claim) -> None:
+        """Remove all but the receipt, which goes last of all."""
+        for folder in (self._old, self.folder / "plans", self.logs):
+            disk.discard(folder, held.folder)
+
+    def forget(self) -> None:
+        self._receipt.unlink(missing_ok=True)
+        self.tidy()
+
+    def tidy(self) -> None:
+        """Remove the folder if nothing is left in it."""
+        for folder in (self.folder / "runs", self.folder / "plans", self.folder):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def _identity(dataset: Path) -> list[int] | None:
+    """What a rename leaves as it is, and no other dataset shares."""
+    from robodata.formats import provenance
+
+    try:
+        status = (dataset / provenance.RECORD).stat()
+    except OSError:
+        return None
+    return [status.st_ino, status.st_mtime_ns, status.st_size]
+
+
+def check_output(job: Any) -> None:
+    from robodata.run import output
+
+    output.check_output(job)

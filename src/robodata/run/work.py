@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import shutil
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from robodata.episode import Episode, Source
 from robodata.errors import DataError
-from robodata.plan.units import Unit
-from robodata.writers import Writer
+from robodata.run import disk
+
+if TYPE_CHECKING:
+    from robodata.episode import Episode, Source
+    from robodata.plan.units import Unit
+    from robodata.writers import Writer
 
 DONE = "done.json"
+RETRIES = 1  # of a unit whose worker died
+
+# Empty files in a unit's folder.
+_SYNCED = "synced"  # its files are on the disk
+_CACHED = "cached-{boot}"  # they may be only in this machine's memory, so they count until it restarts
+_SKIPS = "skips"  # --on-error skip left an episode out
+
+_WORTH_SYNCING_SECONDS = 2.0  # quicker units are cheaper to redo after a power cut than to wait for
+_MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EROFS)
 
 # Told the episode in hand, and how many of the unit's frames are done.
 Observer = Callable[[str, float], None]
@@ -27,20 +41,52 @@ class Task:
     unit: Unit
     sources: Mapping[int, Source]  # those that it reads, without their episode lists
     writer: Writer
-    folder: Path
+    scratch: Path  # the folder of the run, in which the unit is written
+    folder: Path  # the name that it gets once it is whole
     min_frames: int
     skip_errors: bool
+    shared: bool  # another machine may read it
 
 
 def for_worker(source: Source) -> Source:
     return replace(source, episodes=(), files=(), notices=(), side_files={}, record={})
 
 
+def is_finished(folder: Path, with_skips: bool = True) -> bool:
+    names = disk.names_in(folder)
+    safe = _SYNCED in names or _CACHED.format(boot=disk.boot()) in names
+    return safe and DONE in names and (with_skips or _SKIPS not in names)
+
+
 def run_task(task: Task, observe: Observer) -> None:
-    """Write the unit's files and then its completion record. Whatever an earlier attempt left is removed first."""
-    shutil.rmtree(task.folder, ignore_errors=True)
-    task.folder.mkdir(parents=True)
-    writer = task.writer.unit(task.folder)
+    """Write the unit in a folder of its own and rename that. Of two attempts at one unit, the first to end counts."""
+    started = time.monotonic()
+    for earlier in task.scratch.glob(f"unit-{task.unit.number}-*"):
+        disk.discard(earlier, task.scratch)
+    attempt = task.scratch / f"unit-{task.unit.number}-{disk.unique()}"
+    attempt.mkdir()
+    try:
+        # Made first and only reopened later: a folder that was removed and grew back in part is never finished.
+        (attempt / DONE).touch()
+        record = _write_episodes(task, attempt, observe)
+        with (attempt / DONE).open("r+", encoding="ascii") as file:
+            file.write(json.dumps(record))
+        if record["skipped"]:
+            (attempt / _SKIPS).touch()
+        if durable := task.shared or time.monotonic() - started > _WORTH_SYNCING_SECONDS:
+            disk.sync_tree(attempt)
+        (attempt / (_SYNCED if durable else _CACHED.format(boot=disk.boot()))).touch()
+        try:
+            disk.rename(attempt, task.folder)
+        except OSError:
+            if not is_finished(task.folder):
+                raise
+    finally:
+        shutil.rmtree(attempt, ignore_errors=True)
+
+
+def _write_episodes(task: Task, folder: Path, observe: Observer) -> dict[str, Any]:
+    writer = task.writer.unit(folder)
     episodes, skipped, done = [], [], 0
     notices: dict[str, list[str]] = {}
     for at, ref in task.unit.episodes:
@@ -61,14 +107,28 @@ def run_task(task: Task, observe: Observer) -> None:
             for notice in episode.notices:
                 notices.setdefault(notice, []).append(where)
         except DataError as error:
+            if fault := _machine_fault(error):
+                raise fault from None
             if not task.skip_errors:
                 raise
-            skipped.append([where, "; ".join(p.cause if p.where == where else str(p) for p in error.problems)])
+            causes = [p.cause if p.where == where else str(p) for p in error.problems] or [error.headline]
+            skipped.append([where, "; ".join(causes)])
         done += ref.length
-    record = {"episodes": episodes, "skipped": skipped, "notices": notices, "data": writer.close()}
-    partial = task.folder / f"{DONE}.partial"
-    partial.write_text(json.dumps(record), encoding="ascii")
-    partial.replace(task.folder / DONE)
+    return {"episodes": episodes, "skipped": skipped, "notices": notices, "data": writer.close()}
+
+
+def _machine_fault(error: BaseException | None) -> BaseException | None:
+    """A full disk or memory behind an error. That is no fault of the episode, which must not be skipped for it."""
+    while error is not None:
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in _MACHINE_FAULTS):
+            return error
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def portable(error: OSError) -> OSError:
+    """A library's own kind of OSError as the plain one, which is sure to pickle."""
+    return OSError(error.errno, error.strerror or str(error), error.filename)
 
 
 def _origin(source: int, episode: Episode) -> dict[str, Any]:

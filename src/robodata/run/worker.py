@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import faulthandler
+import importlib
 import os
 import pickle
 import queue
@@ -13,21 +16,23 @@ import traceback
 from typing import Any
 
 from robodata.errors import RobodataError
-from robodata.run.work import Task, run_task
+from robodata.run.work import portable, run_task
 
 _REPORT_SECONDS = 0.1
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver decides what Ctrl-C means
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints goes to the log
+    faulthandler.enable()
+    _end_with_driver()
     tasks: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_listen, args=(tasks,), daemon=True).start()
+    importlib.import_module("robodata.writers.lerobot")  # most of what any task needs, while the driver is planning
     last = ("", 0.0)
 
     def send(*message: Any) -> None:
-        pickle.dump(message, channel)
+        channel.write(pickle.dumps(message))
         channel.flush()
 
     def observe(where: str, frames: float) -> None:
@@ -38,15 +43,26 @@ def main() -> None:
 
     while True:
         try:
-            task: Task = pickle.loads(tasks.get())
-            run_task(task, observe)
-        except (RobodataError, OSError) as error:
+            run_task(pickle.loads(tasks.get()), observe)
+        except RobodataError as error:
             send("error", error)
+        except OSError as error:
+            send("error", portable(error))
         except Exception as error:
             traceback.print_exc()
             send("crash", f"{type(error).__name__}: {error}")
         else:
             send("done")
+
+
+def _end_with_driver() -> None:
+    """Have Linux end this process with its parent, even in a library call that lets no other thread run."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, AttributeError, OSError):
+            import ctypes
+
+            set_parent_death_signal = 1
+            ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
 
 
 def _listen(tasks: queue.Queue[bytes]) -> None:

@@ -1,0 +1,68 @@
+"""Which folders may be written, and which replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from robodata.errors import DataError
+from robodata.formats import lerobot, provenance
+from robodata.options import Job
+from robodata.run import disk
+from robodata.run.staging import Staging
+
+_ELSEWHERE = "pass -o with another folder"
+
+
+def check_output(job: Job, keep_finished: bool = False) -> None:
+    """The checks that need no plan. With `keep_finished`, a dataset that may be this job's own is judged later."""
+    check_place(job)
+    if not Staging(job.output.resolve()).published() and not (keep_finished and written_by(job)):
+        check_free(job)
+
+
+def written_by(job: Job) -> str | None:
+    """The fingerprint of the plan that wrote what is at the job's output."""
+    record = disk.read_record(job.output / provenance.RECORD)
+    return record.get("fingerprint") if isinstance(record, dict) else None
+
+
+def totals(dataset: Path) -> tuple[int, int]:
+    """The episodes and frames of a finished output."""
+    lengths = pq.ParquetFile(dataset / provenance.ORIGINS).read(["length"])["length"].to_pylist()
+    return len(lengths), sum(lengths)
+
+
+def check_place(job: Job, roots: Iterable[Path] = ()) -> None:
+    """Refuse an output that would touch an input, or that cannot be published by a rename."""
+    output = job.output.resolve()
+    for name in (*job.sources, *roots):
+        if Path(name).resolve().is_relative_to(output):
+            raise DataError.at(job.output, f"the output is or holds the source {name}", _ELSEWHERE)
+    for other in (job.describe.tasks, *job.describe.map, job.arms.keeps, job.arms.trajs, job.export.weights):
+        if other and Path(other).resolve().is_relative_to(output) and Path(other).exists():
+            raise DataError.at(job.output, f"the output is or holds {other}, which this command reads", _ELSEWHERE)
+    for folder in output.parents:
+        if lerobot.is_dataset(folder):
+            raise DataError.at(job.output, f"the output lies inside the dataset {folder}", _ELSEWHERE)
+    if output == Path.cwd().resolve() or _is_mount(output):
+        kind = "a mount point" if _is_mount(output) else "the current folder"
+        cause = f"the output is {kind}, and a finished dataset is moved into its place"
+        raise DataError.at(job.output, cause, f"pass -o {job.output / 'dataset'}")
+
+
+def check_free(job: Job) -> None:
+    """Refuse to destroy what was not offered."""
+    output = job.output.resolve()
+    if not output.exists() or (output.is_dir() and not any(output.iterdir())):
+        return
+    if not (lerobot.is_dataset(output) or (output / provenance.RECORD).is_file()):
+        raise DataError.at(job.output, "exists and is not a dataset, so not even --overwrite replaces it", _ELSEWHERE)
+    if not job.run.overwrite:
+        raise DataError.at(job.output, "the output exists", "pass --overwrite to replace it, or -o with another folder")
+
+
+def _is_mount(path: Path) -> bool:
+    return path == path.parent or (path.is_dir() and path.stat().st_dev != path.parent.stat().st_dev)
