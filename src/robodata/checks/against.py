@@ -6,7 +6,7 @@ import functools
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -177,7 +177,7 @@ class Comparison:
             if (ref := opened.find(hop)) is None:
                 raise DataError.at(source.root / hop.file, f"the source no longer has episode {hop.number}")
             with self._lock:
-                episode, stored = source.read(ref), self.contents.columns(trace.row)
+                episode, stored = self._narrowed(source, trace).read(ref), self.contents.columns(trace.row)
             if not _fits(hop, episode.length):
                 raise DataError.at(episode.where, f"has {episode.length} frames, but had {hop.source_length}")
             faults = [
@@ -194,6 +194,13 @@ class Comparison:
             ], 0
         except (KeyError, IndexError, TypeError, ValueError) as error:
             return [_Fault("source-changed", f"{source.name} does not fit the record: {cause_of(error)}", "")], 0
+
+    def _narrowed(self, source: Source, trace: _Trace) -> Source:
+        """A fault in a feature that was left out must not stop the source from being read."""
+        kept = {source_name(key, trace.hops) for key in self.contents.dataset.info.dtypes}
+        schema = source.schema
+        features, cameras = ({k: v for k, v in part.items() if k in kept} for part in (schema.features, schema.cameras))
+        return replace(source, schema=replace(schema, features=features, cameras=cameras))  # type: ignore[arg-type]
 
     def _values(
         self, source: Source, episode: Episode, trace: _Trace, stored: Mapping[str, np.ndarray], file: str

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from robodata.checks.dataset import MALFORMED, Dataset, open_parquet
+from robodata.checks.dataset import MALFORMED, Dataset, cause_of
 from robodata.checks.findings import Findings
 from robodata.checks.pool import each
 from robodata.checks.tables import Rows, values_of
 from robodata.episode import FrameSource
 from robodata.errors import DataError, count
 from robodata.formats.lerobot import storage_type
+from robodata.readers.lerobot.meta import open_parquet
 from robodata.video.decode import VideoClip
 from robodata.video.frames import Indices
 
@@ -56,7 +57,7 @@ class _ImageRows:
                         start += len(batch)
         except MALFORMED as error:
             raise DataError.at(
-                self.path, f"frame {wanted[done] - self.rows.start} cannot be decoded: {error}"
+                self.path, f"frame {wanted[done] - self.rows.start} cannot be decoded: {cause_of(error)}"
             ) from None
 
 

@@ -7,25 +7,33 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from robodata.checks.findings import Findings
+from robodata.errors import DataError
 from robodata.formats import lerobot
+from robodata.formats.lerobot import V21_EPISODE_STATS, V21_EPISODES, V21_TASKS
+from robodata.readers.lerobot.meta import fill, open_parquet
 
 T = TypeVar("T")
 
 EPISODE_FIGURES = ("min", "max", "mean", "std")
 # What parsing a file of unknown content can raise.
-MALFORMED = (OSError, ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError, RecursionError)
-MALFORMED += (pa.ArrowException,)  # type: ignore[assignment]
-
-_V2_EPISODES, _V2_TASKS, _V2_STATS = "meta/episodes.jsonl", "meta/tasks.jsonl", "meta/episodes_stats.jsonl"
-_FIELD = re.compile(r"\{(\w+)(?::(0?\d?d))?\}")
+MALFORMED = (
+    DataError,
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    pa.ArrowException,
+)
 
 
 @dataclass(frozen=True)
@@ -103,23 +111,9 @@ def by_file(files: Sequence[str]) -> dict[str, np.ndarray]:
     return {file: np.array(own) for file, own in rows.items()}
 
 
-def open_parquet(path: Path) -> pq.ParquetFile:
-    """Raises `ValueError` with the cause in plain words."""
-    if not path.is_file():
-        raise ValueError("the file is missing")
-    try:
-        return pq.ParquetFile(path)
-    except (OSError, pa.ArrowException) as error:
-        with path.open("rb") as file:
-            start = file.read(24)
-        if start.startswith(b"version https://git-lfs"):
-            raise ValueError("it is a Git LFS pointer; run `git lfs pull` in the dataset") from None
-        if start.startswith(b"PAR1"):
-            raise ValueError("the parquet file has no valid footer: it is truncated, or was never closed") from None
-        raise ValueError(f"it is not a parquet file ({error})" if start else "the file is empty") from None
-
-
 def cause_of(error: BaseException) -> str:
+    if isinstance(error, DataError):
+        return "; ".join(part for problem in error.problems for part in (problem.cause, problem.remedy) if part)
     if isinstance(error, FileNotFoundError):
         return "the file is missing"
     return f"it has no {error}" if isinstance(error, KeyError) else str(error)
@@ -151,10 +145,10 @@ def read_dataset(root: Path, found: Findings) -> Dataset | None:
             episode_stats = attempt("stats-wrong", stats_file, lambda: _v3_stats(info, parts))
         tasks = attempt("meta-unreadable", lerobot.TASKS, lambda: _v3_tasks(root, found))
     else:
-        episodes, stats_file = attempt("meta-unreadable", _V2_EPISODES, lambda: _v2_episodes(info)), _V2_STATS
+        episodes, stats_file = attempt("meta-unreadable", V21_EPISODES, lambda: _v2_episodes(info)), V21_EPISODE_STATS
         if episodes and info.version == "v2.1":
-            episode_stats = attempt("meta-unreadable", _V2_STATS, lambda: _v2_stats(info, episodes))
-        tasks = attempt("meta-unreadable", _V2_TASKS, lambda: _v2_tasks(root))
+            episode_stats = attempt("meta-unreadable", V21_EPISODE_STATS, lambda: _v2_stats(info, episodes))
+        tasks = attempt("meta-unreadable", V21_TASKS, lambda: _v2_tasks(root))
     if episodes is None:
         return None
     stats = None
@@ -184,11 +178,10 @@ def _info(root: Path) -> Info:
     return info
 
 
-def _path(template: str, **fields: object) -> str:
-    path = _FIELD.sub(lambda match: format(fields[match[1]], match[2] or ""), template)
-    if PureWindowsPath(path).anchor or ".." in PureWindowsPath(path).parts:
-        raise ValueError(f"the path {path} leads out of the dataset")
-    return PurePosixPath(path).as_posix()
+def _path(template: str, **fields: int | str) -> str:
+    if "{" in (path := fill(template, **fields)):
+        raise ValueError(f"the path template {template} has a field that lerobot does not fill")
+    return path
 
 
 def _episode_part(info: Info, path: Path) -> pa.Table:
@@ -268,7 +261,7 @@ def _lines(path: Path) -> list[Any]:
 
 
 def _v2_episodes(info: Info) -> Episodes:
-    rows = sorted(_lines(info.root / _V2_EPISODES), key=lambda row: row["episode_index"])
+    rows = sorted(_lines(info.root / V21_EPISODES), key=lambda row: row["episode_index"])
     numbers, lengths = (np.array([row[name] for row in rows], np.int64) for name in ("episode_index", "length"))
     size = max(1, int(info.raw.get("chunks_size", lerobot.CHUNK_SIZE)))
 
@@ -277,11 +270,11 @@ def _v2_episodes(info: Info) -> Episodes:
 
     videos = {key: Windows(files("video_path", video_key=key), np.zeros(len(rows)), None) for key in info.keys("video")}
     stops, tasks = np.cumsum(lengths), [_texts(row["tasks"]) for row in rows]
-    return Episodes(_V2_EPISODES, numbers, lengths, stops - lengths, stops, tasks, files("data_path"), videos)
+    return Episodes(V21_EPISODES, numbers, lengths, stops - lengths, stops, tasks, files("data_path"), videos)
 
 
 def _v2_stats(info: Info, episodes: Episodes) -> dict[tuple[str, str], np.ndarray]:
-    stored = {row["episode_index"]: row["stats"] for row in _lines(info.root / _V2_STATS)}
+    stored = {row["episode_index"]: row["stats"] for row in _lines(info.root / V21_EPISODE_STATS)}
     if absent := [number for number in episodes.numbers.tolist() if number not in stored]:
         raise ValueError(f"it has no line for episode {absent[0]}")
     rows = [stored[number] for number in episodes.numbers.tolist()]
@@ -294,7 +287,7 @@ def _v2_stats(info: Info, episodes: Episodes) -> dict[tuple[str, str], np.ndarra
 
 
 def _v2_tasks(root: Path) -> dict[int, str]:
-    return {int(row["task_index"]): str(row["task"]) for row in _lines(root / _V2_TASKS)}
+    return {int(row["task_index"]): str(row["task"]) for row in _lines(root / V21_TASKS)}
 
 
 def _stats(root: Path) -> dict[str, dict[str, np.ndarray]]:

@@ -5,21 +5,19 @@ from __future__ import annotations
 import os
 import shlex
 import subprocess
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from robodata.errors import count
+from robodata.options import GROUPS, flag_name
 
 Severity = Literal["error", "warning"]
 
-_REBUILD = "robodata merge {path} -o {mended}"
-_EXCLUDE = _REBUILD + " --exclude {episodes}"
-_SALVAGE = _REBUILD + " --on-error skip"
-_DROP = _REBUILD + " --drop {feature}"
-_ENCODE = _REBUILD + " --crf 23"
-_AGAIN = "{again}"
+# The first five are mended by one merge, with these flags.
+_REBUILD, _EXCLUDE, _SALVAGE, _DROP, _ENCODE = "", "--exclude", "--on-error skip", "--drop", "--crf 23"
+_AGAIN = "the command that wrote the dataset"
 _RESTORE = "restore the file from a copy of the dataset"
 
 CODES: dict[str, tuple[Severity, str]] = {
@@ -57,7 +55,8 @@ CODES: dict[str, tuple[Severity, str]] = {
     "stats-wrong": ("error", _REBUILD),
     "stats-inexact": ("warning", _REBUILD),
     "stats-quantiles": ("warning", _REBUILD),
-    "stats-pictures": ("warning", _ENCODE),
+    "stats-pictures": ("warning", _REBUILD),
+    "stats-colour": ("warning", _ENCODE),
     "provenance-invalid": ("error", _AGAIN),
     "source-unrelated": ("error", "pass --against one of the recorded sources"),
     "source-changed": ("error", _AGAIN),
@@ -122,7 +121,11 @@ class Validation:
             lines += (f"  {f.where}{': ' * bool(f.where)}{f.message}" for f in group[:_SHOWN_A_CODE])
             if len(group) > _SHOWN_A_CODE:
                 lines.append(f"  ... and {len(group) - _SHOWN_A_CODE:,} more; --json lists all")
-            lines += (f"      mend: {remedy}" for remedy in dict.fromkeys(finding.remedy for finding in group))
+        remedies = dict.fromkeys(finding.remedy for finding in self.findings)
+        for remedy in remedies:
+            codes = ", ".join(code for code, group in by_code.items() if group[0].remedy == remedy)
+            lines += ["", f"To mend {codes if len(remedies) > 1 else 'this'}:", f"  {remedy}"]
+        lines += [""] * bool(lines)
         errors = len(self.errors)
         verdict = f"{count(errors, 'error')}, {count(len(self.findings) - errors, 'warning')}"
         return "\n".join([*lines, *self.checked, f"{self.path}: {'valid' if self.ok else 'NOT valid'}, {verdict}"])
@@ -148,34 +151,45 @@ class Findings:
         return (code, feature) in self._seen
 
     def result(self) -> Validation:
-        # Every --exclude and --drop lists all that must go, so that one command mends the dataset.
-        episodes: set[int] = set()
-        cameras = []
-        for (code, _, feature), (_, numbers) in self._found.items():
-            episodes.update(numbers if CODES[code][1] == _EXCLUDE else ())
-            cameras += [quoted(str(feature))] if CODES[code][1] == _DROP else []
-        folder = self.path.resolve() if self.path.name in ("", "..") else self.path
-        fields = {
-            "path": quoted(str(self.path)),
-            "mended": quoted(f"{folder}_mended"),
-            "episodes": ranges(episodes),
-            "feature": " --drop ".join(cameras),
-            "again": self.again,
-        }
-        findings = [
-            Finding(
-                code, CODES[code][0], message, file, tuple(sorted(numbers)), feature, CODES[code][1].format(**fields)
-            )
-            for (code, file, feature), (message, numbers) in self._found.items()
-        ]
+        merge = self._merge()
+        remedies = {**dict.fromkeys((_REBUILD, _EXCLUDE, _SALVAGE, _DROP, _ENCODE), merge), _AGAIN: self.again}
+        findings = []
+        for (code, file, feature), (message, numbers) in self._found.items():
+            severity, mend = CODES[code]
+            episodes = tuple(sorted(numbers))
+            findings.append(Finding(code, severity, message, file, episodes, feature, remedies.get(mend, mend)))
         order = {code: at for at, code in enumerate(CODES)}
         findings.sort(key=lambda finding: (finding.severity, order[finding.code]))
         return Validation(self.path, tuple(findings), tuple(self.checked))
+
+    def _merge(self) -> str:
+        """The one command that mends all that a merge can. Any fault that it left standing would stop it."""
+        episodes: set[int] = set()
+        flags = []
+        for (code, _, feature), (_, numbers) in self._found.items():
+            mend = CODES[code][1]
+            episodes.update(numbers if mend == _EXCLUDE else ())
+            flags += [f"{_DROP} {quoted(str(feature))}"] if mend == _DROP else [mend] * (mend in (_SALVAGE, _ENCODE))
+        flags += [f"{_EXCLUDE} {ranges(episodes)}"] if episodes else []
+        folder = self.path.resolve() if self.path.name in ("", "..") else self.path
+        return " ".join(
+            ["robodata merge", quoted(str(self.path)), "-o", quoted(f"{folder}_mended"), *dict.fromkeys(flags)]
+        )
 
 
 def quoted(word: str) -> str:
     """One word of a command, for this system's shell."""
     return subprocess.list2cmdline([word]) if os.name == "nt" else shlex.quote(word)
+
+
+def flags_of(group: str, values: Mapping[str, Any]) -> Iterator[str]:
+    """The words of a command that give a group of options these values."""
+    for spec in fields(GROUPS[group]):
+        value, flag = values.get(spec.name, spec.default), flag_name(spec.name)
+        if isinstance(value, (list, tuple)):
+            yield from (word for item in value for word in (flag, item))
+        elif value != spec.default:
+            yield from [flag] if value is True else [flag, str(value)]
 
 
 def ranges(numbers: Iterable[int]) -> str:

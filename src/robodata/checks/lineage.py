@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import tempfile
@@ -15,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robodata.checks.findings import quoted
+from robodata.checks.findings import flags_of, quoted
 from robodata.episode import Source
 from robodata.formats import provenance
-from robodata.options import GROUPS, Describe, flag_name
+from robodata.options import Describe
 from robodata.readers.opening import open_sources
 
 
@@ -138,11 +137,5 @@ def command_of(run: Mapping[str, Any], output: Path) -> str:
     """The command that writes the dataset again."""
     words = ["robodata", run["command"], *(source["name"] for source in run["sources"]), "-o", str(output)]
     words += ["--to", run["format"]] if run["format"] != "lerobot" else []
-    for group, values in run["options"].items():
-        for spec in dataclasses.fields(GROUPS[group]):
-            value, flag = values.get(spec.name, spec.default), flag_name(spec.name)
-            if isinstance(value, list):
-                words += (word for item in value for word in (flag, item))
-            elif value != spec.default:
-                words += [flag] if value is True else [flag, str(value)]
+    words += (word for group, values in run["options"].items() for word in flags_of(group, values))
     return " ".join(map(quoted, [*words, "--overwrite", "--verify"]))

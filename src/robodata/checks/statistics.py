@@ -182,11 +182,14 @@ def check_picture_stats(dataset: Dataset, seen: Mapping[str, np.ndarray], found:
         if stored is None:
             if dataset.stats is not None:
                 found.add("stats-missing", f"{key} has no statistics", STATS, feature=key)
-        elif cause := _implausible(stored, seen.get(key)):
+        elif cause := _implausible(stored):
             found.add("stats-pictures", f"{key}: {cause}", file, feature=key)
+        elif key in seen and np.abs(stored["mean"].ravel() - seen[key]).max() > _PICTURE_SLACK:
+            said, true = (np.ravel(mean).round(2).tolist() for mean in (stored["mean"], seen[key]))
+            found.add("stats-colour", f"the mean of {key} is stored as {said}, but is {true}", file, feature=key)
 
 
-def _implausible(stored: Figures, mean_seen: np.ndarray | None) -> str:
+def _implausible(stored: Figures) -> str:
     if any(np.shape(stored.get(name)) != (3, 1, 1) for name in EPISODE_FIGURES):
         return "min, max, mean and std must each have shape (3, 1, 1)"
     low, high, mean, std = (stored[name].ravel() for name in EPISODE_FIGURES)
@@ -199,6 +202,4 @@ def _implausible(stored: Figures, mean_seen: np.ndarray | None) -> str:
     )
     if not (std >= np.maximum(0.2 * np.asarray(spread) - 0.01, 1e-4 * (high - low > 0.5))).all():
         return f"a std of {std.min():.4f} is too small for the spread of its pixels"
-    if mean_seen is not None and np.abs(mean - mean_seen).max() > _PICTURE_SLACK:
-        return f"the mean is stored as {mean.round(2).tolist()}, but the pictures give {mean_seen.round(2).tolist()}"
     return ""

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robodata.checks.dataset import MALFORMED, Dataset, Info, by_file, cause_of, open_parquet
+from robodata.checks.dataset import MALFORMED, Dataset, Info, by_file, cause_of
 from robodata.checks.findings import Findings
 from robodata.checks.statistics import StatisticsCheck
 from robodata.formats.lerobot import IMAGE_TYPE, INDEX_FEATURES, INFO, from_arrow
+from robodata.readers.lerobot.meta import open_parquet
 
 TOLERANCE = 1e-4  # seconds, as in lerobot
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from robodata.checks.dataset import Dataset, by_file
+from robodata.checks.dataset import Dataset, by_file, cause_of
 from robodata.checks.findings import Findings
 from robodata.checks.tables import TOLERANCE
 from robodata.errors import DataError
@@ -27,8 +27,7 @@ def check_videos(dataset: Dataset, found: Findings) -> dict[str, dict[int, Video
             try:
                 track = read_track(root / file)
             except DataError as error:
-                cause = "; ".join(filter(None, (error.problems[0].cause, error.problems[0].remedy)))
-                found.add("video-unreadable", cause, file, dataset.episodes.numbers[rows], key)
+                found.add("video-unreadable", cause_of(error), file, dataset.episodes.numbers[rows], key)
                 continue
             _check_stream(dataset, key, file, track, found)
             own.update(_check_windows(dataset, key, file, rows, track, found))

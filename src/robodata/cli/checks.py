@@ -11,6 +11,7 @@ import typer
 
 from robodata import checks
 from robodata.cli.flags import with_groups
+from robodata.errors import UsageError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -29,20 +30,25 @@ def inspect(
     Example: robodata inspect my_dataset --html report.html
     """
     from robodata.checks.summary import as_text, summarize
-    from robodata.readers.opening import open_source
+    from robodata.readers.opening import open_sources
 
-    source = open_source(path, options["describe"])
-    summary = summarize(source)
-    if not as_json:
-        print(as_text(summary), flush=True)
-    if html is not None:
-        from robodata.checks.page import write_page
+    sources = open_sources(path, options["describe"])
+    if html is not None and len(sources) > 1:
+        raise UsageError(
+            f"--html shows one dataset, but {path} holds {len(sources)}; name one, such as {sources[0].name}"
+        )
+    for source in sources:
+        summary = summarize(source)
+        if not as_json:
+            print("\n" * (source is not sources[0]) + as_text(summary), flush=True)
+        if html is not None:
+            from robodata.checks.page import write_page
 
-        suspects = write_page(source, summary, options["describe"], html)
-        summary = {**summary, **suspects.to_json()}
-        print(f"\n{suspects}\nWrote {html}", file=sys.stderr if as_json else sys.stdout)
-    if as_json:
-        print(json.dumps(summary))
+            suspects = write_page(source, summary, options["describe"], html)
+            summary = {**summary, **suspects.to_json()}
+            print(f"\n{suspects}\nWrote {html}", file=sys.stderr if as_json else sys.stdout)
+        if as_json:
+            print(json.dumps(summary))
 
 
 def validate(
