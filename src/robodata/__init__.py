@@ -2,6 +2,7 @@
 
 from robodata._version import __version__
 from robodata.api import convert, finalize, merge, open, resample
+from robodata.checks import Finding, Validation, validate
 from robodata.errors import DataError, RobodataError, UsageError
 from robodata.options import Arms, Change, Choose, Describe, Export, Run
 from robodata.result import Result
@@ -13,14 +14,17 @@ __all__ = [
     "DataError",
     "Describe",
     "Export",
+    "Finding",
     "Result",
     "RobodataError",
     "Run",
     "UsageError",
+    "Validation",
     "__version__",
     "convert",
     "finalize",
     "merge",
     "open",
     "resample",
+    "validate",
 ]

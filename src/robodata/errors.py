@@ -73,11 +73,12 @@ class Report:
     notices: list[str] = field(default_factory=list)
     faults: list[Problem] = field(default_factory=list)
     skipped: list[Problem] = field(default_factory=list)
+    quiet: bool = False
 
     def notice(self, text: str) -> None:
         if text not in self.notices:
             self.notices.append(text)
-            log.warning(text)
+            log.log(logging.DEBUG if self.quiet else logging.WARNING, text)
 
     def fault(self, where: object, cause: str, remedy: str = "") -> None:
         self.faults.append(Problem(str(where), cause, remedy))

@@ -9,15 +9,14 @@ from typing import Annotated
 import typer
 
 from robodata._version import __version__
-from robodata.cli import writing
+from robodata.cli import checks, hub, writing
 from robodata.errors import RobodataError, log
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _commands in (writing.COMMANDS,):
-    for _command in _commands:
-        app.command()(_command)
+for _command in (*writing.COMMANDS, *checks.COMMANDS, *hub.COMMANDS):
+    app.command()(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -11,11 +11,12 @@ from pathlib import Path
 from robodata._version import __version__
 from robodata.episode import Source
 from robodata.errors import DataError, Problem, Report, UsageError, count, some
+from robodata.hub import is_remote
 from robodata.options import Job
 from robodata.plan.reconcile import reconcile
-from robodata.plan.select import select
+from robodata.plan.select import select, wanted_of
 from robodata.plan.units import Unit, divide
-from robodata.readers.opening import open_sources
+from robodata.readers.opening import METADATA_ONLY, open_source, open_sources
 from robodata.writers import Writer, find_format, needs_of
 
 
@@ -34,10 +35,15 @@ def chosen_sources(job: Job, report: Report) -> list[Source]:
     sources: list[Source] = []
     for name in job.sources:
         try:
-            sources += open_sources(name, job.describe, job.output)
+            sources += open_sources(name, job.describe, job.output, METADATA_ONLY)
         except DataError as error:
             report.faults += error.problems or [Problem(name, error.headline)]
     report.raise_faults(_headline(job))
+    if any(map(is_remote, job.sources)) and not job.run.dry_run:
+        sources = [
+            open_source(source.name, job.describe, wanted) if is_remote(source.name) else source
+            for source, wanted in zip(sources, wanted_of(sources, job))
+        ]
     said_of: dict[str, list[str]] = {}
     for source in sources:
         for notice in source.notices:

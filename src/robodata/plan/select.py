@@ -11,6 +11,7 @@ from robodata.edit import conformed, keep_as
 from robodata.episode import EpisodeRef, Source
 from robodata.errors import Problem, Report, UsageError, count, some, unknown
 from robodata.options import Choose, Job, comma_list
+from robodata.readers.opening import Wanted
 from robodata.writers import needs_of
 
 
@@ -31,6 +32,13 @@ def select(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
         source = _settle_faults(source, set(source.schema.entries) - set(names), job, report)
         chosen.append(conformed(keep_as(source, names)))
     return chosen
+
+
+def wanted_of(sources: Sequence[Source], job: Job) -> list[Wanted]:
+    """What `select` will keep of each source."""
+    unsaid = Report(quiet=True)
+    chosen, dropped = _choose_episodes(sources, job.choose, unsaid), _dropped_features(sources, job, unsaid)
+    return [Wanted([ref.number for ref in source.episodes], dropped) for source in chosen]
 
 
 def parse_ranges(text: str, flag: str) -> list[range]:

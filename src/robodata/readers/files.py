@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from robodata.errors import DataError
@@ -39,6 +39,16 @@ def walk(path: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
         folders[:] = sorted((name for name in visible if not Path(folder, name, RECORD).exists()), key=natural)
         wanted = (name for name in names if not name.startswith(".") and name.lower().endswith(suffixes))
         yield from (Path(folder, name) for name in sorted(wanted, key=natural))
+
+
+def in_walk_order(names: Iterable[str]) -> list[str]:
+    """Relative paths in the order in which `walk` would find them."""
+
+    def key(name: str) -> list[tuple[bool, list[tuple[str, int]]]]:
+        *folders, file = name.split("/")
+        return [*((True, natural(folder)) for folder in folders), (False, natural(file))]
+
+    return sorted(names, key=key)
 
 
 def root_of(path: Path) -> Path:

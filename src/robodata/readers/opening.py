@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robodata.episode import Episode, Source, as_rate, rate_number
 from robodata.errors import DataError
+from robodata.hub import is_remote
 from robodata.options import Describe
 from robodata.readers import find_reader
 from robodata.readers.folders import find_members
@@ -15,23 +17,42 @@ from robodata.readers.tasks import apply_tasks
 from robodata.video.frames import Swapped, Turned
 
 
-def open_sources(name: str, describe: Describe, output: Path | None = None) -> list[Source]:
+@dataclass(frozen=True)
+class Wanted:
+    """What will be read of a source. Of a remote one nothing else is fetched: the rest is listed but cannot load."""
+
+    episodes: Collection[int] | None = None  # None for all
+    without: Collection[str] = ()  # cameras
+
+
+EVERYTHING, METADATA_ONLY = Wanted(), Wanted(episodes=())
+
+
+def open_sources(
+    name: str, describe: Describe, output: Path | None = None, wanted: Wanted = EVERYTHING
+) -> list[Source]:
     """The datasets that a name stands for: itself, or those in it if it is a folder of datasets."""
-    members, left_out = find_members(Path(name), describe.src, output)
-    first, *others = (open_source(member, describe) for member in [*map(str, members)] or [name])
+    members, left_out = ([], []) if is_remote(name) else find_members(Path(name), describe.src, output)
+    first, *others = (open_source(member, describe, wanted) for member in [*map(str, members)] or [name])
     return [replace(first, notices=(*left_out, *first.notices)), *others]
 
 
-def open_source(name: str, describe: Describe) -> Source:
-    path = Path(os.path.abspath(name))  # noqa: PTH100 (links stay: a linked file keeps its own name and folder)
-    if not path.exists():
-        raise DataError.at(name, "no such file or folder")
-    try:
-        form, reader = find_reader(path, describe.src)
-        source = reader.scan(path, describe)
-    except OSError as error:
-        raise DataError.at(error.filename or name, f"cannot be read: {error.strerror or error}") from None
-    return described(replace(source, format=form, name=name), describe)
+def open_source(name: str, describe: Describe, wanted: Wanted = EVERYTHING) -> Source:
+    def scan(path: Path) -> Source:
+        if not path.exists():
+            raise DataError.at(name, "no such file or folder")
+        try:
+            form, reader = find_reader(path, describe.src)
+            return replace(reader.scan(path, describe), format=form, name=name)
+        except OSError as error:
+            raise DataError.at(error.filename or name, f"cannot be read: {error.strerror or error}") from None
+
+    if is_remote(name):
+        from robodata.readers.remote import open_remote
+
+        return described(open_remote(name, wanted.episodes, wanted.without, scan), describe)
+    # Links are not resolved: a linked file keeps its own name and folder.
+    return described(scan(Path(os.path.abspath(name))), describe)  # noqa: PTH100
 
 
 def described(source: Source, describe: Describe) -> Source:

@@ -63,6 +63,7 @@ def scan(path: Path, describe: Describe) -> Source:
         info["robot_type"] if isinstance(info.get("robot_type"), str) else None,
     )
     images = tuple(key for key, camera in schema.cameras.items() if camera.stored == "image")
+    tools = {"tools": info["tools"]} if isinstance(info.get("tools"), list) else {}
     side_files = meta.side_files(path)
     files = [*walk(path / "meta", ("",)), *side_files.values(), *(p for s in scans for p, _ in s.places.values())]
     return Source(
@@ -74,7 +75,7 @@ def scan(path: Path, describe: Describe) -> Source:
         faults=(*faults, *departures),
         files=list(dict.fromkeys(files)),
         side_files=side_files,
-        record={"tools": info["tools"]} if isinstance(info.get("tools"), list) else {},
+        record={"version": info.get("codebase_version"), **tools},
     )
 
 

@@ -1,0 +1,43 @@
+"""The Hugging Face Hub, through its own client and cache. Nothing here imports that client until it is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from robodata.errors import DataError, RobodataError, require
+
+
+def is_remote(name: str) -> bool:
+    return name.startswith("hf://")
+
+
+def client() -> Any:
+    return require("huggingface_hub", "hub", "the Hugging Face Hub")
+
+
+@contextmanager
+def hub_errors(where: str) -> Iterator[None]:
+    """Turns the client's errors, and those of its HTTP library, into ours."""
+    client()
+    from huggingface_hub import errors
+
+    login = "if it is private or gated, log in with `hf auth login` or set HF_TOKEN"
+    try:
+        yield
+    except RobodataError:
+        raise
+    except errors.RevisionNotFoundError:
+        raise DataError.at(where, "the Hub has no such revision of this dataset") from None
+    except errors.RepositoryNotFoundError:
+        raise DataError.at(where, "the Hub has no such dataset, or will not show it to you", login) from None
+    except errors.LocalEntryNotFoundError:
+        raise DataError.at(where, "the Hub cannot be reached, and the files are not in its cache") from None
+    except Exception as error:
+        library = type(error).__module__.startswith(("huggingface_hub", "http", "requests", "urllib3"))
+        if not (library or isinstance(error, (OSError, RuntimeError))):
+            raise
+        refused = getattr(getattr(error, "response", None), "status_code", None) in (401, 403)
+        remedy = "log in with a token that allows this: `hf auth login`, or set HF_TOKEN" if refused else ""
+        raise DataError.at(where, " ".join(str(error).split()) or type(error).__name__, remedy) from None
