@@ -18,6 +18,7 @@ from robodata.errors import Report, some
 from robodata.formats.lerobot import storage_type
 from robodata.options import Job
 from robodata.plan.joints import compare_ranges, in_one_order
+from robodata.writers import needs_of
 
 Value = TypeVar("Value", bound=Hashable)
 
@@ -32,7 +33,7 @@ def reconcile(sources: Sequence[Source], job: Job, report: Report) -> list[Sourc
         return list(sources)
     robot = _robot(sources, report)
     rates = _holders(sources, lambda source: source.schema.fps and rate_number(source.schema.fps))
-    if len(rates) > 1 and job.change.fps is None:
+    if len(rates) > 1 and job.change.fps is None and needs_of(job).rate:
         report.fault("fps", _each_has(rates), f"pass --fps {min(rates)}")
     _absences(sources, report)
 
@@ -157,7 +158,7 @@ def _camera_conflicts(key: str, sources: Sequence[Source], job: Job, report: Rep
         camera = source.schema.cameras[key]
         return {"raw": None, "image": "images", "video": camera.codec}[camera.stored]
 
-    if len(sizes := _holders(sources, size)) > 1 and job.change.size is None:
+    if len(sizes := _holders(sources, size)) > 1 and job.change.size is None and needs_of(job).one_size:
         report.fault(key, _each_has(sizes), f"pass --size {_usual(sizes)}")
     # Only a LeRobot output keeps a source's encoding, and it has a lossless form for any mix of depth.
     settled = job.change.codec or job.change.images or sources[0].schema.cameras[key].depth_unit

@@ -57,6 +57,11 @@ class CameraTake:
                     f"{self.key} is copied as {colours} video, whose colours lerobot's pyav and torchcodec decoders "
                     "may read differently (an encoder setting, such as --gop 2, re-encodes it to BT.601)"
                 )
+            if _has_open_gops(span):
+                self.notice(
+                    f"{self.key} is copied with open GOPs, in which lerobot's pyav decoder misses some frames, as it "
+                    "does in the source (torchcodec does not; an encoder setting, such as --gop 2, re-encodes it)"
+                )
             return span, frames.first, self._stats_of_copy(frames, span.track)
         samples: list[np.ndarray] = []
         encode(self._pictures(np.arange(len(frames)), samples), encoding, created(scratch))
@@ -143,6 +148,12 @@ class CameraTake:
             self.progress(done / len(rows))
         if done < len(rows):
             raise DataError.at(self.episode.where, f"{self.key} ends after {done} of {len(rows)} pictures")
+
+
+def _has_open_gops(span: Span) -> bool:
+    """Whether two frames or more are shown before the keyframe that they follow. A seek to the later ones overshoots."""
+    keyframes = span.track.keyframes[slice(*np.searchsorted(span.track.keyframes, [span.start, span.stop]))]
+    return bool((span.track.frame_of[keyframes] - keyframes >= 2).any())
 
 
 _COLOURS: dict[tuple[object, ...], str] = {}  # by signature
