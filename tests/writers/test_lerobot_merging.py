@@ -56,7 +56,7 @@ def test_cameras_roll_over_at_different_episodes_in_a_merge_and_in_a_merge_of_me
     def task(episode, frame):
         return ("wipe", "pick", "place")[(episode + (frame >= 5)) % 3]
 
-    cameras, lengths = {TOP: Cam(noise=5), WRIST: Cam(noise=12)}, [9, 1, 14, 7, 2, 11, 6, 13, 3, 8, 10, 4]
+    cameras, lengths = {TOP: Cam(noise=9), WRIST: Cam(noise=14)}, [9, 1, 14, 7, 2, 11, 6, 13, 3, 8, 10, 4]
     for at, name in enumerate("abcd"):
         record(name, lengths[3 * at : 3 * at + 3], 3 * at, version=("v2.1", "v3.0")[at % 2], cameras=cameras, task=task)
     small = Run(video_file_mb=0.02, data_file_mb=0.001)

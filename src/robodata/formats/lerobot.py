@@ -134,9 +134,15 @@ def nested_lists(values: np.ndarray) -> pa.Array:
 
 def from_arrow(column: pa.Array, shape: tuple[int, ...]) -> np.ndarray:
     """The values of a scalar or list column, as an array of shape (frames, *shape)."""
-    flat = column
-    while hasattr(flat.type, "value_type") and hasattr(flat, "flatten"):
-        flat = flat.flatten()
-    if len(flat) != len(column) * math.prod(shape):
+    # Sliced by hand: `flatten` would import pyarrow.compute, a tenth of a small job's time, and pass uneven rows.
+    flat, even = column, True
+    while even and isinstance(flat, (pa.FixedSizeListArray, pa.ListArray, pa.LargeListArray)):
+        if isinstance(flat, pa.FixedSizeListArray):
+            bounds = np.array([flat.offset, flat.offset + len(flat)]) * flat.type.list_size
+        else:
+            bounds = flat.offsets.to_numpy()
+        even = not flat.null_count and not np.diff(bounds, 2).any()
+        flat = flat.values[bounds[0] : bounds[-1]]
+    if not even or len(flat) != len(column) * math.prod(shape):
         raise ValueError(f"its rows do not all hold {math.prod(shape)} values")
     return flat.to_numpy(zero_copy_only=False).reshape(len(column), *shape)

@@ -151,7 +151,7 @@ class CameraTake:
 
 
 def _has_open_gops(span: Span) -> bool:
-    """Whether two frames or more are shown before the keyframe that they follow. A seek to the later ones overshoots."""
+    """Whether two frames or more are stored after a keyframe but shown before it. A seek to those overshoots."""
     keyframes = span.track.keyframes[slice(*np.searchsorted(span.track.keyframes, [span.start, span.stop]))]
     return bool((span.track.frame_of[keyframes] - keyframes >= 2).any())
 
