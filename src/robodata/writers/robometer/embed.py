@@ -15,7 +15,7 @@ import signal
 import subprocess
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +27,18 @@ from robodata.writers.exports import first_line
 _START = "import sys; sys.path[:] = sys.argv[1:]; from robodata.writers.robometer.embed import serve; serve()"
 _NEEDS = ("sentence_transformers", "robometer", "--to robometer")
 _REMEDY = "pass --text-model with the name of a sentence-transformers model that can be downloaded, or its folder"
+# The whole of the default model. With some of them absent it would still load, and give other vectors.
+_KNOWN_FILES = (
+    *("modules.json", "config_sentence_transformers.json", "sentence_bert_config.json", "1_Pooling/config.json"),
+    *("config.json", "model.safetensors"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.txt"),
+)
 
 
 class Embedder:
     """Starts loading a model. Raises at once if the extra or the model's files are missing.
 
-    A `known` model is trusted to load. Any other is loaded and tried before this returns, which sets `width`.
+    The default model is `known`, and trusted to load. Any other is loaded and tried before this returns, which sets `width`.
     """
 
     def __init__(self, model: str, known: bool) -> None:
@@ -85,12 +91,12 @@ def serve() -> None:
 
     name, known = pickle.load(sys.stdin.buffer)
     try:
-        source = _find(name, ("modules.json", "model.safetensors") if known else ("modules.json",))
+        source = _find(name, _KNOWN_FILES if known else _KNOWN_FILES[:1])
         if known:
             send(None)
-        model = _load(source)
+        model = load_model(source, all_here=known)
         if not known:
-            send(_tried_width(source, model))
+            send(tried_width(source, model))
         while True:
             texts = pickle.load(sys.stdin.buffer)
             send(np.asarray(model.encode(texts, show_progress_bar=False), np.float32))
@@ -107,31 +113,29 @@ def _find(name: str, files: Sequence[str]) -> str:
             missing = f"is not a sentence-transformers model: it has no {files[0]}"
             raise DataError.at(name, missing if Path(name).exists() else "no such folder", _REMEDY)
     else:
-        hub = require("huggingface_hub", *_NEEDS[1:])
         name = name if "/" in name else f"sentence-transformers/{name}"
-        modules, *_ = [Path(_cache_first(hub.hf_hub_download, name, file)) for file in files]
+        modules, *_ = [_fetch(name, file) for file in files]
     for module in json.loads(modules.read_bytes()):
         if not module["type"].startswith("sentence_transformers."):
             raise DataError.at(name, f"the model wants to run code of its own ({module['type']})", _REMEDY)
     return name
 
 
-def _cache_first(fetch: Callable[..., Any], *arguments: str, **options: str) -> Any:
+def _fetch(name: str, file: str) -> Path:
     """What has been downloaded once needs no network again."""
-    try:
-        return fetch(*arguments, **options, local_files_only=True)
-    except Exception:
-        return fetch(*arguments, **options)
+    hub = require("huggingface_hub", *_NEEDS[1:])
+    cached = hub.try_to_load_from_cache(name, file)
+    return Path(cached if isinstance(cached, str) else hub.hf_hub_download(name, file))
 
 
-def _load(source: str) -> Any:
+def load_model(source: str, all_here: bool = False) -> Any:
     # On the CPU: the texts are few, and the vectors then do not depend on a GPU being there.
-    return _cache_first(require(*_NEEDS).SentenceTransformer, source, device="cpu")
+    return require(*_NEEDS).SentenceTransformer(source, device="cpu", local_files_only=all_here)
 
 
-def _tried_width(source: str, model: Any) -> int:
+def tried_width(source: str, model: Any) -> int:
     """transformers fills whatever a checkpoint lacks with random numbers, so then two loads disagree."""
-    first, second = (loaded.encode(["pick up the cube"])[0] for loaded in (model, _load(source)))
+    first, second = (loaded.encode(["pick up the cube"])[0] for loaded in (model, load_model(source)))
     if not np.allclose(first, second, atol=1e-5):
         raise DataError.at(source, "the weights are not those of the model that its config.json describes", _REMEDY)
     return len(first)
