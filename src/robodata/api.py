@@ -73,7 +73,7 @@ def resample(
 
 
 def finalize(output: StrPath) -> Result:
-    """Build and publish an output whose shards have all been run."""
+    """Build and publish an output whose shards have all been run. Meanwhile it works from the shards' folder."""
     from robodata.run.driver import finalize_shards
 
     return finalize_shards(Path(output))

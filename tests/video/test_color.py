@@ -4,6 +4,8 @@ import pytest
 
 from robodata.video.color import Converter
 
+pytestmark = pytest.mark.both_av
+
 GREEN_601_LIMITED = (117, 70, 55)  # of RGB (0, 200, 0), worked out from the BT.601 matrix
 
 

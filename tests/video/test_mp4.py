@@ -15,6 +15,8 @@ from robodata.video.decode import VideoClip
 from robodata.video.mp4 import read_track
 from robodata.video.splice import covering_span, splice
 
+pytestmark = pytest.mark.both_av
+
 LENGTH = 60
 STREAMS = {
     "av1": ("libsvtav1", {"g": "7", "preset": "12"}, {}),

@@ -1,6 +1,5 @@
 """The commands that write a dataset."""
 
-import dataclasses
 import json
 import shlex
 from collections.abc import Callable, Sequence
@@ -117,7 +116,7 @@ def _print_results(results: Sequence[Result], as_json: bool) -> None:
     """With --json, one line of JSON for each output."""
     for result in results:
         if as_json:
-            print(json.dumps({**dataclasses.asdict(result), "output": str(result.output)}))
+            print(json.dumps(result.to_json()))
             continue
         if result.skipped:
             lines = tally(result.skipped)

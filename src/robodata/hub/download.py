@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import glob
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,10 +36,8 @@ class Snapshot:
             raise UsageError(f"{address}: a Hub source is written hf://datasets/OWNER/NAME[@REVISION][/FOLDER]")
         repo, inner = match[1], match[3].strip("/")
         revision = match[2] and match[2].replace("%2F", "/")
-        with hub_errors(address):
+        with hub_errors(address), _quiet():
             hub = client()
-            hub.utils.disable_progress_bars()
-            hub.utils.logging.set_verbosity_error()
             patterns = [f"{glob.escape(inner)}/{pattern}".lstrip("/") for pattern in _METADATA]
             root = Path(hub.snapshot_download(repo, repo_type="dataset", revision=revision, allow_patterns=patterns))
             try:
@@ -66,11 +65,28 @@ class Snapshot:
         log.warning(f"{self.address}: downloading {count(len(names), 'file')} into the Hugging Face cache")
         pool = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
         try:
-            with hub_errors(self.address):
+            with hub_errors(self.address), _quiet():
                 for _ in tqdm(pool.map(download, names), total=len(names), unit=" files", leave=False, disable=None):
                     pass
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Holds back the client's bar for each file, and its warning about a repository with no metadata files."""
+    from huggingface_hub import utils
+
+    had_bars, verbosity = not utils.are_progress_bars_disabled(), utils.logging.get_verbosity()
+    if had_bars:
+        utils.disable_progress_bars()
+    utils.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        utils.logging.set_verbosity(verbosity)
+        if had_bars:
+            utils.enable_progress_bars()
 
 
 def local_path(address: str) -> Path:

@@ -28,6 +28,8 @@ def push(root: Path, repo: str, public: bool, overwrite: bool) -> str:
     if not re.fullmatch(r"[\w.-]+/[\w.-]+", repo, re.ASCII):
         raise UsageError(f"the repository is written OWNER/NAME, not {repo!r}")
     hub = client()
+    from huggingface_hub.errors import RevisionNotFoundError
+
     if errors := validate(root).errors:
         problems = [Problem(error.where, f"{error.message} [{error.code}]") for error in errors]
         raise DataError(f"{root} is not valid, so nothing was uploaded; robodata validate says more", problems)
@@ -58,7 +60,7 @@ def push(root: Path, repo: str, public: bool, overwrite: bool) -> str:
             operations += [hub.CommitOperationAdd(name, files[name]) for name in batch]
             commit = api.create_commit(repo, operations, commit_message="Upload with robodata", repo_type="dataset")
             operations = []
-        with contextlib.suppress(hub.errors.RevisionNotFoundError):
+        with contextlib.suppress(RevisionNotFoundError):
             api.delete_tag(repo, tag=version, repo_type="dataset")
         api.create_tag(repo, tag=version, revision=commit.oid, repo_type="dataset")
         if was_private and public:

@@ -1,0 +1,32 @@
+"""The floor: read pictures and encode them with lerobot's settings, one process a core, and nothing else."""
+
+import multiprocessing
+import sys
+from pathlib import Path
+
+import av
+import h5py
+
+OPTIONS = {"g": "2", "crf": "30", "preset": "12", "svtav1-params": "lp=1"}
+ONE_THREAD = {"threads": 1} if "threads" in av.VideoFrame.reformat.__doc__ else {}
+
+
+def encode(path, camera, output):
+    converter = av.video.reformatter.VideoReformatter()
+    with h5py.File(path) as file, av.open(f"{output}/{path.stem}-{camera}.mp4", "w") as container:
+        pictures = file["cam_data"][camera]
+        stream = container.add_stream("libsvtav1", rate=30, options=OPTIONS)
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = *pictures.shape[1:3], "yuv420p"
+        for picture in pictures:
+            frame = av.VideoFrame.from_numpy_buffer(picture, format="bgr24")
+            container.mux(stream.encode(converter.reformat(frame, format="yuv420p", **ONE_THREAD)))
+        container.mux(stream.encode(None))
+
+
+if __name__ == "__main__":
+    source, output = map(Path, sys.argv[1:])
+    output.mkdir()
+    jobs = [(path, camera, output) for path in source.glob("*.hdf5") for camera in ("human_camera", "robot_camera")]
+    with multiprocessing.Pool() as pool:
+        pool.starmap(encode, jobs, chunksize=1)
