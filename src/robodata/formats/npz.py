@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import math
 import re
@@ -9,14 +10,15 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, Literal, get_args, get_type_hints
 
 import numpy as np
 from numpy.lib import format as npy
 
+from robodata.episode import Rotation
 from robodata.errors import DataError
 
 INDEX = "index.json"
@@ -144,10 +146,30 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
+class Stored:
+    """What the index says of one array: the feature that it holds."""
+
+    name: str
+    names: tuple[str, ...] | None = None
+    delta: bool | None = None
+    rotations: tuple[Rotation, ...] = ()
+    depth_unit: Literal["m", "mm"] | None = None
+
+
+@dataclass(frozen=True)
 class Index:
-    files: Mapping[int, str]  # by episode number, in numeric order
-    task: str | None
-    content: Mapping[str, Any]
+    """An `index.json`. All but the files and the task are optional entries, which robodata adds to its own."""
+
+    files: Mapping[int, str] = field(default_factory=dict)  # by episode number, in numeric order
+    task: str | None = None
+    fps: float | None = None
+    robot: str | None = None
+    splits: Mapping[str, str] = field(default_factory=dict)  # by episode name, where it is not train
+    arrays: Mapping[str, Stored] = field(default_factory=dict)  # by key
+
+    def to_json(self) -> dict[str, Any]:
+        content = dataclasses.asdict(self)
+        return {"episodes": [file.removesuffix(".npz") for file in content.pop("files").values()], **content}
 
 
 def read_index(folder: Path) -> Index:
@@ -166,4 +188,34 @@ def read_index(folder: Path) -> Index:
         if int(match[1]) in files:
             raise DataError.at(path, f"lists {name} twice")
         files[int(match[1])] = f"{name}.npz"
-    return Index(dict(sorted(files.items())), task or None, content)
+    fps, robot = content.get("fps"), content.get("robot")
+    return Index(
+        dict(sorted(files.items())),
+        task or None,
+        fps if isinstance(fps, (int, float)) and 0.001 <= fps < math.inf else None,
+        robot if isinstance(robot, str) else None,
+        {name: split for name, split in _table(content, "splits").items() if isinstance(split, str)},
+        {key: _stored(path, key, entry) for key, entry in _table(content, "arrays").items()},
+    )
+
+
+def _table(content: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    return content[key] if isinstance(content.get(key), dict) else {}
+
+
+def _stored(path: Path, key: str, entry: Any) -> Stored:
+    try:
+        names = entry.get("names") and tuple(map(str, entry["names"]))
+        rotations = tuple(Rotation(int(r["start"]), r["form"]) for r in entry.get("rotations", ()))
+        stored = Stored(entry["name"], names or None, entry.get("delta"), rotations, entry.get("depth_unit"))
+        forms = get_args(get_type_hints(Rotation)["form"])
+        if (
+            isinstance(stored.name, str)
+            and stored.delta in (None, True, False)
+            and stored.depth_unit in (None, "m", "mm")
+            and all(r.form in forms and 0 <= r.start <= len(names or ()) - 3 - ("quat" in r.form) for r in rotations)
+        ):
+            return stored
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+        pass
+    raise DataError.at(path, f"the entry of {key} under `arrays` is damaged: {entry!r}")

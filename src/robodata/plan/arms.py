@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,10 @@ def resampled(sources: Sequence[Source], job: Job, report: Report) -> list[Sourc
         if not name and not options.trajs and step.step == 1 and options.actions != "next-state":
             result.append(source)  # it has the rate already
             continue
-        record = {"resample": {"actions": options.actions, "blend": step.blend, "trajs": options.trajs}}
+        record: dict[str, dict[str, Any]] = {
+            "resample": {"actions": options.actions, "blend": step.blend, "trajs": options.trajs}
+        }
+        record["resample"]["sums"] = {key: list(step.grippers[key]) for key in step.sums}
         if name and choice:
             record["resample"]["parameters"] = choice.parameters
             record["build"] = {"arm": name, "select": choice.summary}
@@ -52,16 +56,8 @@ def resampled(sources: Sequence[Source], job: Job, report: Report) -> list[Sourc
 def _resampling(source: Source, plans: Sequence[Planned], job: Job, report: Report) -> tuple[Resampling, Schema]:
     """The step for one source, and the schema of what it yields."""
     options, schema, features = job.arms, source.schema, dict(source.schema.features)
-    assert schema.fps is not None
     fps = as_rate(job.change.fps) if job.change.fps else schema.fps
-    if not fps or fps > _MOST_FRAMES_FROM_ONE * schema.fps:
-        raise UsageError(f"--fps {job.change.fps:g} is too far from the {rate_number(schema.fps)} fps of {source.name}")
-    step = schema.fps / fps
-    if step != 1:
-        how = "taking the nearest frame" if options.no_blend else "blending frames where it falls between two"
-        picks = f"keeping one frame in {step}" if step.denominator == 1 else how
-        report.notice(f"{source.name}: resampled from {rate_number(schema.fps)} to {rate_number(fps)} fps, {picks}")
-
+    step = _step(source, fps, options.no_blend, report)
     actions = [key for key, feature in features.items() if key.split(".")[0] in (ACTION, "actions") and feature.numeric]
     deltas = [key for key in actions if holds_deltas(key, features[key])]
     grippers = {key: action_grippers(key, features[key], options, None) for key in actions}
@@ -84,10 +80,25 @@ def _resampling(source: Source, plans: Sequence[Planned], job: Job, report: Repo
             f"{', '.join(deltas)} holds deltas, which no longer lead from one frame to the next once frames are "
             "dropped or added; pass --actions sum or --actions next-state"
         )
-    resampling = Resampling(
-        schema, Fraction(step), not options.no_blend, grippers, tuple(sums), options.actions == "next-state"
-    )
+    resampling = Resampling(schema, step, not options.no_blend, grippers, tuple(sums), options.actions == "next-state")
     return resampling, replace(schema, features=features, fps=fps)
+
+
+def _step(source: Source, fps: Fraction | None, no_blend: bool, report: Report) -> Fraction:
+    """The source frames that pass for each frame at `fps`."""
+    own = source.schema.fps
+    if fps is None or fps == own:
+        return Fraction(1)
+    if own is None:
+        report.fault(source.name, "its frame rate is not stored, so --fps cannot change it", "pass --src-fps N")
+        return Fraction(1)
+    if not fps or fps > _MOST_FRAMES_FROM_ONE * own:
+        raise UsageError(f"--fps is too far from the {rate_number(own)} fps of {source.name}")
+    step = own / fps
+    how = "taking the nearest frame" if no_blend else "blending where a frame falls between two"
+    picks = f"keeping one frame in {step}" if step.denominator == 1 else how
+    report.notice(f"{source.name}: resampled from {rate_number(own)} to {rate_number(fps)} fps, {picks}")
+    return step
 
 
 def _skips(plan: np.ndarray | None) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Source, rate_number
-from robodata.errors import DataError, Problem, Report, UsageError
+from robodata.errors import DataError, Problem, Report, UsageError, log
 from robodata.options import Arms, Job
 from robodata.plan.select import with_skip_remedy
 from robodata.resample.keeps import STATS, StoredPlans, stored_arms
@@ -86,7 +87,7 @@ def choose_frames(sources: Sequence[Source], job: Job, report: Report, remake: b
         with _episode_faults(job, report):
             motion = survey.motion(take)
             plan = stored.plan(take.ref.number, rows) if stored else selector.select(motion) if selector else None
-            fits.append(Fit.of(take, np.arange(rows) if plan is None else plan, motion.points))
+            fits.append(Fit.of(take, np.arange(rows) if plan is None else plan, survey.unwrapped(take, motion)))
     if report.faults or not fits:
         return Choice(sources, [], survey, {}, parameters, bool(stored))
 
@@ -100,6 +101,17 @@ def choose_frames(sources: Sequence[Source], job: Job, report: Report, remake: b
     if name:
         say_fit(name, None if stored else arm, fits, survey, report)
     return Choice(sources, fits, survey, (stored and stored.summary) or summary, parameters, bool(stored))
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Notices are collected, but not said."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 @contextmanager
@@ -119,6 +131,8 @@ def _roles(source: Source, arm: Arm | None, options: Arms, report: Report) -> Ro
     roles = motion_and_grippers(features, options, report if arm and arm.follows_motion else None)
     if arm and arm.follows_motion and not roles.motion:
         report.fault(source.name, f"has no {STATE} for {options.arm[0]} to follow", "pass --motion KEY")
+    if arm and arm.kind.startswith("isr") and source.schema.fps is None:
+        report.fault(source.name, "its frame rate, which is ISR's clock, is not stored", "pass --src-fps N")
     if not (arm and arm.follows_actions):
         return roles
     key = ACTION if ACTION in features and features[ACTION].numeric else options.motion and roles.motion[0][0]
@@ -142,7 +156,8 @@ def _parameters(name: str, arm: Arm | None, source: Source, options: Arms) -> di
     parameters: dict[str, Any] = {"the rows of": "--trajs" if options.trajs else "the source"}
     if arm is None:
         return parameters
-    roles = _roles(source, arm, options, Report())
+    with quiet():
+        roles = _roles(source, arm, options, Report())
 
     def named(columns: Sequence[tuple[str, int]]) -> str:
         return f"{columns[0][0]}[{','.join(str(at) for _, at in columns)}]" if columns else "none"

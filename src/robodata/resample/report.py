@@ -13,7 +13,8 @@ from robodata.resample.survey import Survey, Take
 from robodata.selectors.arms import Arm
 from robodata.selectors.idle import activity
 
-_NEARLY_ALL, _NEARLY_NONE = 0.95, 0.05
+_NEARLY_ALL, _NEARLY_NONE = 0.9, 0.05
+_TELLING_FRAMES = 10
 _USUAL_SHARE = 0.4  # what a suggested value keeps
 _VANISHED = 0.25  # of an episode's extent
 _STILL = 0.1  # of the largest extent: an episode that moves less has no motion to lose
@@ -76,27 +77,34 @@ def say_fit(name: str, arm: Arm | None, fits: Sequence[Fit], survey: Survey, rep
     report.notice(text)
 
     largest = max(fit.extent for fit in fits)
-    # Any arm keeps an episode's two ends, which are no sign of a fitting value.
-    inner_kept, inner = (max(frames - 2 * len(fits), 0) for frames in (kept, rows))
-    chosen_by_value = arm is None or arm.kind not in ("stride_", "speed_", "isr_keep")
     if survey.roles.motion and not largest:
         report.notice(f"{name}: {survey.roles.motion[0][0]} never changes; --motion KEY follows another feature")
-    elif chosen_by_value and inner and not _NEARLY_NONE <= inner_kept / inner <= _NEARLY_ALL:
-        amount = "all" if inner_kept / inner > _NEARLY_ALL else "none"
-        if not (arm and arm.kind == "trim" and amount == "all" and kept < rows):
-            report.notice(f"{name} keeps nearly {amount} of the frames{_advice(arm, survey, amount)}")
+    elif amount := _suspect_amount(arm, fits):
+        report.notice(f"{name} keeps nearly {amount} of the frames{_advice(arm, survey, amount)}")
     if lost := [fit for fit in fits if fit.deviation > _VANISHED * fit.extent and fit.extent > _STILL * largest]:
-        places = some((f"frame {fit.frame} of {fit.take.where}" for fit in lost), 3)
+        places = some((f"frame {fit.frame} of {fit.take.where}" for fit in lost), 2)
         d = _VANISHED / 4 * min(fit.extent for fit in lost)
-        other = {
-            "isr": "a larger --lambda-acc, or ",
-            "idl": "a smaller --idle-eps, or ",
-            "tri": "a smaller --idle-eps, or ",
-        }
+        first = "a smaller --idle-eps, or " if arm and arm.follows_actions else ""
+        first = "a smaller d, a larger --lambda-acc, or " if arm and arm.kind.startswith("isr") else first
         report.notice(
             f"{name}: a whole motion vanishes in {count(len(lost), 'episode')}, around {places}. "
-            f"Try {other.get(arm.kind[:3], '') if arm else ''}--arm arc_d{d:.2g}, which cannot skip one"
+            f"Try {first}--arm arc_d{float(f'{d:.2g}'):g}, which cannot skip one of that size"
         )
+
+
+def _suspect_amount(arm: Arm | None, fits: Sequence[Fit]) -> str:
+    """The word all or none if the arm keeps nearly that, and its name did not ask for it."""
+    if arm and arm.kind in ("stride_", "speed_", "isr_keep"):
+        return ""
+    # Most arms keep an episode's two ends whatever their value, so those do not count.
+    kept, rows = (sum(max(frames - 2, 0) for frames in part) for part in zip(*((len(f.plan), f.rows) for f in fits)))
+    if rows < _TELLING_FRAMES:
+        return ""
+    if kept < _NEARLY_NONE * rows:
+        return "none"
+    if arm and arm.follows_actions:  # a recording may well have few pauses
+        return "all" if kept == rows else ""
+    return "all" if kept > _NEARLY_ALL * rows else ""
 
 
 def _advice(arm: Arm | None, survey: Survey, amount: str) -> str:

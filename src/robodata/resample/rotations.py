@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-_PERIODS = {"euler_deg": 360.0, "euler_rad": 2 * math.pi}
+PERIODS = {"euler_deg": 360.0, "euler_rad": 2 * math.pi}
 
 
 def width(form: str) -> int:
@@ -24,7 +24,7 @@ def between(a: np.ndarray, b: np.ndarray, weight: np.ndarray, form: str) -> np.n
         other_way = far * (1 - 2 * math.pi / np.maximum(_norm(far), 1e-12))
         far = np.where((_norm(other_way - near) < _norm(far - near)) & (_norm(far) > 1e-12), other_way, far)
         return near + weight * (far - near)
-    period = _PERIODS[form]
+    period = PERIODS[form]
     turns = np.round((far - near) / period)
     value = near + weight * (far - near - turns * period)
     low = np.where(np.minimum(a, b) < 0, -period / 2, 0)
@@ -75,7 +75,7 @@ def _to_quaternion(values: np.ndarray, form: str) -> np.ndarray:
         return np.where(_norm(values) > 0, _unit(values), [1.0, 0, 0, 0])  # some recorders write no turn as zeros
     if form == "axis_angle":
         return np.hstack([np.cos(_norm(values) / 2), values * np.sinc(_norm(values) / (2 * math.pi)) / 2])
-    x, y, z = (_to_quaternion(values * axis * 2 * math.pi / _PERIODS[form], "axis_angle") for axis in np.eye(3))
+    x, y, z = (_to_quaternion(values * axis * 2 * math.pi / PERIODS[form], "axis_angle") for axis in np.eye(3))
     return _product(z, _product(y, x))
 
 
@@ -89,4 +89,4 @@ def _from_quaternion(quaternions: np.ndarray, form: str) -> np.ndarray:
     roll = np.arctan2(2 * (w * x + y * z), 1 - 2 * (x * x + y * y))
     pitch = np.arcsin(np.clip(2 * (w * y - z * x), -1, 1))
     yaw = np.arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
-    return np.column_stack([roll, pitch, yaw]) * _PERIODS[form] / (2 * math.pi)
+    return np.column_stack([roll, pitch, yaw]) * PERIODS[form] / (2 * math.pi)

@@ -11,6 +11,7 @@ import numpy as np
 from robodata.episode import EpisodeRef, Source
 from robodata.errors import DataError
 from robodata.resample.roles import Column, Roles
+from robodata.resample.rotations import PERIODS
 from robodata.resample.trajs import read_trajectory
 from robodata.selectors.arms import Motion
 
@@ -55,6 +56,15 @@ class Survey:
         scaled = (grippers - self._low) / np.where(self._high > self._low, self._high - self._low, 1)
         fps = float(take.source.schema.fps or 1)
         return Motion(points, scaled, actions, fps, self.roles.delta, self.roles.action_grippers)
+
+    def unwrapped(self, take: Take, motion: Motion) -> np.ndarray:
+        """The points, without the jumps of the angles that are known to wrap."""
+        points = motion.points.copy()
+        for at, (key, place) in enumerate(self.roles.motion):
+            for rotation in take.source.schema.features[key].rotations:
+                if rotation.form in PERIODS and 0 <= place - rotation.start < 3:
+                    points[:, at] = np.unwrap(points[:, at], period=PERIODS[rotation.form])
+        return points
 
     def sample(self) -> list[Motion]:
         """All the episodes of a small dataset, and evenly spread ones of a large one."""

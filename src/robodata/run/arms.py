@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from robodata.errors import DataError, Report, UsageError, count, log
+from robodata.errors import DataError, Report, UsageError, count
+from robodata.formats.npz import read_json_object
+from robodata.formats.provenance import RECORD
 from robodata.options import Job
 from robodata.plan.arms import check_plot, plot
 from robodata.plan.build import chosen_sources, make_plan
-from robodata.plan.choice import choose_frames, find_arm
+from robodata.plan.choice import choose_frames, find_arm, quiet
 from robodata.resample.keeps import write_plans
 from robodata.result import Result
 from robodata.run.driver import run_job
@@ -31,11 +31,28 @@ def run_arms(jobs: Sequence[Job], plan_only: bool) -> list[Result]:
         jobs = [_with_own_plot(job) for job in jobs]
     if plan_only:
         return [_plan_only(job) for job in jobs]
-    for job in jobs[1:]:
+    if len(jobs) == 1:
+        return [run_job(jobs[0])]
+    # Outputs of some of the arms but not of all are what an interrupted run leaves.
+    resuming = not jobs[0].run.overwrite and not all(job.output.exists() for job in jobs)
+    finished = [_checked(job, resuming) for job in jobs]
+    return [result or run_job(job) for job, result in zip(jobs, finished)]
+
+
+def _checked(job: Job, resuming: bool) -> Result | None:
+    """Raises what the job's planning would. Returns a result if this very job has already been run."""
+    record = job.output / RECORD
+    if not (resuming := resuming and record.is_file()):
         check_output(job)
-        with _quiet():
-            make_plan(replace(job, arms=replace(job.arms, plot=None)))
-    return [run_job(job) for job in jobs]
+    with quiet():
+        plan = make_plan(replace(job, run=replace(job.run, dry_run=True)))
+    if resuming and read_json_object(record).get("fingerprint") == plan.fingerprint:
+        built = read_json_object(job.output / "build.json")
+        return Result(
+            job.output, built["episodes"], built["frames"], 0, False, message=f"{job.output} is built already"
+        )
+    check_output(job)
+    return None
 
 
 def _with_own_plot(job: Job) -> Job:
@@ -45,22 +62,12 @@ def _with_own_plot(job: Job) -> Job:
     return replace(job, arms=replace(job.arms, plot=str(path.parent / f"{path.stem}_{job.arms.arm[0]}{path.suffix}")))
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)
-
-
 def _plan_only(job: Job) -> Result:
     started, report, (name,) = time.monotonic(), Report(), job.arms.arm
     folder = Path(job.arms.keeps or "", name)
     job = replace(job, choose=replace(job.choose, cameras="none"))
     check_plot(job)
-    with _quiet():
+    with quiet():
         sources = chosen_sources(job, report)
     said, report.notices = report.notices, []
     for notice in said:
