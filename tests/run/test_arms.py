@@ -65,9 +65,10 @@ def test_several_arms_give_one_output_each(dataset):
     assert set(packets("data_trim")) < set(packets("data"))
 
     shutil.rmtree("data_trim")
-    again = robodata(*command).stdout
-    assert (again.count("is built already"), again.count("Wrote")) == (2, 1)
-    assert "the output exists" in robodata(*command, status=1).stderr
+    built = Path("data_isr_d20/build.json").stat()
+    robodata(*command)
+    assert Path("data_isr_d20/build.json").stat().st_mtime_ns == built.st_mtime_ns
+    assert Path("data_trim/build.json").exists()
 
 
 def test_a_fault_of_the_last_arm_stops_the_first(dataset):

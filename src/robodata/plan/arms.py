@@ -14,8 +14,8 @@ from robodata.episode import ACTION, STATE, Schema, Source, as_rate, rate_number
 from robodata.errors import Report, UsageError, count
 from robodata.options import Job
 from robodata.plan.choice import Choice, choose_frames
-from robodata.resample.apply import Planned, Resampling, with_plans
-from robodata.resample.roles import action_grippers, holds_deltas, motion_and_grippers, rotations_of, size
+from robodata.resampling.apply import Planned, Resampling, with_plans
+from robodata.resampling.roles import action_grippers, holds_deltas, motion_and_grippers, rotations_of, size
 
 _MOST_FRAMES_FROM_ONE = 1000
 
@@ -128,7 +128,7 @@ def _summable(source: Source, deltas: Sequence[str], job: Job, report: Report) -
 def check_plot(job: Job) -> None:
     if job.arms.plot is None:
         return
-    from robodata.resample.plot import check_name
+    from robodata.resampling.plot import check_name
 
     path = Path(job.arms.plot)
     check_name(path)
@@ -143,7 +143,7 @@ def plot(choice: Choice, job: Job, report: Report, steps: Sequence[Resampling] =
     if job.run.dry_run:
         report.notice(f"--dry-run writes nothing, so {job.arms.plot} is not drawn; --plan-only draws it")
         return
-    from robodata.resample.plot import draw
+    from robodata.resampling.plot import draw
 
     fits = [choice.fits[0]]
     if (worst := max(choice.fits, key=lambda fit: fit.deviation)) is not fits[0]:

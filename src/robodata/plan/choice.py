@@ -15,11 +15,11 @@ from robodata.episode import ACTION, STATE, Source, rate_number
 from robodata.errors import DataError, Problem, Report, UsageError, log
 from robodata.options import Arms, Job
 from robodata.plan.select import with_skip_remedy
-from robodata.resample.keeps import STATS, StoredPlans, stored_arms
-from robodata.resample.report import Fit, say_fit, summarise
-from robodata.resample.roles import Roles, action_grippers, holds_deltas, motion_and_grippers, size
-from robodata.resample.survey import Survey, Take
-from robodata.resample.trajs import with_trajectories
+from robodata.resampling.keeps import STATS, StoredPlans, stored_arms
+from robodata.resampling.report import Fit, say_fit, summarise
+from robodata.resampling.roles import Roles, action_grippers, holds_deltas, motion_and_grippers, size
+from robodata.resampling.survey import Survey, Take
+from robodata.resampling.trajs import with_trajectories
 from robodata.selectors.arms import Arm, parse_arm, unknown_arm
 
 _NEAR_ENOUGH = 0.03  # to the share that isr_keep asks for

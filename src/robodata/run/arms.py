@@ -8,16 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from robodata.errors import DataError, Report, UsageError, count
-from robodata.formats.npz import read_json_object
-from robodata.formats.provenance import RECORD
 from robodata.options import Job
 from robodata.plan.arms import check_plot, plot
 from robodata.plan.build import chosen_sources, make_plan
 from robodata.plan.choice import choose_frames, find_arm, quiet
-from robodata.resample.keeps import write_plans
+from robodata.resampling.keeps import write_plans
 from robodata.result import Result
 from robodata.run.driver import run_job
-from robodata.run.staging import check_output
+from robodata.run.output import check_output
 
 
 def run_arms(jobs: Sequence[Job], plan_only: bool) -> list[Result]:
@@ -31,28 +29,12 @@ def run_arms(jobs: Sequence[Job], plan_only: bool) -> list[Result]:
         jobs = [_with_own_plot(job) for job in jobs]
     if plan_only:
         return [_plan_only(job) for job in jobs]
-    if len(jobs) == 1:
-        return [run_job(jobs[0])]
-    # Outputs of some of the arms but not of all are what an interrupted run leaves.
-    resuming = not jobs[0].run.overwrite and not all(job.output.exists() for job in jobs)
-    finished = [_checked(job, resuming) for job in jobs]
-    return [result or run_job(job) for job, result in zip(jobs, finished)]
-
-
-def _checked(job: Job, resuming: bool) -> Result | None:
-    """Raises what the job's planning would. Returns a result if this very job has already been run."""
-    record = job.output / RECORD
-    if not (resuming := resuming and record.is_file()):
-        check_output(job)
-    with quiet():
-        plan = make_plan(replace(job, run=replace(job.run, dry_run=True)))
-    if resuming and read_json_object(record).get("fingerprint") == plan.fingerprint:
-        built = read_json_object(job.output / "build.json")
-        return Result(
-            job.output, built["episodes"], built["frames"], 0, False, message=f"{job.output} is built already"
-        )
-    check_output(job)
-    return None
+    several = len(jobs) > 1  # then an output that this very job has built is what an interrupted run left
+    for job in jobs[1:]:
+        check_output(job, keep_finished=True)
+        with quiet():
+            make_plan(replace(job, run=replace(job.run, dry_run=True)))
+    return [run_job(job, keep_finished=several) for job in jobs]
 
 
 def _with_own_plot(job: Job) -> Job:

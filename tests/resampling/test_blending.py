@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from support.motions import arrays_of, blended
 
-from robodata.resample.pictures import blend, pictures_at
+from robodata.resampling.pictures import blend, pictures_at
 from robodata.video.color import Converter
 from robodata.video.frames import ArrayFrames, in_memory
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Schema, Source
-from robodata.resample.pictures import pictures_at
-from robodata.resample.trajs import read_trajectory
-from robodata.resample.values import nearest, summed, values_at
+from robodata.resampling.pictures import pictures_at
+from robodata.resampling.trajs import read_trajectory
+from robodata.resampling.values import nearest, summed, values_at
 from robodata.selectors.uniform import paced, paced_length
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from robodata.episode import Feature, Rotation
-from robodata.resample.values import summed, values_at
+from robodata.resampling.values import summed, values_at
 
 
 def at(values, positions, key="x", dtype="float64", grippers=(), **feature):

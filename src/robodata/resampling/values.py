@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from robodata.episode import Feature
-from robodata.resample import rotations
-from robodata.resample.roles import named_grippers, rotations_of
+from robodata.resampling import rotations
+from robodata.resampling.roles import named_grippers, rotations_of
 
 _START_FLAG = re.compile(r"(^|[._/])(is_)?first$")
 _END_FLAG = re.compile(r"(^|[._/])(is_)?(last|dones?|terminals?|terminated?|truncated|success|rewards?)(_episode)?$")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robodata.episode import FrameSource
-from robodata.resample.values import nearest
+from robodata.resampling.values import nearest
 from robodata.video.frames import Indices, pick
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from robodata.errors import Report, count, some
-from robodata.resample.survey import Survey, Take
+from robodata.resampling.survey import Survey, Take
 from robodata.selectors.arms import Arm
 from robodata.selectors.idle import activity
 
