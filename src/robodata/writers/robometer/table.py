@@ -110,7 +110,7 @@ def _describe(layout: Layout, out: Path, fingerprint: str) -> None:
     """The side files of `load_from_disk`, and the card that leads `load_dataset` to the Parquet file."""
     folder = out / layout.folder
     write_json(folder / "dataset_info.json", dict.fromkeys(("citation", "description", "homepage", "license"), ""))
-    state = {
+    state: dict[str, Any] = {
         "_data_files": [{"filename": _ARROW}],
         "_fingerprint": fingerprint,
         "_format_columns": None,
