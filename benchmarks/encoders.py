@@ -42,7 +42,8 @@ def trial(pictures, encoding, path):
     for row in rows:
         list(clip.read([row]))
     access = (time.process_time() - started) / len(rows)
-    return f"{speed:.0f} | {path.stat().st_size / len(pictures) / 1e3:.1f} | {10 * np.log10(255**2 / error):.1f} | {access * 1e3:.1f}"
+    size, psnr = path.stat().st_size / len(pictures) / 1e3, 10 * np.log10(255**2 / error)
+    return f"{speed:.0f} | {size:.1f} | {psnr:.1f} | {access * 1e3:.1f}"
 
 
 def main():
@@ -53,9 +54,8 @@ def main():
     with workspace() as folder:
         for video in options.footage:
             pictures = footage(video, frames=options.frames)
-            print(
-                f"\n{video.name}\n| codec | crf | preset | GOP | frames/s a core | kB a frame | PSNR | ms a random frame |"
-            )
+            print(f"\n{video.name}")
+            print("| codec | crf | preset | GOP | frames/s a core | kB a frame | PSNR | ms a random frame |")
             for number, (codec, crf, preset, gop) in enumerate(SETTINGS):
                 encoding = replace(Encoding.choose(codec, (640, 480), Fraction(30), crf, preset), gop=gop)
                 figures = trial(pictures, encoding, folder / f"{video.stem}-{number}.mp4")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,7 +70,7 @@ class _ThirdParty:
 
 def _built_in(table: dict[str, str], only: str | None) -> Iterator[tuple[str, Reader]]:
     for name, module in table.items():
-        if only in (None, name) and importlib.util.find_spec(module):
+        if only in (None, name):
             yield name, cast(Reader, importlib.import_module(module))
 
 

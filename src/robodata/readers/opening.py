@@ -8,13 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robodata.episode import Episode, Source, as_rate, rate_number
-from robodata.errors import DataError
+from robodata.errors import DataError, log
 from robodata.hub import is_remote
 from robodata.options import Describe
 from robodata.readers import find_reader
 from robodata.readers.folders import find_members
 from robodata.readers.tasks import apply_tasks
 from robodata.video.frames import Swapped, Turned
+
+
+_UNMAPPED = ("lerobot", "ego4d", "egoexo4d")
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ def open_source(name: str, describe: Describe, wanted: Wanted = EVERYTHING) -> S
             raise DataError.at(name, "no such file or folder")
         try:
             form, reader = find_reader(path, describe.src)
+            if describe.map and form in _UNMAPPED:
+                log.warning(f"{name}: --map does not apply to {form} datasets; use --rename and --drop")
             return replace(reader.scan(path, describe), format=form, name=name)
         except OSError as error:
             raise DataError.at(error.filename or name, f"cannot be read: {error.strerror or error}") from None

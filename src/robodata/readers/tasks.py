@@ -33,7 +33,8 @@ def read_task_table(path: Path) -> dict[str, str]:
     for key, task in _json_rows(text, path) if is_json else _csv_rows(text, path):
         if not isinstance(task, str) or not task.strip():
             raise DataError.at(path, f"{key!r} has no task text")
-        if table.setdefault(task_key(key), task.strip()) != task.strip():
+        task = " ".join(unicodedata.normalize("NFC", task).replace("\0", "").split())  # what looks alike is one task
+        if table.setdefault(task_key(key), task) != task:
             raise DataError.at(path, f"{key!r} has two tasks: {table[task_key(key)]!r} and {task!r}")
     if not table:
         raise DataError.at(path, "holds no tasks")
