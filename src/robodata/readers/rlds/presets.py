@@ -98,7 +98,7 @@ PRESETS = (
         _WIDOWX,
         _PLAIN_DELTA,
         _IN_STEP,
-        notice="a camera that an episode did not have shows a dummy picture; episode_metadata.has_image_<k> says which",
+        notice="a camera that an episode did not have shows a dummy picture; flags in episode_metadata say which",
     ),
     Preset(
         ("taco_play",),
