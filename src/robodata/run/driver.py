@@ -52,12 +52,13 @@ def finalize_shards(output: Path) -> Result:
     """Plan the shards' job again, in the folder where they ran, and publish it if they did all of its units."""
     ending, staging = Ending(output), Staging(output.resolve())
     with explained(ending):
-        if receipt := staging.published():
+        receipt, latest = staging.published(), shards.latest_plan(staging)
+        if receipt and (latest is None or latest[0].plan == receipt["plan"]):
             with staging.claim(WHOLE, output) as held:
                 staging.clear(held)
             staging.forget()
             return replace(Result.from_json(receipt["result"]), output=output)
-        if (latest := shards.latest_plan(staging)) is None:
+        if latest is None:
             cause = "is finished already" if disk.names_in(output / "meta") else "no shard has been run for this output"
             raise DataError.at(output, cause, "finalize takes the -o of commands that were run with --shard K/N")
         staging, started = latest

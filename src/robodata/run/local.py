@@ -23,7 +23,7 @@ from robodata.run.work import RETRIES, Task
 # A fresh interpreter rather than multiprocessing, which would import the caller's main module again.
 # The driver decides what Ctrl-C means.
 _START = (
-    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[1:]; "
+    "import sys; sys.path[:] = sys.argv[1:]; import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
     "from robodata.run.worker import main; main()"
 )
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

@@ -14,6 +14,7 @@ import os
 import pickle
 import signal
 import socket
+import sys
 import time
 import traceback
 from collections import deque
@@ -50,7 +51,8 @@ def run_on_ray(tasks: Sequence[Task], run: Run, sizing: Sizing, logs: Path, prog
     """Do all tasks. The first failure stops the rest. Returns how many could run at once."""
     traces = tasks[0].scratch / "traces"
     traces.mkdir()
-    with _connected(run, sizing, len(tasks)) as (ray, needs):
+    # Ray prints its warnings to stdout, which is for the closing summary alone.
+    with contextlib.redirect_stdout(sys.stderr), _connected(run, sizing, len(tasks)) as (ray, needs):
         remote = ray.remote(max_retries=RETRIES, retry_exceptions=True, **needs)(_run_remotely)
         waiting, running = deque(tasks), dict[Any, Task]()
         next_look = 0.0

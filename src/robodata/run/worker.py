@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any
+from typing import Any, BinaryIO
 
 from robodata.errors import RobodataError
 from robodata.run.work import portable, run_task
@@ -22,12 +22,13 @@ _REPORT_SECONDS = 0.1
 
 
 def main() -> None:
-    channel = os.fdopen(os.dup(1), "wb")
+    orders, channel = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # on Windows, a pending read of stdin blocks the loading of libraries
     os.dup2(2, 1)  # whatever a library prints goes to the log
     faulthandler.enable()
     _end_with_driver()
     tasks: queue.Queue[bytes] = queue.Queue()
-    threading.Thread(target=_listen, args=(tasks,), daemon=True).start()
+    threading.Thread(target=_listen, args=(orders, tasks), daemon=True).start()
     importlib.import_module("robodata.writers.lerobot")  # most of what any task needs, while the driver is planning
     last = ("", 0.0)
 
@@ -65,10 +66,10 @@ def _end_with_driver() -> None:
             ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
 
 
-def _listen(tasks: queue.Queue[bytes]) -> None:
+def _listen(orders: BinaryIO, tasks: queue.Queue[bytes]) -> None:
     """The pipe closes when the driver ends, however it ends, and the worker ends with it."""
     try:
         while True:
-            tasks.put(pickle.load(sys.stdin.buffer))
+            tasks.put(pickle.load(orders))
     finally:
         os._exit(0)

@@ -1,0 +1,58 @@
+from pathlib import Path
+
+import pytest
+from support import digests, h2r
+
+import robodata
+from robodata.options import Job
+from robodata.run.driver import run_job
+
+NO_PICTURES = robodata.Choose(cameras="none")
+
+
+def test_the_current_folder_is_refused_before_any_work(monkeypatch):
+    h2r.write_h2r("h2r", [3])
+    Path("here").mkdir()
+    monkeypatch.chdir("here")
+    with pytest.raises(robodata.DataError, match=r"the output is the current folder.*\n.*pass -o dataset"):
+        robodata.convert("../h2r", ".")
+
+
+def test_overwrite_never_removes_a_file_that_the_command_reads():
+    h2r.write_h2r("h2r", [3])
+    Path("out/meta").mkdir(parents=True)
+    Path("out/meta/robodata.json").write_text("{}")
+    Path("out/tasks.json").write_text('{"0": "wave"}')
+    with pytest.raises(robodata.DataError, match=r"holds out/tasks\.json, which this command reads"):
+        robodata.convert("h2r", "out", describe=robodata.Describe(tasks="out/tasks.json"), run=robodata.Run(overwrite=True))
+
+
+def test_an_output_that_cannot_be_made_is_an_error():
+    h2r.write_h2r("h2r", [3])
+    Path("file").touch()
+    with pytest.raises(robodata.RobodataError, match="cannot write file/out: Not a directory"):
+        robodata.convert("h2r", "file/out")
+
+
+def test_a_finished_output_of_several_is_accepted_only_if_it_is_this_jobs():
+    h2r.write_h2r("h2r", [3, 4])
+    job = Job("convert", ("h2r",), Path("out"), choose=NO_PICTURES)
+    run_job(job)
+    again = run_job(job, keep_finished=True)
+    assert (again.episodes, again.frames, again.published, again.workers) == (2, 7, True, 0)
+    h2r.write_h2r("h2r", [3, 5])
+    with pytest.raises(robodata.DataError, match="the output exists"):
+        run_job(job, keep_finished=True)
+
+
+def test_an_output_that_fails_verify_replaces_nothing():
+    h2r.write_h2r("h2r", [3, 4])
+    robodata.convert("h2r", "out", choose=NO_PICTURES, run=robodata.Run(verify=True))
+    before = digests("out")
+    robodata.convert("h2r", "out", choose=NO_PICTURES, run=robodata.Run(verify=True, overwrite=True, shard="0/1"))
+    (rows,) = Path(".out.robodata").rglob("rows.arrow")
+    value = h2r.arrays(1, 4)["action"][2, 3]
+    rows.write_bytes(rows.read_bytes().replace(value.tobytes(), (value + 1).tobytes()))
+    with pytest.raises(robodata.DataError, match="action") as error:
+        robodata.finalize("out")
+    assert "nothing was written to out" in error.value.__notes__[0] and digests("out") == before
