@@ -40,7 +40,12 @@ def test_only_other_shards_of_one_plan_share_an_output(plan, role, allowed, monk
             with claim(RUNS.resolve(), plan, role, OUT):
                 assert len(list(RUNS.iterdir())) == 2
         else:
-            with pytest.raises(RobodataError, match=rf"another run is writing this output: shard 0 of 2 \(process {os.getpid()}"), claim(RUNS.resolve(), plan, role, OUT):
+            with (
+                pytest.raises(
+                    RobodataError, match=rf"another run is writing this output: shard 0 of 2 \(process {os.getpid()}"
+                ),
+                claim(RUNS.resolve(), plan, role, OUT),
+            ):
                 pass
         first.check()
     assert not list(RUNS.iterdir())

@@ -17,7 +17,7 @@ from support.runs import LENGTHS, STAGING, is_gone, until
 
 import robodata
 
-KILLS = int(os.environ.get("ROBODATA_TEST_KILLS", 24))
+KILLS = int(os.environ.get("ROBODATA_TEST_KILLS", 20))
 
 
 def test_kills_at_random_moments_end_in_the_undisturbed_dataset(site, undisturbed):

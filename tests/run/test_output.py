@@ -24,7 +24,9 @@ def test_overwrite_never_removes_a_file_that_the_command_reads():
     Path("out/meta/robodata.json").write_text("{}")
     Path("out/tasks.json").write_text('{"0": "wave"}')
     with pytest.raises(robodata.DataError, match=r"holds out/tasks\.json, which this command reads"):
-        robodata.convert("h2r", "out", describe=robodata.Describe(tasks="out/tasks.json"), run=robodata.Run(overwrite=True))
+        robodata.convert(
+            "h2r", "out", describe=robodata.Describe(tasks="out/tasks.json"), run=robodata.Run(overwrite=True)
+        )
 
 
 def test_an_output_that_cannot_be_made_is_an_error():

@@ -53,7 +53,9 @@ def test_a_batch_job_gets_timed_lines(site):
     site.order("wait-0")
     run = site.start("--workers", 1, env={"ROBODATA_LOG_SECONDS": "0.05"})
     figures = rf"89%, {ALMOST} of 97 frames, 10 of 12 units, \d+ frames/s, about \d:\d\d:\d\d left"
-    assert any(re.fullmatch(rf"\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d {figures}\n", line) for line in until_seen(run, "10 of 12"))
+    assert any(
+        re.fullmatch(rf"\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d {figures}\n", line) for line in until_seen(run, "10 of 12")
+    )
     site.revoke("wait-0")
     assert "\x1b" not in ended(run, 0)
 

@@ -73,7 +73,9 @@ def with_free(monkeypatch, free, total=GB):
 def test_a_job_that_cannot_fit_is_refused_before_any_work(monkeypatch):
     h2r.write_h2r("h2r", [50])
     with_free(monkeypatch, 1000)
-    with pytest.raises(robodata.RobodataError, match=r"not enough disk space: out needs roughly .* 1.0 kB is free") as e:
+    with pytest.raises(
+        robodata.RobodataError, match=r"not enough disk space: out needs roughly .* 1.0 kB is free"
+    ) as e:
         robodata.convert("h2r", "out")
     assert e.value.__notes__ == ["Nothing was written."]
     assert [path.name for path in Path().iterdir()] == ["h2r"]
