@@ -65,7 +65,7 @@ def declared_camera(entry: Mapping[str, Any]) -> Camera:
     pix_fmt = str(info.get("video.pix_fmt") or "yuv420p")
     unit = unit if pix_fmt == "gray12le" else None  # older sets flag 8-bit renderings of depth too
     kept = {f"video.{name}" for name in (*_KEPT_VIDEO_INFO, *(_DEPTH_INFO if unit else ()))}
-    settings = {key: value for key, value in info.items() if key in kept}
+    settings = {key: value for key, value in info.items() if key in kept or (key == "has_audio" and value)}
     return Camera(width, height, "video", False, unit, info.get("video.codec"), pix_fmt, settings)
 
 
