@@ -90,7 +90,7 @@ def _chosen(refs: Sequence[EpisodeRef], suspects: Suspects, most: int) -> list[i
 def _detail(load: Loader, ref: EpisodeRef) -> dict[str, Any]:
     schema, detail = (
         load.source.schema,
-        {"file": " ".join(filter(None, (ref.file, ref.key))), "strips": [], "plots": []},
+        {"file": ref.file if ref.key in ("", f"episode {ref.number}") else f"{ref.file} {ref.key}", "strips": [], "plots": []},
     )
     try:
         episode = load(ref)
@@ -142,7 +142,7 @@ def _plot(key: str, episode: Episode, names: Sequence[str] | None) -> dict[str, 
         "key": key,
         "columns": flat.shape[1],
         "names": list(labels[:_COLUMNS]),
-        "low": [float(f"{value:.5g}") for value in low],
-        "high": [float(f"{value:.5g}") for value in high],
+        "low": [float(f"{value:.7g}") for value in low],
+        "high": [float(f"{value:.7g}") for value in high],
         "levels": base64.b64encode(points.T.tobytes()).decode(),
     }

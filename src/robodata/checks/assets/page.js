@@ -89,7 +89,8 @@ function drawLengths() {
     return filterButton("bin", at, { title: `${span} frames: ${count(bin.good + bin.bad, "episode")}` }, ...bars);
   }));
   const median = (lengths[(lengths.length - 1) >> 1] + lengths[lengths.length >> 1]) / 2;
-  byId("histogram-axis").append(...[count(low, "frame"), `median ${whole(median)}`, whole(high)].map((label) => text("", label)));
+  byId("median").textContent = `median ${count(median, "frame")}`;
+  byId("histogram-axis").append(text("", whole(low)), text("", whole(high)));
 }
 function drawTasks() {
   const counts = data.tasks.map(() => 0);
@@ -149,7 +150,7 @@ function seriesOf(plot, column, kind) {
 function chart(name, series) {
   const low = Math.min(...series.map((own) => own.low)), high = Math.max(...series.map((own) => own.high));
   const y = (value) => (high > low ? 92 - (84 * (value - low)) / (high - low) : 50);
-  const paths = series.toReversed().flatMap(({ kind, values }) => {
+  const paths = [...series].reverse().flatMap(({ kind, values }) => {
     const x = (at) => (100 * at) / Math.max(1, values.length - 1);
     const line = values.map((value, at) => (isNaN(value) ? "" : `${isNaN(values[at - 1]) ? "M" : "L"}${x(at)} ${y(value)}h0`));
     const gaps = values.map((value, at) => (isNaN(value) ? `M${x(at)} 0V100` : ""));
@@ -159,7 +160,7 @@ function chart(name, series) {
   const svg = shape("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, ...paths, cursor);
   function point(share) {
     cursor.setAttribute("d", share === null ? "" : `M${100 * share} 0V100`);
-    readout.replaceChildren(...(share === null ? [high > low ? `${brief(low)} to ${brief(high)}` : `always ${brief(low)}`]
+    readout.replaceChildren(...(share === null ? [`${brief(low)} to ${brief(high)}`]
       : series.map(({ kind, values }) => text(`series-${kind}`, ` ${brief(values[Math.round(share * (values.length - 1))])}`))));
   }
   point(null);
@@ -167,8 +168,13 @@ function chart(name, series) {
 }
 function plotGroup(plots, firstKind, length) {
   for (const plot of plots) plot.bytes ??= Uint8Array.from(atob(plot.levels), (character) => character.charCodeAt(0));
-  const charts = plots[0].names.map((name, column) => chart(name, plots.map((plot, at) => seriesOf(plot, column, firstKind + at))));
-  const time = text("quiet", ""), more = plots[0].columns > charts.length ? `the first ${charts.length} of ${plots[0].columns} columns` : "";
+  const { names, columns } = plots[0], charts = [], constants = [];
+  names.forEach((name, column) => {
+    const series = plots.map((plot, at) => seriesOf(plot, column, firstKind + at)), first = series[0].low;
+    if (series.every(({ values }) => values.every((value) => value === first))) constants.push(`${name} = ${brief(first)}`);
+    else charts.push(chart(name, series));
+  });
+  const time = text("quiet", ""), more = columns > names.length ? `the first ${names.length} of ${columns} columns` : "";
   function point(share) {
     for (const own of charts) own.point(share);
     const frame = Math.round(share * (length - 1));
@@ -180,7 +186,8 @@ function plotGroup(plots, firstKind, length) {
   }
   point(null);
   const legend = make("div", { className: "legend" }, ...plots.map((plot, at) => text(`key series-${firstKind + at}`, `— ${plot.key}`)), time);
-  return make("div", {}, legend, make("div", { className: "plots" }, ...charts.map((own) => own.node)));
+  return make("div", {}, legend, make("div", { className: "plots" }, ...charts.map((own) => own.node)),
+    text("quiet", constants.length ? `Constant: ${constants.join(", ")}` : ""));
 }
 // The action is drawn over the state where they have the same columns and lie in the same ranges.
 function alike([a, b]) {
