@@ -59,7 +59,7 @@ def repaint(path, change, rate=30):
         pictures = change([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate, options={"crf": "16", "g": "2", "threads": "1"})
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         for picture in pictures:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture.copy(), format="rgb24")))
         container.mux(stream.encode())

@@ -28,14 +28,14 @@ def validate(
     from robodata.checks.validation import run_checks
 
     sources = [against] if isinstance(against, (str, os.PathLike)) else against
-    return run_checks(Path(path), [os.fspath(source) for source in sources], deep, lerobot)
+    return run_checks(os.fspath(path), [os.fspath(source) for source in sources], deep, lerobot)
 
 
 def verify_build(build: Path, plan: Plan) -> None:
     """`--verify`: raises `DataError` unless the dataset in `build` is sound and matches the plan's sources."""
     from robodata.checks.validation import run_checks
 
-    result = run_checks(build, unpublished=plan.job.output)
+    result = run_checks(str(plan.job.output), build=build)
     if not result.ok:
         problems = [Problem(error.where, f"{error.message} [{error.code}]") for error in result.errors]
         raise DataError(f"--verify found faults, so {plan.job.output} was not published", problems)

@@ -22,6 +22,7 @@ from robodata.episode import STATE, Camera, Episode, EpisodeRef, Source
 from robodata.errors import DataError, RobodataError, count, some
 from robodata.formats import provenance
 from robodata.formats.lerobot import INDEX_FEATURES
+from robodata.hub import is_remote
 
 _EVEN_SAMPLES, _FAST_SAMPLES = 5, 3
 
@@ -87,7 +88,7 @@ class Comparison:
         dataset = self.contents.dataset
         try:
             chains = read_chains(dataset.info.root, home)
-            self.found.again = command_of(chains[0][0].link.run, home)
+            self.found.again = command_of(chains[0][0].link.run, self.found.folder)
         except MALFORMED as error:
             self.found.add("provenance-invalid", cause_of(error), provenance.ORIGINS)
             return False
@@ -107,10 +108,9 @@ class Comparison:
 
     def with_source(self, name: str) -> None:
         path = Path(name).resolve()
-        if "://" not in name and not path.exists():
+        if not is_remote(name) and not path.exists():
             raise DataError.at(name, "no such file or folder")
-        inside = [link for link in self._traces if link.path.exists() and link.path.resolve().is_relative_to(path)]
-        work = list(self._in_place(inside))
+        work = list(self._in_place([link for link in self._traces if link.lies_in(name)]))
         if not work and path.is_file():  # one file of a folder that was converted
             around = [link for link in self._traces if path.is_relative_to(link.path)]
             work = [(o, t) for o, t in self._in_place(around) if t.hops[-1].link.folder / t.hops[-1].file == path]
@@ -122,9 +122,12 @@ class Comparison:
                 "source-unrelated", f"no episode came from {name}; the sources are {names}", provenance.RECORD
             )
 
+    def _numbers(self, links: Sequence[Link]) -> set[int]:
+        return {trace.hops[-1].number for link in links for trace in self._traces[link]}
+
     def _in_place(self, links: Sequence[Link]) -> Iterator[tuple[_Opened, _Trace]]:
         for link in links:
-            opened = _Opened(link.open(str(link.path))[0])
+            opened = _Opened(link.open(link.address, self._numbers([link]))[0])
             yield from ((opened, trace) for trace in self._traces[link])
 
     def _recognised(self, name: str) -> Iterator[tuple[_Opened, _Trace]]:
@@ -133,16 +136,20 @@ class Comparison:
         for link in self._traces:
             readings.setdefault(link.reading, []).append(link)
         matches: list[tuple[_Opened, Link, bool]] = []
+        errors = []
         for links in readings.values():
             try:
-                sources = [_Opened(source) for source in links[0].open(name)]
-            except RobodataError:
-                continue  # it is of another format
+                sources = [_Opened(source) for source in links[0].open(name, self._numbers(links))]
+            except RobodataError as error:  # most likely it is of another format
+                errors.append(error)
+                continue
             for opened in sources:
                 for link in (link for link in links if all(opened.holds(t.hops[-1]) for t in self._traces[link])):
                     ends = (self._traces[link][0], self._traces[link][-1])
                     equal = any(not self._episode(opened, trace, pictures=False)[0] for trace in ends)
                     matches.append((opened, link, equal))
+        if is_remote(name) and errors and len(errors) == len(readings):
+            raise errors[0]
         if any(equal for _, _, equal in matches):
             matches = [match for match in matches if match[2]]
         named = {opened for opened, link, _ in matches if opened.source.root.name == link.folder.name}

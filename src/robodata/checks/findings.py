@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from robodata.errors import count
+from robodata.hub import is_remote
 from robodata.options import GROUPS, flag_name
 
 Severity = Literal["error", "warning"]
@@ -32,10 +33,10 @@ CODES: dict[str, tuple[Severity, str]] = {
     "data-unreadable": ("error", _SALVAGE),
     "data-stray": ("error", _SALVAGE),
     "data-file-index": ("error", _REBUILD),
-    "row-range": ("error", _REBUILD),
+    "row-range": ("error", _SALVAGE),
     "index-wrong": ("error", _REBUILD),
     "timestamp-off-grid": ("error", _REBUILD),
-    "column-missing": ("error", _REBUILD),
+    "column-missing": ("error", _SALVAGE),
     "column-undeclared": ("error", _REBUILD),
     "column-type": ("error", _REBUILD),
     "column-precision": ("warning", _REBUILD),
@@ -45,11 +46,11 @@ CODES: dict[str, tuple[Severity, str]] = {
     "video-short": ("error", _EXCLUDE),
     "video-window": ("error", _EXCLUDE),
     "video-overlap": ("error", _EXCLUDE),
-    "video-timing": ("error", _REBUILD),
+    "video-timing": ("error", _SALVAGE),
     "video-longer": ("warning", _EXCLUDE),
     "video-late": ("warning", _REBUILD),
     "video-codec": ("warning", _REBUILD),
-    "picture-size": ("error", _REBUILD),
+    "picture-size": ("error", _SALVAGE),
     "picture-undecodable": ("error", _EXCLUDE),
     "stats-missing": ("warning", _REBUILD),
     "stats-wrong": ("error", _REBUILD),
@@ -98,7 +99,7 @@ class Finding:
 class Validation:
     """The outcome of `validate`. `checked` says what was and was not looked at."""
 
-    path: Path
+    path: str
     findings: tuple[Finding, ...]
     checked: tuple[str, ...]
 
@@ -135,11 +136,19 @@ class Validation:
 class Findings:
     """Collects findings. Those of one code, file and feature become one, which lists all their episodes."""
 
-    path: Path
+    path: str
     again: str = "write the dataset again from its source"  # the command that made it, where that is known
     checked: list[str] = field(default_factory=list)
     _found: dict[tuple[str, str, str | None], tuple[str, set[int]]] = field(default_factory=dict)
     _seen: set[tuple[str, str | None]] = field(default_factory=set)
+
+    @property
+    def folder(self) -> Path:
+        """The dataset as a folder that can be written, or be given a sibling."""
+        path = Path(self.path)
+        if is_remote(self.path):
+            return Path(path.name.partition("@")[0])
+        return path.resolve() if path.name in ("", "..") else path
 
     def add(
         self, code: str, message: str, file: str = "", episodes: Iterable[int] = (), feature: str | None = None
@@ -171,9 +180,8 @@ class Findings:
             episodes.update(numbers if mend == _EXCLUDE else ())
             flags += [f"{_DROP} {quoted(str(feature))}"] if mend == _DROP else [mend] * (mend in (_SALVAGE, _ENCODE))
         flags += [f"{_EXCLUDE} {ranges(episodes)}"] if episodes else []
-        folder = self.path.resolve() if self.path.name in ("", "..") else self.path
         return " ".join(
-            ["robodata merge", quoted(str(self.path)), "-o", quoted(f"{folder}_mended"), *dict.fromkeys(flags)]
+            ["robodata merge", quoted(self.path), "-o", quoted(f"{self.folder}_mended"), *dict.fromkeys(flags)]
         )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,9 @@ import pyarrow.parquet as pq
 from robodata.checks.findings import flags_of, quoted
 from robodata.episode import Source
 from robodata.formats import provenance
+from robodata.hub import is_remote
 from robodata.options import Describe
-from robodata.readers.opening import open_sources
+from robodata.readers.opening import Wanted, open_sources
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,16 @@ class Link:
     @property
     def path(self) -> Path:
         return self.folder / (self.source.get("file") or "")
+
+    @property
+    def address(self) -> str:
+        """What to open, if nothing has moved."""
+        return self.source["name"] if is_remote(self.source["name"]) else str(self.path)
+
+    def lies_in(self, name: str) -> bool:
+        if is_remote(name) or is_remote(self.address):
+            return name.rstrip("/") == self.address.rstrip("/")
+        return self.path.exists() and self.path.resolve().is_relative_to(Path(name).resolve())
 
     @property
     def options(self) -> Mapping[str, Mapping[str, Any]]:
@@ -48,7 +59,7 @@ class Link:
         how = {name: describe.get(name) for name in ("src_fps", "color", "orient", "map")}
         return json.dumps({**how, "src": self.source["format"], "files": self.run.get("map_files", {})})
 
-    def open(self, name: str) -> list[Source]:
+    def open(self, name: str, episodes: Collection[int]) -> list[Source]:
         """Open a path as the run opened this source. Task texts are applied later, from the record."""
         how = json.loads(self.reading)
         files = how.pop("files")
@@ -57,7 +68,7 @@ class Link:
                 if item in files:
                     how["map"][at] = Path(folder, f"{at}.toml")
                     how["map"][at].write_text(files[item], encoding="utf-8")
-            return open_sources(name, Describe(**how))
+            return open_sources(name, Describe(**how), wanted=Wanted(episodes))
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,6 @@ _POINTS, _COLUMNS = 200, 32  # of a plot
 
 
 def write_page(source: Source, summary: Mapping[str, Any], describe: Describe, path: Path) -> Suspects:
-    if "://" in source.name:
-        raise UsageError(f"--html reads every episode, so {source.name} must be downloaded first")
     if path.suffix.lower() not in (".html", ".htm"):  # which also keeps a slip from overwriting a recording
         raise UsageError(f"--html takes a file name that ends in .html, not {path}")
     try:
@@ -52,7 +50,7 @@ def _page(source: Source, summary: Mapping[str, Any], describe: Describe) -> tup
     details = each(lambda row: _detail(load, refs[row]), shown, "drawing")
     tasks = {text: at for at, text in enumerate(dict.fromkeys(own.task for own in looked))}
     frames, fps = sum(own.length for own in looked), summary["fps"]
-    name = source.root.name if Path(source.name).is_dir() else Path(source.name).name
+    name = source.root.name if Path(source.name).is_dir() else Path(source.name).stem
     command = ["robodata", "convert", source.name, *flags_of("describe", dataclasses.asdict(describe))]
     data = {
         "name": name,
@@ -90,7 +88,11 @@ def _chosen(refs: Sequence[EpisodeRef], suspects: Suspects, most: int) -> list[i
 def _detail(load: Loader, ref: EpisodeRef) -> dict[str, Any]:
     schema, detail = (
         load.source.schema,
-        {"file": ref.file if ref.key in ("", f"episode {ref.number}") else f"{ref.file} {ref.key}", "strips": [], "plots": []},
+        {
+            "file": ref.file if ref.key in ("", f"episode {ref.number}") else f"{ref.file} {ref.key}",
+            "strips": [],
+            "plots": [],
+        },
     )
     try:
         episode = load(ref)

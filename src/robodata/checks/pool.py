@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from tqdm import tqdm
-
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -18,6 +16,8 @@ _MAX_THREADS = 16
 
 def each(work: Callable[[T], R], items: Sequence[T], label: str, threaded: bool = True) -> Iterator[R]:
     """The results in order, with a progress bar on a terminal."""
+    from tqdm import tqdm
+
     shown = tqdm(items, label, unit=" episodes", disable=None, delay=1, leave=False)
     if not threaded:
         yield from map(work, shown)

@@ -13,6 +13,7 @@ import numpy as np
 
 from robodata.episode import Source, rate_number
 from robodata.errors import Problem, count, some
+from robodata.hub import is_remote
 
 _TASKS_SHOWN, _FAULTS_SHOWN = 10, 10
 
@@ -57,7 +58,7 @@ def summarize(source: Source) -> dict[str, Any]:
 
 def _size(source: Source) -> int | None:
     """Of the files that it is read from. None for a dataset on the Hub, of which only the metadata is here."""
-    if "://" in source.name:
+    if is_remote(source.name):
         return None
     own = (os.path.join(source.root, file) for file in {ref.file for ref in source.episodes})  # noqa: PTH118
     total = 0

@@ -14,20 +14,26 @@ from robodata.checks.tables import check_tables
 from robodata.checks.videos import check_videos
 from robodata.errors import DataError, count
 from robodata.formats.lerobot import INFO, is_dataset
+from robodata.hub import is_remote
 
 
 def run_checks(
-    root: Path, against: Sequence[str] = (), deep: bool = False, lerobot: bool = False, unpublished: Path | None = None
+    name: str, against: Sequence[str] = (), deep: bool = False, lerobot: bool = False, build: Path | None = None
 ) -> Validation:
-    """`unpublished` is where a dataset that has just been built will go. It is compared with its own sources."""
-    if not root.exists():
-        raise DataError.at(root, "no such file or folder")
-    if not is_dataset(root):
-        remedy = f"validate checks one LeRobot dataset; for other formats run: robodata inspect {quoted(str(root))}"
-        raise DataError.at(root, f"has no {INFO}", remedy)
+    """With `build`, the dataset lies there and is not yet published as `name`. It is compared with its own sources."""
     if lerobot:
         require_lerobot()
-    found = Findings(unpublished or root)
+    root = build or Path(name)
+    if is_remote(name):
+        from robodata.hub.download import local_path
+
+        root = local_path(name)
+    if not root.exists():
+        raise DataError.at(name, "no such file or folder")
+    if not is_dataset(root):
+        remedy = f"validate checks one LeRobot dataset; for other formats run: robodata inspect {quoted(name)}"
+        raise DataError.at(name, f"has no {INFO}", remedy)
+    found = Findings(name)
     dataset = read_dataset(root, found)
     if dataset is None:
         found.checked.append("Nothing else was checked, because the metadata cannot be read.")
@@ -38,15 +44,15 @@ def run_checks(
     amount = f"{count(len(episodes.numbers), 'episode')}, {count(int(episodes.lengths.sum()), 'frame')}"
     found.checked.append(f"Checked the metadata, tables, statistics and video indices of {amount}.")
     check_picture_stats(dataset, decode_all(contents, found) if deep and cameras else {}, found)
-    if against or unpublished:
+    if against or build:
         from robodata.checks.against import Comparison
 
         comparison = Comparison(contents, found, deep)
-        if comparison.trace(unpublished or root):
-            if unpublished:
+        if comparison.trace(Path(name) if build else root):
+            if build:
                 comparison.with_own_sources()
-            for name in against:
-                comparison.with_source(name)
+            for source in against:
+                comparison.with_source(source)
     elif cameras and not deep and not lerobot:
         found.checked.append("No picture was decoded: --deep decodes all, and --against SOURCE compares them.")
     if lerobot:

@@ -30,9 +30,9 @@ def inspect(
     Example: robodata inspect my_dataset --html report.html
     """
     from robodata.checks.summary import as_text, summarize
-    from robodata.readers.opening import open_sources
+    from robodata.readers.opening import EVERYTHING, METADATA_ONLY, open_sources
 
-    sources = open_sources(path, options["describe"])
+    sources = open_sources(path, options["describe"], wanted=METADATA_ONLY if html is None else EVERYTHING)
     if html is not None and len(sources) > 1:
         raise UsageError(
             f"--html shows one dataset, but {path} holds {len(sources)}; name one, such as {sources[0].name}"
@@ -52,7 +52,7 @@ def inspect(
 
 
 def validate(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A LeRobot dataset, v2 or v3.")],
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A LeRobot dataset, v2 or v3.")],
     against: Annotated[
         list[str] | None,
         typer.Option("--against", metavar="SOURCE", help="Compare with a source, however far back. Repeatable."),
@@ -66,7 +66,7 @@ def validate(
     Example: robodata validate my_dataset --against raw/
     """
     result = checks.validate(path, against or (), deep=deep, lerobot=lerobot)
-    print(json.dumps({**dataclasses.asdict(result), "path": str(path), "ok": result.ok}) if as_json else result)
+    print(json.dumps({**dataclasses.asdict(result), "ok": result.ok}) if as_json else result)
     if not result.ok:
         raise typer.Exit(1)
 
