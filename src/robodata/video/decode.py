@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +41,22 @@ class VideoClip:
 
     def read(self, indices: Sequence[int] | np.ndarray) -> Iterator[VideoFrame]:
         return decode(self.track, np.asarray(indices, np.int64) + self.first)
+
+
+def excerpt(clip: VideoClip) -> Track:
+    """Just the part of a file's index that `decode` needs for a clip, with frames counted from the clip's first."""
+    track, shown = clip.track, slice(clip.first, clip.first + clip.length)
+    runs = _sample_runs(track, np.arange(shown.start, shown.stop))
+    start, stop = runs[0][0], runs[-1][1]
+    return replace(
+        track,
+        offsets=track.offsets[start:stop].copy(),
+        sizes=track.sizes[start:stop].copy(),
+        keyframes=track.keyframes[slice(*np.searchsorted(track.keyframes, (start, stop)))] - start,
+        frame_of=track.frame_of[start:stop] - clip.first,
+        sample_of=track.sample_of[shown] - start,
+        times=track.times[shown].copy(),
+    )
 
 
 def decode(track: Track, frames: np.ndarray) -> Iterator[VideoFrame]:

@@ -1,0 +1,75 @@
+"""Finds the columns, cameras and episodes that the settings ask for."""
+
+from __future__ import annotations
+
+import re
+
+from robodata.episode import EpisodeRef, Schema, Source
+from robodata.errors import UsageError, log, some, unknown
+from robodata.options import comma_list
+from robodata.plan.select import find_cameras
+from robodata.train.settings import Settings
+
+INSTRUCTION = "language_instruction"
+# Tried in turn. "hand" must be a word of its own, as in robomimic's "eye_in_hand" and not in "handheld".
+_WRIST_NAMES = ("wrist", r"(?<![a-z])(hand|gripper)(?![a-z])|(hand|gripper)cam|inhand")
+
+
+def choose_columns(schema: Schema, settings: Settings) -> list[str]:
+    numeric = [key for key, feature in schema.features.items() if feature.numeric]
+    for name, key in (("state_key", settings.state_key), ("action_key", settings.action_key)):
+        if key not in numeric:
+            raise unknown(name, key, numeric)
+    return [settings.state_key, settings.action_key, *([INSTRUCTION] if INSTRUCTION in schema.features else [])]
+
+
+def choose_cameras(schema: Schema, settings: Settings) -> list[str]:
+    """The main camera, and then the wrist camera if it is wanted."""
+    if settings.input_modality == "none":
+        return []
+    colour = [key for key, camera in schema.cameras.items() if not camera.depth_unit]
+    if not colour:
+        raise UsageError(f'{settings.path} has no colour camera; pass input_modality="none" to train without one')
+    main, wrist = (_named(name, colour) for name in (settings.camera, settings.wrist_camera))
+    wrists = [key for pattern in _WRIST_NAMES for key in colour if re.search(pattern, key.lower())]
+    wrist = wrist or next((key for key in wrists if key != main), None)
+    others = [key for key in colour if key != wrist]
+    main = main or next((key for key in others if key not in wrists), next(iter(others), colour[0]))
+    if settings.view_mode == "single":
+        return [main]
+    if wrist is None or wrist == main:
+        raise UsageError(
+            f'view_mode="multi" needs a main and a wrist camera, and {settings.path} has {", ".join(colour)}. '
+            'Name them with camera= and wrist_camera=, or pass view_mode="single"'
+        )
+    return [main, wrist]
+
+
+def _named(name: str | None, cameras: list[str]) -> str | None:
+    if name is None:
+        return None
+    found = find_cameras(name, cameras, "colour camera")
+    if len(found) > 1:
+        raise UsageError(f"the camera {name!r} could be {' or '.join(found)}")
+    return found[0]
+
+
+def choose_episodes(source: Source, settings: Settings) -> list[EpisodeRef]:
+    refs = list(source.episodes)
+    splits = dict.fromkeys(ref.split for ref in refs)
+    if settings.split is not None:
+        wanted = comma_list(settings.split)
+        for name in wanted:
+            if name not in splits:
+                raise unknown("split", name, splits)
+        refs = [ref for ref in refs if ref.split in wanted]
+    if settings.episodes is not None:
+        numbers = set(settings.episodes)
+        if missing := numbers - {ref.number for ref in refs}:
+            within = f"{settings.path}" if settings.split is None else f"the split {settings.split}"
+            raise UsageError(f"episodes: {within} has no episode {some(map(repr, sorted(missing)))}")
+        refs = [ref for ref in refs if ref.number in numbers]
+    refs = refs[: settings.length]
+    if settings.split is None and len(used := dict.fromkeys(ref.split for ref in refs)) > 1:
+        log.warning(f"{source.name}: the splits {', '.join(used)} are all used; split= chooses among them")
+    return refs
