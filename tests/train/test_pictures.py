@@ -21,6 +21,7 @@ VARIANTS = {
     "full range": (*STREAMS["h264 with B-frames"], {"pix_fmt": "yuvj420p"}),
     "full-range AV1": (*STREAMS["av1"], {"color_range": 2}),
     "4:4:4": (*STREAMS["h264 with B-frames"], {"pix_fmt": "yuv444p"}),
+    "an odd size": ("libvpx-vp9", {"g": "9"}, {"size": (65, 47)}),
     "10 bits": (*STREAMS["av1"], {"pix_fmt": "yuv420p10le"}),
 }
 
@@ -74,7 +75,7 @@ def test_a_rotation_tag_is_ignored_by_both(pictures, tmp_path):
 def test_torchcodec_does_the_work_where_it_is_installed(train, droid, droid_v3, decoded_by_pyav):
     for root in (droid, droid_v3):
         assert len(list(train.WindowDataset(root, full_sequence=True))) == 127
-    assert decoded_by_pyav == []
+    assert sum(decoded_by_pyav) <= 2  # one look at each kind of stream
 
 
 def test_only_the_frames_that_a_sample_needs_are_decoded(train, droid, decoded_by_pyav):

@@ -13,7 +13,7 @@ import torch
 
 from robodata.episode import FrameSource
 from robodata.errors import DataError, RobodataError, UsageError, log
-from robodata.video.color import Converter
+from robodata.video.color import LIMITED, Converter
 from robodata.video.decode import VideoClip, decode, excerpt
 from robodata.video.frames import held_bytes
 from robodata.video.mp4 import Track
@@ -24,6 +24,7 @@ Picture = Any  # (height, width, 3) uint8: an array, or a tensor if it is on a G
 _UPRIGHT = struct.pack(">9i", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 _TORCHCODEC: DecoderPool[Any] = DecoderPool(64)  # each has a file open
 _CONVERTERS: DecoderPool[Converter] = DecoderPool(8)
+_suited: dict[tuple[object, ...], bool] = {}  # by the signature of a track
 _warned: set[str] = set()
 
 
@@ -94,6 +95,18 @@ class View:
         return arrays if device == "cpu" else [torch.from_numpy(array).to(device) for array in arrays]
 
 
+def _suits_torchcodec(track: Track) -> bool:
+    """Whether torchcodec gives the pixels that PyAV does, so that no sample depends on what is installed.
+
+    It reads full-range AV1 as limited, obeys rotation tags, and spreads colour differently at 10 bits or an odd size.
+    """
+    if track.signature not in _suited:
+        (picture,) = decode(track, np.zeros(1, np.int64))
+        plain = picture.format.name in ("yuv420p", "yuv444p") and picture.color_range <= LIMITED
+        _suited[track.signature] = plain and track.matrix == _UPRIGHT and not any(side % 2 for side in track.size)
+    return _suited[track.signature]
+
+
 def _with_torchcodec(track: Track, frames: np.ndarray, device: str) -> list[Picture] | None:
     """None where torchcodec cannot give exactly these frames: PyAV then does, or says what is wrong with the file.
 
@@ -102,7 +115,7 @@ def _with_torchcodec(track: Track, frames: np.ndarray, device: str) -> list[Pict
     """
     from torchcodec.decoders import VideoDecoder
 
-    if track.matrix != _UPRIGHT:  # torchcodec would turn the picture, which no other reader of the dataset does
+    if not _suits_torchcodec(track):
         return None
 
     def create() -> Any:
