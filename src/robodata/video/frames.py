@@ -73,9 +73,10 @@ class ArrayFrames:
                 for index in wanted.tolist():
                     if not start <= index < stop:
                         start, stop = index, _batch_end(array, wanted, index)
-                        batch = np.asarray(array[start:stop])
-                        batch = np.moveaxis(batch, 1, -1) if self.channels_first else batch
-                    yield from_array(_depth(batch[index - start]) if self.depth else _colour(batch[index - start]))
+                        batch = array[start:stop]
+                    picture = np.asarray(batch[index - start])
+                    picture = np.moveaxis(picture, 0, -1) if self.channels_first else picture
+                    yield from_array(_depth(picture) if self.depth else _colour(picture))
         except (OSError, ValueError) as error:
             raise DataError.at(self.where, f"picture {index} cannot be read: {error}") from None
 

@@ -1,6 +1,7 @@
 """ALOHA, robomimic and LIBERO, and what holds for every HDF5 layout."""
 
 import json
+import zlib
 from pathlib import Path
 
 import h5py
@@ -27,6 +28,7 @@ def refusal(path, **describe):
     return str(error.value)
 
 
+@pytest.mark.both_av
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_is_detected_and_comes_out_red_and_upright(layout):
     form, write = LAYOUTS[layout]
@@ -227,3 +229,36 @@ def test_a_lone_bad_file_is_named_with_its_cause(content, cause):
 def test_the_wrong_src_says_what_is_missing(src, lacks):
     error = refusal(hdf5.lab("a.h5", PICTURES), src=src)
     assert lacks in error and "joint_positions" in error
+
+
+def _gzipped(path, pictures, written=None, **storage):
+    h2r.write_episode(path, 0, len(pictures), changes={"cam_data/robot_camera": None, "cam_data/human_camera": None})
+    with h5py.File(path, "r+") as file:
+        storage = {"chunks": (1, *pictures.shape[1:]), "compression": "gzip", **storage}
+        dataset = file.create_dataset("cam_data/human_camera", pictures.shape, pictures.dtype, **storage)
+        dataset[:written] = pictures[:written, ..., ::-1]
+    return path
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i4"])
+@pytest.mark.parametrize(
+    "storage", [{}, {"shuffle": True}, {"chunks": (3, 20, 20, 1)}, {"compression": "lzf"}], ids=str
+)
+def test_compressed_pictures_are_exact(dtype, storage):
+    assert np.array_equal(shown(api.open(_gzipped("a.h5", PICTURES.astype(dtype), **storage)))[0], PICTURES)
+
+
+def test_chunks_that_are_raw_damaged_or_never_written():
+    def with_chunk(data, mask=0):
+        with h5py.File(_gzipped("a.h5", PICTURES), "r+") as file:
+            file["cam_data/human_camera"].id.write_direct_chunk((2, 0, 0, 0), data, mask)
+        return api.open("a.h5")
+
+    picture = PICTURES[2, ..., ::-1].tobytes()
+    assert np.array_equal(shown(with_chunk(picture, mask=1))[0], PICTURES)
+    for data in (zlib.compress(picture)[:-1] + b"x", zlib.compress(picture[:-3]), zlib.compress(picture * 100)):
+        with pytest.raises(api.DataError, match=r"a.h5 \(cam_data/human_camera\).*row 2 is damaged"):
+            shown(with_chunk(data))
+    for written, storage in ((3, {}), (0, {"chunks": None, "compression": None})):
+        with pytest.raises(api.DataError, match="never written"):
+            shown(api.open(_gzipped("a.h5", PICTURES, written, **storage)))

@@ -36,6 +36,8 @@ def detect(path: Path) -> bool:
 
 def scan(path: Path, describe: Describe) -> Source:
     source = core.scan(path, describe, _survey)
+    beside = (source.root / name for name in dict.fromkeys(ref.file for ref in source.episodes))
+    source = replace(source, files=[*source.files, *filter(Path.is_file, (p.with_suffix(".json") for p in beside))])
     ref = next((ref for ref in source.episodes if ref.detail and ref.length), None)
     if ref is None:
         return source

@@ -129,6 +129,8 @@ class _Draft:
         if insists or usual or kind in ("colour", "depth"):
             if mapped.feature in (STATE, ACTION) or len(keys) > 1:
                 raise UsageError(f"{said}: {keys[0]} holds pictures, which make a camera of their own")
+            if mapped.camera in self.taken:
+                raise UsageError(f"--map gives {mapped.camera} twice")
             camera = usual or self._guessed(keys[0], "depth" if kind == "depth" else "colour", not mapped.depth_unit)
             camera = replace(camera, feature=mapped.camera, depth_unit=mapped.depth_unit or camera.depth_unit)
             self._add_camera(camera if mapped.bgr is None else replace(camera, bgr=mapped.bgr))

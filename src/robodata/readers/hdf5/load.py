@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 
 from robodata.episode import Episode, EpisodeRef, FrameSource
+from robodata.errors import DataError
 from robodata.readers.hdf5.access import file_at, open_file, text_of
 from robodata.readers.hdf5.layout import Column, Layout, Pictures
 from robodata.video.frames import ArrayFrames, EncodedFrames, Swapped, Turned
@@ -70,7 +71,44 @@ def _read_column(group: h5py.Group, column: Column, length: int) -> np.ndarray:
 def _opened(path: Path, key: str, form: str) -> Iterator[Any]:
     with open_file(path) as file:
         dataset = file[key]
-        yield _Files(dataset) if form == "files" else dataset
+        if not _is_written(dataset):
+            raise DataError.at(f"{path} ({key})", "some pictures were never written, as when a recording is cut short")
+        yield _Files(dataset) if form == "files" else _Gzipped(dataset) if _Gzipped.fits(dataset) else dataset
+
+
+def _is_written(dataset: h5py.Dataset) -> bool:
+    """HDF5 reads storage that was never written as zeros, which would pass for black pictures."""
+    if dataset.chunks is None:
+        return dataset.id.get_storage_size() > 0
+    needed = math.prod(-(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks))
+    return dataset.id.get_num_chunks() >= needed
+
+
+class _Gzipped:
+    """A dataset of one gzip chunk a picture. libdeflate unpacks those in under half the time that HDF5 takes."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self._dataset, self.shape, self.dtype = dataset, dataset.shape, dataset.dtype
+
+    @staticmethod
+    def fits(dataset: h5py.Dataset) -> bool:
+        only_gzip = dataset.compression == "gzip" and dataset.id.get_create_plist().get_nfilters() == 1
+        plain_numbers = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
+        return only_gzip and plain_numbers and dataset.chunks == (1, *dataset.shape[1:])
+
+    def __getitem__(self, rows: slice) -> list[np.ndarray]:
+        return [self._picture(row) for row in range(*rows.indices(self.shape[0]))]
+
+    def _picture(self, row: int) -> np.ndarray:
+        import deflate
+
+        shape = self.shape[1:]
+        try:
+            is_raw, data = self._dataset.id.read_direct_chunk((row, *(0 for _ in shape)))
+            data = data if is_raw else deflate.zlib_decompress(data, math.prod(shape) * self.dtype.itemsize)
+            return np.frombuffer(data, self.dtype).reshape(shape)
+        except (deflate.DeflateError, RuntimeError, ValueError):
+            raise OSError(f"the compressed data of row {row} is damaged") from None
 
 
 @dataclass(frozen=True)

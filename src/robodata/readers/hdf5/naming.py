@@ -15,6 +15,7 @@ OBSERVATION_WORDS = ("obs", "observation", "observations")
 
 _LEAST_SIDE = 5  # a smaller array is a matrix, such as a camera's pose
 _PICTURE_WORDS = re.compile(r"image|img|rgb|bgr|colou?r|cam|video|frame|gr[ae]y|mono|pixel")
+_DEPTH_WORDS = re.compile(r"depth|distance_to_")
 _LABEL_WORDS = re.compile(r"segment|(\b|_)(seg|masks?|labels?)(\b|_)")
 _CAMERA_FOLDERS = {*OBSERVATION_WORDS, "images", "image", "cameras", "camera", "sensor_data", "rgb", "color", "depth"}
 _USUAL_NAMES = {
@@ -58,7 +59,7 @@ def picture_kind(key: str, array: Array) -> Kind | None:
         return None
     if _LABEL_WORDS.search(name):
         return "labels"
-    if size[2] == 1 and (array.still or ("depth" in name and array.dtype.itemsize > 1)):
+    if size[2] == 1 and (array.still or (_DEPTH_WORDS.search(name) and array.dtype.itemsize > 1)):
         return "depth"
     is_bytes = array.dtype.itemsize == 1 and array.dtype.kind == "u"
     if array.still or (is_bytes and (len(array.shape) == 4 or _PICTURE_WORDS.search(name))):
