@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -82,8 +83,8 @@ def read_map(items: Sequence[str]) -> KeyMap:
             found, settings = _read_file(Path(item))
             features.update(found)
             whole = replace(whole, files=(*whole.files, Path(item)), **settings)
-        else:
-            mapped = _read_flag(item)
+            continue
+        for mapped in map(_read_flag, item.strip("; ").split(";")):
             if flags.setdefault(mapped.feature, mapped) != mapped:
                 raise UsageError(f"--map gives {mapped.feature} twice; join keys with +, as in state=qpos+gripper")
     features.update(flags)
@@ -128,6 +129,8 @@ def _read_file(path: Path) -> tuple[dict[str, Mapped], dict[str, Any]]:
 
     settings: dict[str, Any] = {}
     if (fps := table.pop("fps", None)) is not None:
+        if isinstance(fps, str) and re.fullmatch(r"\d+(\.\d+)?", fps.strip()):
+            fps = float(fps)
         if isinstance(fps, bool) or not isinstance(fps, (int, float)) or not 0.001 <= fps < math.inf:
             raise fault(f"fps must be a number above 0, not {fps!r}")
         settings["fps"] = as_rate(fps)
@@ -155,7 +158,8 @@ def _entries(
         path = (*within, name)
         if within and name in ("fps", "robot") and not isinstance(value, dict):
             raise fault(f"{name} must stand above the first [table]")
-        if within and name in ("key", *_DETAILS) and not isinstance(value, dict) and name != "color":
+        is_setting = _DETAILS[name][1](value) if name in _DETAILS else name == "key"
+        if within and is_setting:
             raise fault(f"{'.'.join(within)} has {name}, but no `keys`")
         if not isinstance(value, dict):
             yield ".".join(path), {"keys": value}
