@@ -1,0 +1,55 @@
+"""The example reader, installed as a package of its own and run through the command; and what such readers import."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import REPOSITORY, h2r, hdf5, robodata
+from support.plain import Plain, numbered
+from support.stamps import read_stamp, stamps
+
+import robodata as api
+from robodata import extend
+
+EXAMPLE = REPOSITORY / "examples" / "reader"
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The environment of a command that finds the example, which is installed in a folder apart."""
+    site = tmp_path_factory.mktemp("site")
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--disable-pip-version-check"]
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", *offline, "--target", site, EXAMPLE], check=True)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))}
+
+
+def write_take(number, length):
+    take = Path(f"takes/take_{number}")
+    (take / "front").mkdir(parents=True)
+    np.savetxt(take / "log.csv", hdf5.values(number, length, 6), delimiter=",", header="a,b,c,d,e,f")
+    (take / "task.txt").write_text(f"take {number}\n")
+    for frame, data in enumerate(hdf5.picture_files(stamps(number, length))):
+        (take / f"front/{frame:06}.jpg").write_bytes(data)
+
+
+def test_the_example_is_detected_and_converts_on_workers(installed):
+    for number, length in enumerate((3, 5, 2)):
+        write_take(number, length)
+    Path("takes/take_2/front/000001.jpg").unlink()
+    assert "no dataset of a known format" in robodata("convert", "takes", status=1).stderr
+    summary = robodata("convert", "takes", "--workers", 2, "--on-error", "skip", env=installed).stdout
+    assert "Skipped 1 episode" in summary and "000001.jpg" in summary
+    out = Plain("takes_lerobot")
+    assert out.stamps("observation.images.front") == numbered([3, 5]) and out.task_table == ["take 0", "take 1"]
+    assert np.array_equal(out.column("action")[3:], hdf5.values(1, 5, 6)[:, 3:])
+    assert (out.info["fps"], out.info["robot_type"]) == (10, "desk_arm")
+
+
+def test_frames_of_arrays_and_videos():
+    api.convert(h2r.write_h2r("h2r", [5]), "out")
+    video = next(Path("out/videos", h2r.HUMAN).rglob("*.mp4"))
+    for frames in (extend.array_frames(stamps(0, 5)[2:], "array"), extend.video_frames(video, 3, first=2)):
+        assert [read_stamp(picture) for picture in hdf5.arrays(frames)] == numbered([5])[2:]
