@@ -184,7 +184,7 @@ class _Listing:
         for item, rate in rates:
             if fps and rate != fps and self.describe.src_fps is None:
                 if rate:
-                    cause, remedy = f"is at {rate_number(rate)} fps", "name each rate's files apart, with --fps N"
+                    cause, remedy = f"is at {rate_number(rate)} fps", "pass the files as separate paths, and --fps N"
                 else:
                     cause, remedy = "does not store its frame rate", "pass --src-fps N"
                 item.fault(f"{cause}, and other episodes are at {rate_number(fps)} fps", remedy)
