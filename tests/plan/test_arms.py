@@ -78,7 +78,8 @@ def test_isr_on_a_real_arm_without_its_videos():
 @pytest.mark.parametrize("fps", [None, 45])
 def test_tiny_and_motionless_episodes_work(arm, fps):
     write_npz("in", [reach()[50:51], reach()[30:32], np.ones((20, 4))], pictures=True)
-    episodes, _ = planned("in", arm=arm, fps=fps)
+    episodes, notices = planned("in", arm=arm, fps=fps)
+    assert ("in which nothing moves" in notices) == (arm in ("idle", "trim"))
     assert kept(episodes[0]) == [0]
     assert [kept(episode)[0] for episode in episodes] == [0, 0, 0]
     assert all(len(arrays_of(episode.cameras[TOP])) == episode.length for episode in episodes)
@@ -141,6 +142,23 @@ def test_summed_actions_lead_from_each_kept_state_to_the_next():
     assert "holds deltas" not in notices
     assert "taken to hold targets" in planned("in", arm="idle")[1]
     assert kept(planned("in", arm="idle", actions="sum")[0][0]) == [2, 3, 5, 7]
+
+
+def test_deltas_that_nothing_declares_show_in_the_data():
+    state = reach()
+    write_npz("deltas", [{"state": state, "actions": 3 * np.diff(state, axis=0, append=state[-1:])}])
+    (episode,), notices = planned("deltas", arm="idle", gripper="none")
+    assert kept(episode) == np.flatnonzero(np.abs(np.diff(state, axis=0)).max(axis=1) > 0.01 / 3).tolist()
+    assert "action is taken to hold deltas" in notices
+    assert "pass --actions sum" in planned("deltas", fps=15)[1]
+    write_npz("targets", [{"state": state[:-3], "actions": state[3:]}])
+    assert "deltas" not in planned("targets", fps=15)[1]
+
+
+def test_a_hand_is_motion_and_a_gripper_force_is_neither():
+    state = np.column_stack([reach()[:, :3], reach(seed=1), np.arange(120) % 2])
+    write_npz("in", [state], names=[*(f"finger_{n}" for n in range(6)), "gripper.pos", "gripper.force"])
+    assert kept(planned("in", arm="isr_d9")[0][0]) == isr(state[:, :6], [state[:, 6] / 100], 9)
 
 
 def test_next_state_replaces_the_action():

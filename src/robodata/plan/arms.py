@@ -13,7 +13,7 @@ import numpy as np
 from robodata.episode import ACTION, STATE, Schema, Source, as_rate, rate_number
 from robodata.errors import Report, UsageError, count
 from robodata.options import Job
-from robodata.plan.choice import Choice, choose_frames
+from robodata.plan.choice import Choice, choose_frames, with_deltas_found
 from robodata.resampling.apply import Planned, Resampling, with_plans
 from robodata.resampling.roles import action_grippers, holds_deltas, motion_and_grippers, rotations_of, size
 
@@ -23,6 +23,7 @@ _MOST_FRAMES_FROM_ONE = 1000
 def resampled(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
     options, name = job.arms, "".join(job.arms.arm)
     check_plot(job)
+    sources = [with_deltas_found(source, options, report) for source in sources]
     plans: list[list[Planned]] = [[Planned(ref, None) for ref in source.episodes] for source in sources]
     choice = None
     if name or options.trajs or options.plot:
@@ -87,10 +88,7 @@ def _resampling(source: Source, plans: Sequence[Planned], job: Job, report: Repo
 def _step(source: Source, fps: Fraction | None, no_blend: bool, report: Report) -> Fraction:
     """The source frames that pass for each frame at `fps`."""
     own = source.schema.fps
-    if fps is None or fps == own:
-        return Fraction(1)
-    if own is None:
-        report.fault(source.name, "its frame rate is not stored, so --fps cannot change it", "pass --src-fps N")
+    if own is None or fps is None or fps == own:
         return Fraction(1)
     if not fps or fps > _MOST_FRAMES_FROM_ONE * own:
         raise UsageError(f"--fps is too far from the {rate_number(own)} fps of {source.name}")

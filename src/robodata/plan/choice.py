@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,13 @@ from robodata.options import Arms, Job
 from robodata.plan.select import with_skip_remedy
 from robodata.resampling.keeps import STATS, StoredPlans, stored_arms
 from robodata.resampling.report import Fit, say_fit, summarise
-from robodata.resampling.roles import Roles, action_grippers, holds_deltas, motion_and_grippers, size
+from robodata.resampling.roles import Roles, action_grippers, follows_changes, holds_deltas, motion_and_grippers, size
 from robodata.resampling.survey import Survey, Take
 from robodata.resampling.trajs import with_trajectories
 from robodata.selectors.arms import Arm, parse_arm, unknown_arm
 
 _NEAR_ENOUGH = 0.03  # to the share that isr_keep asks for
+_EPISODES_ASKED = 3  # whether an action holds deltas
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,25 @@ def find_arm(options: Arms, remake: bool = False) -> tuple[Arm | None, Path | No
         raise unknown_arm(name, stored_arms(options.keeps))
     weights = {"lambda_dist": options.lambda_dist, "lambda_acc": options.lambda_acc, "idle_eps": options.idle_eps}
     return arm and replace(arm, **weights), folder
+
+
+def with_deltas_found(source: Source, options: Arms, report: Report) -> Source:
+    """The source with its action marked as deltas, if nothing declares its kind and its first episodes show that."""
+    features = source.schema.features
+    if options.trajs or not all(key in features and features[key].numeric for key in (ACTION, STATE)):
+        return source
+    if options.actions == "sum" or holds_deltas(ACTION, features[ACTION]) is not None:
+        return source
+    verdicts = []
+    for ref in source.episodes[:_EPISODES_ASKED]:
+        with suppress(DataError):  # reported when the episode is planned or written
+            episode = source.read(ref)
+            verdicts.append(follows_changes(*(episode.columns[k].reshape(episode.length, -1) for k in (ACTION, STATE))))
+    if 2 * sum(verdicts) <= len(verdicts):
+        return source
+    report.notice(f"{ACTION} is taken to hold deltas, as it follows the changes of {STATE}")
+    features = {**features, ACTION: replace(features[ACTION], delta=True)}
+    return replace(source, schema=replace(source.schema, features=features))
 
 
 def choose_frames(sources: Sequence[Source], job: Job, report: Report, remake: bool = False) -> Choice:
@@ -129,13 +149,17 @@ def _episode_faults(job: Job, report: Report) -> Iterator[None]:
 def _roles(source: Source, arm: Arm | None, options: Arms, report: Report) -> Roles:
     features = source.schema.features
     roles = motion_and_grippers(features, options, report if arm and arm.follows_motion else None)
+    if arm and arm.follows_motion and roles.grippers and not roles.motion:
+        raise UsageError("every column is taken for a gripper, so there is no motion; pass --gripper or --motion")
     if arm and arm.follows_motion and not roles.motion:
         report.fault(source.name, f"has no {STATE} for {options.arm[0]} to follow", "pass --motion KEY")
-    if arm and arm.kind.startswith("isr") and source.schema.fps is None:
-        report.fault(source.name, "its frame rate, which is ISR's clock, is not stored", "pass --src-fps N")
     if not (arm and arm.follows_actions):
         return roles
-    key = ACTION if ACTION in features and features[ACTION].numeric else options.motion and roles.motion[0][0]
+    key = (
+        ACTION
+        if ACTION in features and features[ACTION].numeric
+        else options.motion and (*roles.motion, *roles.grippers)[0][0]
+    )
     if not key:
         report.fault(source.name, f"has no {ACTION} by which to tell idle frames", "pass --motion KEY to go by that")
         return roles

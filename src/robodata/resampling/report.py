@@ -76,6 +76,11 @@ def say_fit(name: str, arm: Arm | None, fits: Sequence[Fit], survey: Survey, rep
         text += "; every dropped frame lies on the kept path"
     report.notice(text)
 
+    if arm and arm.follows_actions and (still := [f.take.where for f in fits if len(f.plan) == 1 < f.rows]):
+        report.notice(
+            f"{name} leaves one frame of {count(len(still), 'episode')} in which nothing moves: {some(still, 3)}; "
+            "--min-frames 2 leaves them out"
+        )
     largest = max(fit.extent for fit in fits)
     if survey.roles.motion and not largest:
         report.notice(f"{name}: {survey.roles.motion[0][0]} never changes; --motion KEY follows another feature")

@@ -7,16 +7,22 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from robodata.episode import ACTION, STATE, Feature, Rotation
-from robodata.errors import Report, UsageError, unknown
+from robodata.errors import Report, unknown
 from robodata.options import Arms, comma_list
 
 Features = Mapping[str, Feature]
 Column = tuple[str, int]  # a feature, and a place among its flattened values
 
-_GRIPPER = re.compile(r"grip|finger|jaw|claw", re.IGNORECASE)
+_GRIPPER = re.compile(r"grip|jaw|claw", re.IGNORECASE)
+_FINGER = re.compile(r"finger", re.IGNORECASE)
+_MOST_FINGERS = 4  # two on each of two arms; more are the joints of a hand
+_NO_OPENING = re.compile(r"vel|speed|effort|torque|force|current|load", re.IGNORECASE)
 _POSE_PART = re.compile(r"[\W_](q?[wxyz]|r[xyz]|roll|pitch|yaw)$|pose|quat", re.IGNORECASE)
 _DELTA = re.compile(r"delta|(^|[\W_])(d_?([xyz]|r[xyz]|roll|pitch|yaw)|vel|velocity)($|[\W_])", re.IGNORECASE)
+_TELLING_FRAMES, _CORRELATED, _CLEARLY_MORE = 15, 0.7, 0.2
 
 
 @dataclass(frozen=True)
@@ -41,8 +47,9 @@ def column_names(key: str, feature: Feature) -> tuple[str, ...]:
 
 
 def named_grippers(key: str, feature: Feature) -> tuple[int, ...]:
-    names = column_names(key, feature)
-    return tuple(at for at, name in enumerate(names) if _GRIPPER.search(name) and not _POSE_PART.search(name))
+    names = {at: name for at, name in enumerate(column_names(key, feature)) if not _POSE_PART.search(name)}
+    grippers, fingers = (tuple(at for at in names if word.search(names[at])) for word in (_GRIPPER, _FINGER))
+    return grippers or (fingers if len(fingers) <= _MOST_FINGERS else ())
 
 
 def holds_deltas(key: str, feature: Feature) -> bool | None:
@@ -51,6 +58,18 @@ def holds_deltas(key: str, feature: Feature) -> bool | None:
         return feature.delta
     names = [name for name in column_names(key, feature) if not _GRIPPER.search(name)]
     return 2 * sum(bool(_DELTA.search(name)) for name in names) > len(names) or None
+
+
+def follows_changes(actions: np.ndarray, states: np.ndarray) -> bool:
+    """Whether the first columns of an action go with the state's changes, and not with the state itself."""
+    columns = min(3, actions.shape[1], states.shape[1])
+    verdicts = []
+    for action, state in zip(actions.T[:columns].astype(np.float64), states.T.astype(np.float64)):
+        series = np.array([action[:-1], np.diff(state), state[1:]])
+        if len(action) > _TELLING_FRAMES and np.ptp(series, axis=1).all():
+            with_change, with_state = np.corrcoef(series)[0, 1:]
+            verdicts.append(with_change > max(_CORRELATED, with_state + _CLEARLY_MORE))
+    return bool(verdicts) and 2 * sum(verdicts) > len(verdicts)
 
 
 def rotations_of(key: str, feature: Feature) -> tuple[Rotation, ...]:
@@ -81,8 +100,10 @@ def motion_and_grippers(features: Features, options: Arms, report: Report | None
         holder = key if own or features[key].shape == features[STATE].shape else STATE
         grippers = [(holder, at) for at in _found_grippers(holder, features[holder], report)]
     motion = [(key, at) for at in chosen or range(size(features[key])) if chosen or (key, at) not in grippers]
-    if not motion:
-        raise UsageError(f"{key} has only gripper columns, so there is no motion; pass --gripper none or --motion KEY")
+    if options.gripper is None:  # a gripper's speed or force is no motion, but neither does it open or close
+        grippers = [
+            (k, at) for k, at in grippers if not _NO_OPENING.search(column_names(k, features[k])[at])
+        ] or grippers
     return Roles(tuple(motion), tuple(grippers))
 
 

@@ -11,7 +11,7 @@ from robodata.errors import DataError, Report, UsageError, count
 from robodata.options import Job
 from robodata.plan.arms import check_plot, plot
 from robodata.plan.build import chosen_sources, make_plan
-from robodata.plan.choice import choose_frames, find_arm, quiet
+from robodata.plan.choice import choose_frames, find_arm, quiet, with_deltas_found
 from robodata.resampling.keeps import write_plans
 from robodata.result import Result
 from robodata.run.driver import run_job
@@ -57,7 +57,11 @@ def _plan_only(job: Job) -> Result:
             report.notice(notice)
     if len(sources) > 1:
         raise UsageError("plans number the episodes of one dataset, so merge these first")
-    choice = choose_frames(sources, job, report, remake=job.run.overwrite or not folder.is_dir())
+    if job.change.fps:
+        report.notice("plans hold the arm's rows alone; pass --fps again when building from them")
+    choice = choose_frames(
+        [with_deltas_found(sources[0], job.arms, report)], job, report, remake=job.run.overwrite or not folder.is_dir()
+    )
     report.raise_faults(f"cannot plan {name} for {job.sources[0]}")
     if not choice.fits:
         raise DataError(f"cannot plan {name} for {job.sources[0]}: no episode is left", report.skipped)

@@ -31,6 +31,7 @@ def isr_path(
     effort = _summed_acceleration(points, times)
     chords = np.linalg.norm(np.diff(points, axis=0), axis=1)
     single_steps = (lambda_dist * chords + lambda_acc * np.diff(effort) - d) ** 2
+    paused = (points[1:] == points[:-1]).all(axis=1) & (effort[1:] == effort[:-1])
     axes = np.ascontiguousarray(points.T)
     totals, before = np.zeros(n), [0] * n
     for start in range(1, n, _BLOCK):
@@ -39,20 +40,26 @@ def isr_path(
         # alone costs more than that can never win.
         ceiling = (totals[start - 1] + single_steps[start - 1 : stop - 1].sum()) * (1 + _ROUNDING)
         least = np.maximum(lambda_acc * (effort[start] - effort[:start]) - d, 0) ** 2
-        first = 0 if free_first_segment else int((totals[:start] + least <= ceiling).argmax())
+        possible = totals[:start] + least <= ceiling
+        # Within a pause every frame has the same step costs, so only one that lowers the total can win.
+        possible[1:] &= ~paused[: start - 1] | (totals[1:start] < totals[: start - 1])
+        possible[0] |= free_first_segment
+        others = np.append(np.flatnonzero(possible), np.arange(start, stop))
 
-        chord = np.zeros((stop - start, stop - first))
+        chord = np.zeros((stop - start, len(others)))
         for axis in axes:
-            gap = axis[start:stop, None] - axis[first:stop]
+            gap = axis[start:stop, None] - axis[others]
             chord += gap * gap
         np.sqrt(chord, out=chord)
-        costs = (lambda_dist * chord + lambda_acc * (effort[start:stop, None] - effort[first:stop]) - d) ** 2
+        costs = (lambda_dist * chord + lambda_acc * (effort[start:stop, None] - effort[others]) - d) ** 2
         if free_first_segment:
             costs[chord[:, 0] <= d, 0] = 0
-        for frame, row in enumerate(costs, start):
-            candidates = row[: frame - first] + totals[first:frame]
+        reached, earlier = totals[others], len(others) - len(costs)
+        for column, row in enumerate(costs, earlier):
+            candidates = row[:column] + reached[:column]
             best = candidates.argmin()
-            totals[frame], before[frame] = candidates[best], first + int(best)
+            reached[column], before[others[column]] = candidates[best], int(others[best])
+        totals[start:stop] = reached[earlier:]
     path = [n - 1]
     while path[-1]:
         path.append(before[path[-1]])

@@ -12,12 +12,13 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from robodata.episode import ACTION, STATE, Camera, Episode, Feature, Schema, Source, rate_number
+from robodata.episode import ACTION, STATE, Episode, Schema, Source, rate_number
 from robodata.errors import DataError, Report, UsageError
 from robodata.formats.npz import ACTIONS_KEY, INDEX, POS_KEY, STATE_KEY, Index, Stored, episode_name
 from robodata.options import Job
 from robodata.writers import Progress, Sizing, UnitWriter, Written
 from robodata.writers.files import place, write_json
+from robodata.writers.lerobot.depth import as_plain_depth
 
 _TASK_KEY = "task"
 _KEYS = {STATE: STATE_KEY, ACTION: ACTIONS_KEY}
@@ -30,12 +31,11 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
             "--to npz stores pictures as arrays, so --codec, --crf, --preset, --gop and --images do not apply"
         )
     schema = sources[0].schema
-    for source in sources:
-        for key, entry in source.schema.entries.items():
-            if isinstance(entry, Feature) and entry.dtype == "language":
-                report.fault(source.name, f"{key} is nested, which an npz cannot hold unpickled", f"pass --drop {key}")
-            if isinstance(entry, Camera) and entry.depth_unit and entry.stored == "video":
-                report.fault(source.name, f"{key} is quantised depth, which npz does not take", f"pass --drop {key}")
+    for key in (key for key, feature in schema.features.items() if feature.dtype == "language"):
+        report.fault(sources[0].name, f"{key} is nested, which an npz cannot hold unpickled", f"pass --drop {key}")
+    for key, camera in schema.cameras.items():
+        if camera.depth_unit:
+            sources = [as_plain_depth(source, key, camera.depth_unit) for source in sources]
     if size := job.change.dimensions:
         schema = replace(
             schema, cameras={k: replace(c, width=size[0], height=size[1]) for k, c in schema.cameras.items()}
@@ -44,7 +44,9 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
     writer = NpzWriter(schema, keys, scales=size is not None, renumbers=len(sources) > 1)
     if schema.cameras:
         total = writer.sizing().bytes_per_frame * sum(ref.length for source in sources for ref in source.episodes)
-        report.notice(f"pictures are stored uncompressed, about {total / 1e6:,.0f} MB; --cameras none leaves them out")
+        report.notice(
+            f"pictures are stored uncompressed, about {math.ceil(total / 1e6):,} MB; --cameras none leaves them out"
+        )
     return sources, writer
 
 
