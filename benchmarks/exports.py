@@ -15,10 +15,10 @@ _DOWNLOAD = "import sentence_transformers as s; s.SentenceTransformer('sentence-
 
 
 def repeated(folder, episodes):
-    """Copy a recording's episodes up to that number: compressing each anew would take longer than the benchmark."""
+    """Repeat a recording's episodes up to that number: compressing each anew would take longer than the benchmark."""
     files = sorted(folder.iterdir())
     for episode in range(len(files), episodes):
-        shutil.copyfile(files[episode % len(files)], folder / f"episode_{episode}.hdf5")
+        (folder / f"episode_{episode}.hdf5").hardlink_to(files[episode % len(files)])
     return folder
 
 

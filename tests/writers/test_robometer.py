@@ -88,6 +88,7 @@ def test_h2r_gives_a_human_and_a_robot_row(export, model):
     said = "\n".join(result.notices)
     assert "1 episode without a task text, left out: roll" in said
     assert "take their folder's name" not in said
+    assert "1 episode thinned to 8 frames" in said
     assert "drops clips of 5 frames or fewer" in said
 
     clip = Path("out", rows[0]["frames"])

@@ -11,8 +11,10 @@ from support.plain import numbered
 from support.stamps import stamps
 
 import robodata
+from robodata.episode import Schema, Source
 from robodata.errors import DataError, RobodataError, UsageError
-from robodata.options import Change, Choose, Export, Run
+from robodata.options import Change, Choose, Export, Job, Run
+from robodata.writers.exports import dataset_name
 from robodata.writers.tokens.framing import Framing, centre_square
 from robodata.writers.tokens.prepare import val_count
 
@@ -112,6 +114,22 @@ def test_a_source_needs_no_rate():
     export("demos.hdf5")
     tokens = Tokens("out")
     assert (tokens.stamps(), tokens.metadata["hz"]) == (numbered([3]), None)
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"),
+    [
+        ("my cups (v2)/", "my_cups_v2"),
+        ("bridge/1.0.0", "bridge"),
+        ("demos.hdf5", "demos"),
+        ("hf://lab/cups@refs/pr/1", "cups"),
+        ("[]", "dataset"),
+    ],
+)
+def test_the_default_name(typed, name):
+    Path("demos.hdf5").touch()
+    source = Source(Path(), Schema({}, {}), (), print, format="rlds")
+    assert dataset_name([source], Job("convert", (typed,), Path("out"))) == name
 
 
 def test_original_res_keeps_every_pixel():

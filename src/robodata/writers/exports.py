@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from robodata.episode import Episode, Source
 from robodata.errors import DataError, Report, UsageError
+from robodata.hub import is_remote
 from robodata.options import Job
 
 if TYPE_CHECKING:
@@ -29,12 +31,13 @@ def dataset_name(sources: Sequence[Source], job: Job) -> str:
     formats = {source.format for source in sources}
     if len(formats) == 1 and sources[0].format in _PUBLISHED:
         return sources[0].format
-    first = sources[0]
-    if len(sources) > 1:
-        name = job.output.resolve().name
-    else:  # the folder of a download is named after its revision
-        name = first.name.rstrip("/").rpartition("/")[2].partition("@")[0] if "://" in first.name else first.root.name
-    return re.sub(r"[^\w.+-]+", "_", name)[:100].strip(".+-") or "dataset"
+    if is_remote(typed := job.sources[0]):
+        name = typed.partition("@")[0].rstrip("/").rpartition("/")[2]
+    else:
+        path = Path(typed).resolve()
+        is_version = re.fullmatch(r"\d+\.\d+\.\d+", path.name)  # RLDS lies in <name>/<version>/
+        name = path.stem if path.is_file() else path.parent.name if is_version else path.name
+    return re.sub(r"[^\w.+-]+", "_", name)[:100].strip("._+-") or "dataset"
 
 
 def colour_cameras(source: Source, job: Job, report: Report) -> list[str]:

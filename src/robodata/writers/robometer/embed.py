@@ -38,7 +38,7 @@ _KNOWN_FILES = (
 class Embedder:
     """Starts loading a model. Raises at once if the extra or the model's files are missing.
 
-    The default model is `known`, and trusted to load. Any other is loaded and tried before this returns, which sets `width`.
+    The default model is `known`, and trusted to load. Any other is tried before this returns, which sets `width`.
     """
 
     def __init__(self, model: str, known: bool) -> None:

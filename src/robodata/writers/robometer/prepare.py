@@ -68,6 +68,8 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
         report.fault("", "no episode has a task text", "pass --task TEXT or --tasks FILE")
     report.raise_faults("cannot export to robometer")
     report.notice("a Robometer dataset holds no actions or state, and every trajectory is labelled successful")
+    if longer := sum(0 < export.max_frames < ref.length for source in sources for ref in source.episodes):
+        report.notice(f"{count(longer, 'episode')} thinned to {export.max_frames} frames; --max-frames -1 keeps all")
     if paired and name != _H2R and len(views) == 2:
         report.notice(f"Robometer pairs human and robot clips only for names that it lists, such as {_H2R}")
 
