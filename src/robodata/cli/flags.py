@@ -31,7 +31,7 @@ def with_groups(*groups: str, environment: Mapping[str, str] | None = None) -> C
     """
 
     def decorate(command: Command) -> Command:
-        hints = get_type_hints(command, include_extras=True)
+        hints = inspect.get_annotations(command, eval_str=True)
         own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
         parameters = [parameter.replace(annotation=hints[parameter.name]) for parameter in own]
         parameters += [parameter for group in groups for parameter in _parameters(group, environment or {})]
