@@ -107,7 +107,7 @@ def repeated(source, copy, times):
 
 
 def finalize(name, dataset, times, output):
-    """Seconds that finalize takes, apart from planning again, for many copies of a dataset; and their bytes of video."""
+    """Seconds that finalize takes, apart from planning again, for copies of a dataset; and their bytes of video."""
     run("", ["merge", *[dataset] * times, "--shard", "0/1"], output)
     stages = json.loads(measure([*ROBODATA, "finalize", output, "--json"]).stdout)["stage_seconds"]
     seconds, video = stages["finalize"] + stages["publish"], sum(p.stat().st_size for p in output.rglob("*.mp4"))

@@ -38,7 +38,7 @@ def totals(dataset: Path) -> tuple[int, int]:
 def check_place(job: Job, roots: Iterable[Path] = ()) -> None:
     """Refuse an output that would touch an input, or that cannot be published by a rename."""
     output = job.output.resolve()
-    for name in (*job.sources, *roots):
+    for name in (*job.sources, *map(str, roots)):
         if Path(name).resolve().is_relative_to(output):
             raise DataError.at(job.output, f"the output is or holds the source {name}", _ELSEWHERE)
     for other in (job.describe.tasks, *job.describe.map, job.arms.keeps, job.arms.trajs, job.export.weights):

@@ -133,9 +133,3 @@ def _identity(dataset: Path) -> list[int] | None:
     except OSError:
         return None
     return [status.st_ino, status.st_mtime_ns, status.st_size]
-
-
-def check_output(job: Any) -> None:
-    from robodata.run import output
-
-    output.check_output(job)
