@@ -1,7 +1,6 @@
 """`--against` and `--verify` raise no false alarm on our own outputs, and follow them through chains of runs."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -14,7 +13,8 @@ from support.stamps import stamps
 
 from robodata import Arms, Change, Choose, DataError, Describe, Run, convert, merge, resample, validate
 from robodata.formats.provenance import read_ancestors
-from robodata.plan import build
+from robodata.run import driver
+from robodata.run.assemble import assemble
 
 ONE = Run(workers=1)
 H264 = Change(codec="h264")
@@ -123,7 +123,7 @@ def hard(tmp_path_factory):
     [
         {"change": Change(depth=True)},
         {"change": Change(codec="h264", crf=40, gop=50), "to": "lerobot-v2.1"},
-        {"change": Change(codec="hevc", size="33x21", fps=47), "describe": Describe(orient="flip", color="rgb")},
+        {"change": Change(codec="h264", size="33x21", fps=47), "describe": Describe(orient="flip", color="rgb")},
         {"change": Change(images=True, depth=True, fps=13), "arms": Arms(actions="next-state")},
         {"change": H264, "arms": Arms(arm="speed_2.4", actions="sum"), "delta": True},
     ],
@@ -161,12 +161,12 @@ def test_verify_publishes_only_what_is_right(monkeypatch):
     raw = h2r.write_h2r("raw", [8, 9])
     assert "--verify: Compared 2 of 2 episodes" in robodata("convert", raw, "-o", "good", "--verify").stderr
 
-    # A defect in the pipeline: the step that puts H2R's colours right is lost.
-    def faulty(*arguments, **options):
-        return [replace(source, steps=source.steps[:1]) for source in open_sources(*arguments, **options)]
+    def faulty(plan, staging, out):
+        counts = assemble(plan, staging, out)
+        repaint(out / video_file(ROBOT), lambda pictures: [picture[..., ::-1] for picture in pictures])
+        return counts
 
-    open_sources = build.open_sources
-    monkeypatch.setattr(build, "open_sources", faulty)
+    monkeypatch.setattr(driver, "assemble", faulty)
     with pytest.raises(DataError, match=r"red and blue swapped .*\[picture-colours\]"):
         convert(raw, "bad", change=H264, run=Run(verify=True))
     assert not Path("bad").exists()

@@ -134,7 +134,7 @@ PLANTED = {
     "an offset not reset": Planted(lambda: move_window([3], 5.0), "video-short", VIDEO, (3,)),
     "an offset one frame early": Planted(lambda: move_window([2], -1 / 30), "video-overlap", VIDEO, (1, 2)),
     "offsets summed from durations": Planted(lambda: move_window([2, 3], -0.0004), "video-timing", VIDEO, (2, 3)),
-    "a video at 29 fps": Planted(pictures(lambda p: p, rate=29), "video-timing", VIDEO, (0, 1, 2)),
+    "a video at 29 fps": Planted(pictures(lambda p: p, rate=29), "video-timing", VIDEO, ALL),
     "a window longer than its table": Planted(cells(EPISODES, f"{WINDOW}/to_timestamp", [3], lambda t: t + 0.1), "video-window", VIDEO, (3,)),
     "a wrong picture size": Planted(pictures(lambda p: [x[:32] for x in p]), "picture-size", VIDEO),
     "a wrong codec": Planted(info(lambda i: i["features"][ROBOT]["info"].update({"video.codec": "av1"})), "video-codec", VIDEO),
@@ -211,12 +211,13 @@ def test_the_command_that_is_printed_mends_all(copy, names, episodes_left):
     assert json.loads(Path("../out_mended", INFO).read_text())["total_episodes"] == episodes_left
 
 
-def test_the_command_writes_a_wrong_conversion_again(sound, copy):
+def test_the_command_writes_a_wrong_conversion_again(sound, copy, monkeypatch):
     PLANTED["red and blue swapped"].plant()
     out = Path.cwd()
     (remedy,) = {error.remedy for error in validate(out, "../raw").errors}
     assert "--codec h264" in remedy
-    robodata(*shlex.split(remedy)[1:], cwd="..")
+    monkeypatch.chdir("..")
+    robodata(*shlex.split(remedy)[1:])
     assert validate(out, sound / "raw").ok
 
 

@@ -154,14 +154,23 @@ def _between(bounds: Bounds, positions: np.ndarray) -> tuple[np.ndarray, np.ndar
     least, most = np.minimum(low_a, low_b), np.maximum(high_a, high_b)
     with np.errstate(invalid="ignore"):
         is_switch = (np.diff(np.sort(values, axis=0), axis=0) > 0).sum(axis=0) <= 2
-        wraps = (most - least > np.maximum(np.ptp(values, axis=0) / 2, 3)).any(axis=1, keepdims=True)
-        loose = is_switch | wraps | (high_a > low_a) | (high_b > low_b)
+        loose = is_switch | _wraps(values, low_a, low_b) | (high_a > low_a) | (high_b > low_b)
         line = low_a + weight * (low_b - low_a)
     low, high = np.where(loose, least, line), np.where(loose, most, line)
     for columns in _rotations(bounds):  # an arc stays this close to its ends
         reach = np.linalg.norm((most - least)[:, columns], axis=1, keepdims=True) + 0.005
         low[:, columns], high[:, columns] = least[:, columns] - reach, most[:, columns] + reach
     return low, high
+
+
+def _wraps(values: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Where an angle may have wrapped between `a` and `b`, or a rotation vector have turned into its opposite."""
+    wraps = np.abs(b - a) > np.maximum(np.ptp(values, axis=0) / 2, 1.4 * np.pi)
+    for first in range(a.shape[1] - 2):
+        three = slice(first, first + 3)
+        half_turn = np.abs(np.linalg.norm(a[:, three], axis=1) - np.pi) < 0.4
+        wraps[half_turn & (np.linalg.norm((a + b)[:, three], axis=1) < 0.6), three] = True
+    return wraps
 
 
 def _allow_flag(source: Bounds, result: Bounds) -> None:

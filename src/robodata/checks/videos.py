@@ -71,8 +71,8 @@ def _check_windows(
         spans = (windows.stops[rows] - starts) * fps
         cause = "from_timestamp and to_timestamp span {:.1f} frames, but the episode has {}"
         flag("video-window", np.abs(spans - lengths) > 0.5, cause, spans, lengths)
-        order = np.argsort(firsts, kind="stable")
-        shared = (firsts + lengths)[order[:-1]] > firsts[order[1:]]
+        order = np.argsort(starts, kind="stable")
+        shared = (starts + (lengths - 0.5) / fps)[order[:-1]] > starts[order[1:]]
         both = np.isin(np.arange(len(rows)), [order[:-1][shared], order[1:][shared]])
         flag("video-overlap", both & fits, "their windows share frames of the video")
     cause = "the window ends at {:.0f} s; past 1,024 s lerobot rejects some frames unless given tolerance_s=1e-3"
