@@ -13,8 +13,7 @@ from support.stamps import stamps
 
 from robodata import Arms, Change, Choose, DataError, Describe, Run, convert, merge, resample, validate
 from robodata.formats.provenance import read_ancestors
-from robodata.run import driver
-from robodata.run.assemble import assemble
+from robodata.run import assemble
 
 ONE = Run(workers=1)
 H264 = Change(codec="h264")
@@ -162,11 +161,12 @@ def test_verify_publishes_only_what_is_right(monkeypatch):
     assert "--verify: Compared 2 of 2 episodes" in robodata("convert", raw, "-o", "good", "--verify").stderr
 
     def faulty(plan, staging, out):
-        counts = assemble(plan, staging, out)
+        counts = sound(plan, staging, out)
         repaint(out / video_file(ROBOT), lambda pictures: [picture[..., ::-1] for picture in pictures])
         return counts
 
-    monkeypatch.setattr(driver, "assemble", faulty)
+    sound = assemble.assemble
+    monkeypatch.setattr(assemble, "assemble", faulty)
     with pytest.raises(DataError, match=r"red and blue swapped .*\[picture-colours\]"):
         convert(raw, "bad", change=H264, run=Run(verify=True))
     assert not Path("bad").exists()

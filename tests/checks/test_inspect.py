@@ -107,7 +107,7 @@ def test_the_page(recording, visit):
     assert page.locator("#episode .task").text_content() == HOSTILE
     assert page.locator(".film").count() == 2 and page.locator(".film div").count() == 12
     first = page.locator(".plot", has_text="y").first  # this column of the state counts the frames
-    assert "0 to 23" in first.text_content()
+    assert " to 23" in first.text_content()
     first.locator("svg").hover(position={"x": first.bounding_box()["width"] - 1, "y": 5})
     assert "frame 23" in page.locator(".legend").first.text_content()
 

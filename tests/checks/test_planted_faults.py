@@ -199,7 +199,7 @@ def test_planted_fault_is_named(copy, name):
         (["a timestamp off the grid", "an index that restarts", "an image std that overflowed", "stale splits"], 4),
         (["a NaN", "parquet without a footer", "a camera without files", "an undeclared column"], 2),
         (["a video that ends early", "a task number out of range", "a wrong data file index", "a wrong width"], 2),
-        (["a video at 29 fps"], 3),
+        (["offsets summed from durations"], 4),
     ],
 )
 def test_the_command_that_is_printed_mends_all(copy, names, episodes_left):
