@@ -153,6 +153,15 @@ def test_deltas_that_nothing_declares_show_in_the_data():
     assert "pass --actions sum" in planned("deltas", fps=15)[1]
     write_npz("targets", [{"state": state[:-3], "actions": state[3:]}])
     assert "deltas" not in planned("targets", fps=15)[1]
+    assert "the sum of targets means nothing" in planned("targets", fps=15, actions="sum")[1]
+
+
+def test_velocities_hold_at_any_rate_but_not_across_dropped_frames():
+    deltas(names=["x_vel", "gripper"])
+    assert "holds deltas" not in planned("in", fps=15)[1]
+    assert "holds deltas" in planned("in", arm="stride_2")[1]
+    with pytest.raises(DataError, match="holds velocities"):
+        planned("in", fps=15, actions="sum")
 
 
 def test_a_hand_is_motion_and_a_gripper_force_is_neither():

@@ -15,7 +15,14 @@ from robodata.errors import Report, UsageError, count
 from robodata.options import Job
 from robodata.plan.choice import Choice, choose_frames, with_deltas_found
 from robodata.resampling.apply import Planned, Resampling, with_plans
-from robodata.resampling.roles import action_grippers, holds_deltas, motion_and_grippers, rotations_of, size
+from robodata.resampling.roles import (
+    action_grippers,
+    holds_deltas,
+    holds_velocities,
+    motion_and_grippers,
+    rotations_of,
+    size,
+)
 
 _MOST_FRAMES_FROM_ONE = 1000
 
@@ -61,12 +68,13 @@ def _resampling(source: Source, plans: Sequence[Planned], job: Job, report: Repo
     step = _step(source, fps, options.no_blend, report)
     actions = [key for key, feature in features.items() if key.split(".")[0] in (ACTION, "actions") and feature.numeric]
     deltas = [key for key in actions if holds_deltas(key, features[key])]
+    per_frame = [key for key in deltas if not holds_velocities(key, features[key])]
     grippers = {key: action_grippers(key, features[key], options, None) for key in actions}
     for key, at in motion_and_grippers(features, options, None).grippers if options.gripper or options.motion else ():
         grippers[key] = (*grippers.get(key, ()), at)
     sums: list[str] = []
     if options.actions == "sum":
-        sums = _summable(source, deltas, job, report)
+        sums = _summable(source, deltas, step, report)
         grippers.update({key: action_grippers(key, features[key], options, report) for key in sums})
     elif options.actions == "next-state":
         if STATE not in features:
@@ -76,9 +84,9 @@ def _resampling(source: Source, plans: Sequence[Planned], job: Job, report: Repo
             report.notice(
                 f"{ACTION} is replaced by the next frame's {STATE} ({count(size(features[STATE]), 'column')})"
             )
-    elif deltas and (step != 1 or any(_skips(planned.plan) for planned in plans)):
+    elif wrong := deltas if any(_skips(planned.plan) for planned in plans) else per_frame if step != 1 else []:
         report.notice(
-            f"{', '.join(deltas)} holds deltas, which no longer lead from one frame to the next once frames are "
+            f"{', '.join(wrong)} holds deltas, which no longer lead from one frame to the next once frames are "
             "dropped or added; pass --actions sum or --actions next-state"
         )
     resampling = Resampling(schema, step, not options.no_blend, grippers, tuple(sums), options.actions == "next-state")
@@ -103,7 +111,7 @@ def _skips(plan: np.ndarray | None) -> bool:
     return plan is not None and bool((np.diff(plan) != 1).any())
 
 
-def _summable(source: Source, deltas: Sequence[str], job: Job, report: Report) -> list[str]:
+def _summable(source: Source, deltas: Sequence[str], step: Fraction, report: Report) -> list[str]:
     features = source.schema.features
     keys = list(dict.fromkeys([*([ACTION] if ACTION in features else []), *deltas]))
     remedy = "pass --actions keep or --actions next-state"
@@ -113,6 +121,8 @@ def _summable(source: Source, deltas: Sequence[str], job: Job, report: Report) -
         feature = features[key]
         if feature.delta is False:
             report.fault(source.name, f"{key} holds targets rather than deltas, and their sum means nothing", remedy)
+        elif step != 1 and holds_velocities(key, feature):
+            report.fault(source.name, f"{key} holds velocities, which are right at any --fps as they are", remedy)
         elif not feature.dtype.startswith("float"):
             report.fault(source.name, f"{key} is {feature.dtype}, and only continuous actions can be added up", remedy)
         elif not rotations_of(key, feature) and size(feature) > 3:

@@ -17,7 +17,15 @@ from robodata.options import Arms, Job
 from robodata.plan.select import with_skip_remedy
 from robodata.resampling.keeps import STATS, StoredPlans, stored_arms
 from robodata.resampling.report import Fit, say_fit, summarise
-from robodata.resampling.roles import Roles, action_grippers, follows_changes, holds_deltas, motion_and_grippers, size
+from robodata.resampling.roles import (
+    Roles,
+    action_grippers,
+    follows_changes,
+    holds_deltas,
+    majority,
+    motion_and_grippers,
+    size,
+)
 from robodata.resampling.survey import Survey, Take
 from robodata.resampling.trajs import with_trajectories
 from robodata.selectors.arms import Arm, parse_arm, unknown_arm
@@ -51,8 +59,7 @@ def find_arm(options: Arms, remake: bool = False) -> tuple[Arm | None, Path | No
         arm = None
     if arm is None and folder is None:
         raise unknown_arm(name, stored_arms(options.keeps))
-    weights = {"lambda_dist": options.lambda_dist, "lambda_acc": options.lambda_acc, "idle_eps": options.idle_eps}
-    return arm and replace(arm, **weights), folder
+    return arm and Arm(arm.kind, arm.value, options.lambda_dist, options.lambda_acc, options.idle_eps), folder
 
 
 def with_deltas_found(source: Source, options: Arms, report: Report) -> Source:
@@ -60,14 +67,16 @@ def with_deltas_found(source: Source, options: Arms, report: Report) -> Source:
     features = source.schema.features
     if options.trajs or not all(key in features and features[key].numeric for key in (ACTION, STATE)):
         return source
-    if options.actions == "sum" or holds_deltas(ACTION, features[ACTION]) is not None:
+    if holds_deltas(ACTION, features[ACTION]) is not None:
         return source
     verdicts = []
     for ref in source.episodes[:_EPISODES_ASKED]:
         with suppress(DataError):  # reported when the episode is planned or written
             episode = source.read(ref)
             verdicts.append(follows_changes(*(episode.columns[k].reshape(episode.length, -1) for k in (ACTION, STATE))))
-    if 2 * sum(verdicts) <= len(verdicts):
+    if majority(verdicts) is False and options.actions == "sum":
+        report.notice(f"{ACTION} follows {STATE} as targets do, and the sum of targets means nothing; check --actions")
+    if not majority(verdicts):
         return source
     report.notice(f"{ACTION} is taken to hold deltas, as it follows the changes of {STATE}")
     features = {**features, ACTION: replace(features[ACTION], delta=True)}

@@ -136,9 +136,9 @@ def _constants(path: Path, headers: Headers, keymap: KeyMap) -> tuple[str | None
     task = _task_key(headers, keymap)
     if keymap.task and not task:
         raise DataError.at(path, f"has no text under {keymap.task}, which --map takes the task from")
-    keys = [key for key in (task, _FPS_KEY) if key in headers and _is_single(headers[key])]
+    keys = [key for key in (task, _FPS_KEY) if key and key in headers and _is_single(headers[key])]
     keys = [key for key in keys if key == task or headers[key].dtype.kind in "iuf"]
-    arrays = npz.read_arrays(path, filter(None, keys)) if keys else {}
+    arrays = npz.read_arrays(path, keys) if keys else {}
     rate = float(arrays[_FPS_KEY].item()) if _FPS_KEY in arrays else None
     if rate is not None and not 0.001 <= rate < math.inf:
         raise DataError.at(path, f"its fps is {rate}")
@@ -227,7 +227,9 @@ def _survey(headers: Headers, keymap: KeyMap, index: Index, where: str) -> tuple
             unusable.append(key)
 
     entries: dict[str, Feature | Camera] = {}
-    columns, cameras, faults = [], [], []
+    columns: list[Mapped] = []
+    cameras: list[Mapped] = []
+    faults = []
     for mapped in (mapped for mapped in wanted if all(key in headers for key in mapped.keys)):
         parts = [headers[key] for key in mapped.keys]
         if camera := _camera(mapped, parts[0]):

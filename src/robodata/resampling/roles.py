@@ -21,7 +21,8 @@ _FINGER = re.compile(r"finger", re.IGNORECASE)
 _MOST_FINGERS = 4  # two on each of two arms; more are the joints of a hand
 _NO_OPENING = re.compile(r"vel|speed|effort|torque|force|current|load", re.IGNORECASE)
 _POSE_PART = re.compile(r"[\W_](q?[wxyz]|r[xyz]|roll|pitch|yaw)$|pose|quat", re.IGNORECASE)
-_DELTA = re.compile(r"delta|(^|[\W_])(d_?([xyz]|r[xyz]|roll|pitch|yaw)|vel|velocity)($|[\W_])", re.IGNORECASE)
+_DELTA = re.compile(r"delta|(^|[\W_])d_?([xyz]|r[xyz]|roll|pitch|yaw)($|[\W_])", re.IGNORECASE)
+_VELOCITY = re.compile(r"(^|[\W_])vel(ocity|ocities)?($|[\W_])", re.IGNORECASE)
 _TELLING_FRAMES, _CORRELATED, _CLEARLY_MORE = 15, 0.7, 0.2
 
 
@@ -56,20 +57,34 @@ def holds_deltas(key: str, feature: Feature) -> bool | None:
     """What the reader knows, or else True if most columns are named as changes or velocities."""
     if feature.delta is not None:
         return feature.delta
+    return _mostly_named(_DELTA, key, feature) or holds_velocities(key, feature) or None
+
+
+def holds_velocities(key: str, feature: Feature) -> bool:
+    """Changes in a second rather than in a frame, which hold at any rate."""
+    return _mostly_named(_VELOCITY, key, feature)
+
+
+def _mostly_named(pattern: re.Pattern[str], key: str, feature: Feature) -> bool:
     names = [name for name in column_names(key, feature) if not _GRIPPER.search(name)]
-    return 2 * sum(bool(_DELTA.search(name)) for name in names) > len(names) or None
+    return 2 * sum(bool(pattern.search(name)) for name in names) > len(names)
 
 
-def follows_changes(actions: np.ndarray, states: np.ndarray) -> bool:
-    """Whether the first columns of an action go with the state's changes, and not with the state itself."""
+def follows_changes(actions: np.ndarray, states: np.ndarray) -> bool | None:
+    """True if the first columns of an action go with the state's changes, and False if with the state itself."""
     columns = min(3, actions.shape[1], states.shape[1])
-    verdicts = []
+    verdicts: list[bool | None] = []
     for action, state in zip(actions.T[:columns].astype(np.float64), states.T.astype(np.float64)):
         series = np.array([action[:-1], np.diff(state), state[1:]])
         if len(action) > _TELLING_FRAMES and np.ptp(series, axis=1).all():
             with_change, with_state = np.corrcoef(series)[0, 1:]
-            verdicts.append(with_change > max(_CORRELATED, with_state + _CLEARLY_MORE))
-    return bool(verdicts) and 2 * sum(verdicts) > len(verdicts)
+            clear = max(with_change, with_state) > _CORRELATED and abs(with_change - with_state) > _CLEARLY_MORE
+            verdicts.append(bool(with_change > with_state) if clear else None)
+    return majority(verdicts)
+
+
+def majority(verdicts: list[bool | None]) -> bool | None:
+    return next((verdict for verdict in (True, False) if 2 * verdicts.count(verdict) > len(verdicts)), None)
 
 
 def rotations_of(key: str, feature: Feature) -> tuple[Rotation, ...]:
@@ -161,7 +176,7 @@ def _motion_columns(features: Features, text: str) -> tuple[str, list[int]]:
     chosen: list[int] = []
     for item in comma_list(match[2]) if match else ():
         if span := re.fullmatch(r"(-?\d+)?:(-?\d+)?", item, re.ASCII):
-            places = list(range(size(features[key]))[slice(*(end and int(end) for end in span.groups()))])
+            places = list(range(size(features[key]))[int(span[1] or 0) : int(span[2]) if span[2] else None])
         else:
             places = [] if (at := _place(key, features[key], item)) is None else [at]
         if not places:
