@@ -2,6 +2,7 @@
 # ruff: noqa: E501 (the table reads best with one fault a line)
 
 import json
+import os
 import shlex
 import shutil
 from collections.abc import Callable
@@ -234,10 +235,11 @@ def test_command_line(copy):
     assert "has no meta/info.json" in robodata("validate", "../raw", status=1).stderr
 
 
-def test_the_plain_check_decodes_nothing(sound):
-    """It does not even import the decoder."""
-    imports = robodata("validate", sound / "out", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
-    assert "pyarrow" in imports and "av" not in imports
+def test_the_plain_check_needs_neither_a_decoder_nor_pandas(sound):
+    for module in ("av", "pandas"):
+        Path(f"{module}.py").write_text("raise ImportError")
+    hiding = {"PYTHONPATH": os.pathsep.join([str(Path.cwd()), *filter(None, [os.environ.get("PYTHONPATH")])])}
+    robodata("validate", sound / "out", env=hiding)
 
 
 def test_any_damage_to_the_metadata_is_a_finding_and_never_a_crash(copy):

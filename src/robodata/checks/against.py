@@ -53,10 +53,11 @@ class _Opened:
     def _refs(self) -> dict[tuple[object, ...], EpisodeRef]:
         refs = self.source.episodes
         places = Counter((ref.file, ref.key) for ref in refs)
-        by_place = {(ref.file, ref.key): ref for ref in refs if places[ref.file, ref.key] == 1}
-        # A source of one file may have been renamed.
-        by_key = {(ref.key,): ref for ref in refs} if len({ref.file for ref in refs}) == 1 else {}
-        return {**by_place, **by_key, **{(ref.file, ref.key, ref.number): ref for ref in refs}}
+        names: dict[tuple[object, ...], EpisodeRef] = {(ref.file, ref.key, ref.number): ref for ref in refs}
+        names.update(((ref.file, ref.key), ref) for ref in refs if places[ref.file, ref.key] == 1)
+        if len({ref.file for ref in refs}) == 1:  # a source of one file may have been renamed
+            names.update(((ref.key,), ref) for ref in refs)
+        return names
 
     def find(self, hop: Hop) -> EpisodeRef | None:
         names = [

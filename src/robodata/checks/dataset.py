@@ -216,8 +216,8 @@ def _v3_episodes(info: Info, parts: Sequence[pa.Table], file: str) -> Episodes:
         for key in info.keys("video")
     }
     tasks = [_texts(texts) for part in parts for texts in part["tasks"].to_pylist()]
-    rows = (column(name) for name in ("episode_index", "length", "dataset_from_index", "dataset_to_index"))
-    return Episodes(file, *rows, tasks, files("data", "data_path"), videos)  # type: ignore[call-arg]
+    numbers, lengths, starts, stops = map(column, ("episode_index", "length", "dataset_from_index", "dataset_to_index"))
+    return Episodes(file, numbers, lengths, starts, stops, tasks, files("data", "data_path"), videos)
 
 
 def _texts(tasks: Any) -> list[str]:

@@ -112,8 +112,8 @@ class _Run:
             raise ValueError(f"episode {episode} does not have one source frame for each of its frames")
         if frames is not None and not (np.isfinite(frames).all() and (np.diff(frames, prepend=0) >= 0).all()):
             raise ValueError(f"the source frames of episode {episode} do not rise")
-        place = (row[f"source_{name}"] for name in ("episode", "file", "key", "length"))
-        return Hop(self._links[row["source"]], row["length"], *place, frames, row.get("given_task"))  # type: ignore[call-arg]
+        number, file, key, length = (row[f"source_{name}"] for name in ("episode", "file", "key", "length"))
+        return Hop(self._links[row["source"]], row["length"], number, file, key, length, frames, row.get("given_task"))
 
 
 def read_chains(root: Path, home: Path) -> list[list[Hop]]:
@@ -128,7 +128,8 @@ def read_chains(root: Path, home: Path) -> list[list[Hop]]:
     runs: dict[Link, _Run] = {}
     chains = []
     for episode in range(len(own.rows)):
-        chain, hop = [], own.hop(episode)
+        chain: list[Hop] = []
+        hop = own.hop(episode)
         while hop and len(chain) <= len(ancestors):
             chain.append(hop)
             link = hop.link

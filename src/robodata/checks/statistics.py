@@ -190,16 +190,13 @@ def check_picture_stats(dataset: Dataset, seen: Mapping[str, np.ndarray], found:
 
 
 def _implausible(stored: Figures) -> str:
-    if any(np.shape(stored.get(name)) != (3, 1, 1) for name in EPISODE_FIGURES):
+    if any(np.shape(stored.get(name, ())) != (3, 1, 1) for name in EPISODE_FIGURES):
         return "min, max, mean and std must each have shape (3, 1, 1)"
     low, high, mean, std = (stored[name].ravel() for name in EPISODE_FIGURES)
     if not ((low >= 0) & (low <= mean + 1e-3) & (mean <= high + 1e-3) & (high <= 1 + 1e-3)).all():
         return "min, mean and max must rise from 0 to 1"
-    spread = (
-        np.ravel(stored["q90"] - stored["q10"])
-        if np.shape(stored.get("q90")) == np.shape(stored.get("q10")) != ()
-        else 0
-    )
-    if not (std >= np.maximum(0.2 * np.asarray(spread) - 0.01, 1e-4 * (high - low > 0.5))).all():
+    q10, q90 = (np.resize(stored.get(name, mean), 3) for name in ("q10", "q90"))
+    # A tenth of the pixels lie beyond each of those quantiles, which bounds the deviation from below.
+    if not (std >= np.maximum(0.2 * (q90 - q10) - 0.01, 1e-4 * (high - low > 0.5))).all():
         return f"a std of {std.min():.4f} is too small for the spread of its pixels"
     return ""

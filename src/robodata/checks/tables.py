@@ -105,7 +105,7 @@ def _columns(info: Info, parquet: pq.ParquetFile, file: str, found: Findings) ->
         except ValueError as error:
             fault("column-type", key, f"{key} is declared as {declared} {list(shape)}, but {error}")
             continue
-        stored = np.dtype(leaf.to_pandas_dtype()).name
+        stored = f"float{leaf.bit_width}" if pa.types.is_floating(leaf) else str(leaf)
         if depth != (0 if shape in ((1,), ()) else len(shape)):
             fault("column-type", key, f"{key} has shape {list(shape)}, but is stored as {schema.field(key).type}")
         elif stored != declared:
