@@ -64,7 +64,7 @@ def check_name(path: Path) -> None:
 
 
 def draw(path: Path, title: str, fits: Sequence[Fit], survey: Survey) -> None:
-    """The episodes side by side. Of a motion with very many columns, those that move most are drawn."""
+    """The episodes side by side. Columns that stay still are left out, and of very many, those that move least."""
     roles, features = survey.roles, fits[0].take.source.schema.features
     if not roles.motion:
         raise UsageError("--plot has no observation.state to draw; pass --motion KEY")
@@ -72,12 +72,12 @@ def draw(path: Path, title: str, fits: Sequence[Fit], survey: Survey) -> None:
     motions = [survey.motion(fit.take) for fit in fits]
     tables = [np.hstack([motion.points, motion.grippers]) for motion in motions]
     spans = np.ptp(np.vstack(tables), axis=0)
-    spans[len(roles.motion) :] = np.inf
-    rows = sorted(np.argsort(-spans, kind="stable")[:_MOST_ROWS].tolist())
+    spans[(np.arange(len(columns)) >= len(roles.motion)) & (spans > 0)] = np.inf  # grippers come first
+    rows = sorted(np.argsort(-spans, kind="stable")[: min(np.count_nonzero(spans) or len(spans), _MOST_ROWS)].tolist())
 
     height = _TOP + len(rows) * _ROW + _BOTTOM
-    part = f"; the {len(rows)} of {len(columns)} columns that move most" if len(rows) < len(columns) else ""
-    legend = f"Dots are the kept frames; the red line is the dropped frame farthest from the kept path{part}."
+    part = f" Of {len(columns)} columns, the {len(rows)} that move most are shown." if len(rows) < len(columns) else ""
+    legend = f"Dots are the kept frames; the red line is the dropped frame farthest from the kept path.{part}"
     shapes: list[_Shape] = [_Text(24, 28, title or "All frames", 20), _Text(24, 54, legend, colour=_FAINT)]
     shapes.append(_Text(_LEFT - 52, _TOP - 15, "kept", colour=_FAINT, anchor="end"))
     for row, at in enumerate(rows):

@@ -17,6 +17,7 @@ _NEARLY_ALL, _NEARLY_NONE = 0.9, 0.05
 _TELLING_FRAMES = 10
 _USUAL_SHARE = 0.4  # what a suggested value keeps
 _VANISHED = 0.25  # of an episode's extent
+_ROUNDING = 1e-6  # of an episode's extent: what float32 leaves of a straight line
 _STILL = 0.1  # of the largest extent: an episode that moves less has no motion to lose
 
 
@@ -35,6 +36,7 @@ class Fit:
     def of(cls, take: Take, plan: np.ndarray, points: np.ndarray) -> Fit:
         distances = deviations(points, plan)
         extent = float(np.linalg.norm(np.ptp(points, axis=0)))
+        distances[distances < _ROUNDING * extent] = 0
         return cls(take, plan, len(points), float(distances.max()), int(distances.argmax()), extent)
 
 
