@@ -68,7 +68,9 @@ class Encoding:
             options["svtav1-params"] = f"lp={self.threads}"
         elif self.encoder == "libx265":
             lossless = ":lossless=1" if self.pix_fmt == DEPTH_PIX_FMT else ""
-            options["x265-params"] = f"log-level=none:open-gop=0:frame-threads=1:pools={self.threads}{lossless}"
+            narrow = ":cutree=0" if self.width < 64 else ""  # that analysis writes out of bounds on narrow pictures
+            threads = f"frame-threads=1:pools={self.threads}"
+            options["x265-params"] = f"log-level=none:open-gop=0:{threads}{lossless}{narrow}"
         return {name: str(value) for name, value in options.items() if value is not None}
 
 
