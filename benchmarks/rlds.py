@@ -36,8 +36,8 @@ def contents(output):
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--tfds-python", required=True, help="a Python with tensorflow, TFDS and lerobot")
-    parser.add_argument("--episodes", type=int, default=12)
-    parser.add_argument("--length", type=int, default=290, help="steps an episode; DROID's mean is about this")
+    parser.add_argument("--episodes", type=int, default=8)
+    parser.add_argument("--length", type=int, default=290, help="steps an episode")
     options = parser.parse_args()
     with workspace() as folder:
         jpegs = write_jpegs(

@@ -13,7 +13,7 @@ from PIL import Image
 from robodata.video.color import from_array
 
 MAX_PIXELS = 8192 * 8192
-_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 
 
 class StillDecoder:
@@ -29,7 +29,7 @@ class StillDecoder:
         if not data.startswith(_JPEG_START):
             return from_array(_decode_with_pillow(data))
         end = data.rfind(_JPEG_END)
-        if end < data.rfind(b"\xff\xda"):  # the last scan has no end mark
+        if end < 0 or data.find(_JPEG_SCAN, end) > 0:  # the last scan has no end mark
             raise ValueError("the JPEG is truncated")
         packet = av.Packet(end + 2)
         packet.update(data[: end + 2])

@@ -17,9 +17,7 @@ NUMBERS = ("bool", "uint8", "int8", "uint16", "int16", "int32", "int64", "uint64
 
 def flat(tree, prefix=""):
     if not isinstance(tree, dict):
-        return {
-            prefix[:-1].replace("/", "."): tree.to_tensor().numpy() if hasattr(tree, "to_tensor") else np.asarray(tree)
-        }
+        return {prefix[:-1].replace("/", "."): np.asarray(tree)}
     return {key: value for name, child in tree.items() for key, value in flat(child, f"{prefix}{name}.").items()}
 
 
@@ -35,13 +33,9 @@ def read_with_tfds(folder):
         else:
             episodes = builder.as_dataset(split=split, read_config=in_order)
         for episode in episodes:
-            steps = episode.pop("steps")
-            if isinstance(steps, dict):
-                columns = flat(steps)
-            else:
-                rows = [flat(step) for step in steps]
-                columns = {key: np.stack([row[key] for row in rows]) for key in rows[0]}
-            yield columns | {key: np.stack([value] * len(columns["action"])) for key, value in flat(episode).items()}
+            rows = [flat(step) for step in episode.pop("steps")]
+            columns = {key: np.stack([row[key] for row in rows]) for key in rows[0]}
+            yield columns | {key: np.stack([value] * len(rows)) for key, value in flat(episode).items()}
 
 
 def compare(folder, describe, jpegs):
@@ -135,37 +129,17 @@ def every_kind(random):
     ]
 
 
-def sequences(random):
-    """TFDS reads these back only if the steps are a Sequence rather than a Dataset."""
-    from tensorflow_datasets import features as f
-
-    kinds = {
-        "action": (f.Tensor(shape=(7,), dtype=np.float32), numbers(random, "float32", 7)),
-        "fixed": (f.Sequence(f.Tensor(shape=(3,), dtype=np.int32), length=2), numbers(random, "int32", (2, 3))),
-        "ragged": (f.Sequence(f.Sequence(np.int64)), numbers(random, "int64", (2, 3)).tolist()),
-    }
-    return [{key: pair[at] for key, pair in kinds.items()} for at in (0, 1)]
-
-
-@pytest.mark.parametrize(
-    ("container", "holder", "kinds", "mapped", "leaves"),
-    [
-        ("tfrecord", "Dataset", every_kind, ("varying_zlib", "varying_twice"), 57),
-        ("array_record", "Dataset", every_kind, ("varying_zlib", "varying_twice"), 57),
-        ("tfrecord", "Sequence", sequences, ("ragged",), 5),
-    ],
-)
-def test_every_encoding_as_tfds_writes_it(container, holder, kinds, mapped, leaves):
+def write_with_tfds(kinds, container):
     import tensorflow_datasets as tfds
 
     random = np.random.default_rng(0)
 
     class Kinds(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")
-        name, pkg_dir_path = f"{holder.lower()}_{container}", Path.cwd()
+        name, pkg_dir_path = f"{kinds.__name__}_{container}", Path.cwd()
 
         def _info(self):
-            steps = getattr(tfds.features, holder)(kinds(random)[0])
+            steps = tfds.features.Dataset(kinds(random)[0])
             metadata = {"path": tfds.features.Text(), "goal": tfds.features.Tensor(shape=(3,), dtype=np.float32)}
             features = tfds.features.FeaturesDict({"steps": steps, "episode_metadata": metadata})
             return tfds.core.DatasetInfo(builder=self, features=features)
@@ -175,11 +149,30 @@ def test_every_encoding_as_tfds_writes_it(container, holder, kinds, mapped, leav
 
         def _generate_examples(self, lengths):
             for number, length in enumerate(lengths):
-                steps = [kinds(random)[1] for _ in range(length)]
                 metadata = {"path": f"é/{number}", "goal": numbers(random, "float32", 3)}
-                yield number, {"steps": steps, "episode_metadata": metadata}
+                yield number, {"steps": [kinds(random)[1] for _ in range(length)], "episode_metadata": metadata}
 
     builder = Kinds(data_dir=str(Path.cwd()), file_format=container)
     builder.download_and_prepare(download_config=tfds.download.DownloadConfig(num_shards=2, try_download_gcs=False))
-    describe = Describe(map=tuple(f"{key}={key}" for key in mapped))
-    assert compare(builder.data_dir, describe, ["observation.jpeg"]) == 5 * leaves
+    return builder.data_dir
+
+
+@pytest.mark.parametrize("container", ["tfrecord", "array_record"])
+def test_every_encoding_as_tfds_writes_it(container):
+    describe = Describe(map=("varying_zlib=varying_zlib", "varying_twice=varying_twice"))
+    assert compare(write_with_tfds(every_kind, container), describe, ["observation.jpeg"]) == 5 * 57
+
+
+def test_sequences_within_steps_as_tfds_writes_them():
+    """TFDS 4.9.10 fails to read these back from a folder, so they are compared with what it was given."""
+    from tensorflow_datasets import features as f
+
+    given = np.arange(6, dtype=np.int32).reshape(2, 3)
+    fixed, ragged = f.Sequence(f.Tensor(shape=(3,), dtype=np.int32), length=2), f.Sequence(f.Sequence(np.int32))
+
+    def sequences(_):
+        return {"is_first": np.bool_, "a": fixed, "b": ragged}, {"is_first": True, "a": given, "b": given.tolist()}
+
+    source = api.open(write_with_tfds(sequences, "tfrecord"), Describe(map="b=b"))
+    for key in "ab":
+        assert np.array_equal(np.concatenate([source.read(ref).columns[key] for ref in source.episodes]), [given] * 12)

@@ -202,3 +202,12 @@ def test_array_records_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "array_record.python.array_record_module", None)
     with pytest.raises(RobodataError, match=r"pip install .*\[arrayrecord\]"):
         api.open("mine")
+
+
+def test_a_camera_declared_too_large_is_refused_before_any_encoder_sees_it():
+    giant = Stored(np.zeros((3, 16, 16, 3), np.uint8), "PNG", (90_000, 90_000, 3))
+    rlds.write("mine", [rlds.episode(observation={"image": giant})])
+    with pytest.raises(
+        DataError, match=r"features.json: observation.images.image is 90000x90000 colour, over the limit"
+    ):
+        plan()

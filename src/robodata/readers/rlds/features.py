@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 
@@ -167,7 +167,7 @@ def _leaf(kind: str, payload: dict[str, Any], at: Leaf) -> Leaf:
         at,
         dtype=dtype,
         shape=shape,
-        encoding=encoding if known else "unsupported",
+        encoding=cast(Encoding, encoding) if known else "unsupported",
         optional=payload.get("optional") is True,
         stores_shape=kind == "tensor" and shape.count(UNKNOWN) > 1,
     )

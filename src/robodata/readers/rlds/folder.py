@@ -20,6 +20,7 @@ MAX_JSON_BYTES = 16 << 20
 
 _LEVELS = 3  # <name>/<config>/<version>
 _SHARD = re.compile(r"\.(tfrecord|array_record)-\d+")
+_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a text"}
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
@@ -109,9 +110,6 @@ def part(node: object, name: str, kind: type, default: Any = None) -> Any:
     if not isinstance(value, kind):
         raise ValueError(f"`{name}` is missing or is not {_KINDS[kind]}")
     return value
-
-
-_KINDS = {dict: "an object", list: "a list", str: "a text"}
 
 
 def read_info(folder: Path) -> Info:

@@ -39,6 +39,10 @@ def _masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
+def _open(path: Path) -> BinaryIO:
+    return path.open("rb")
+
+
 def _stamp(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns
@@ -95,7 +99,7 @@ def _tfrecord(path: Path, number: int) -> Record:
             crc = google_crc32c.extend(crc, file.read(min(_BLOCK_BYTES, end - at)))
         if file.read(4) != _masked(crc).to_bytes(4, "little"):
             raise ValueError("the record has a bad CRC: the shard is damaged")
-        return Record(functools.partial(path.open, "rb"), start, end, last=not file.read(1))
+        return Record(functools.partial(_open, path), start, end, last=not file.read(1))
 
 
 @functools.lru_cache(maxsize=1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from robodata.readers.rlds.features import Leaf, read_leaves
 from robodata.readers.rlds.folder import FEATURES, INFO, Info, Split, find_dataset, read_info
 from robodata.readers.rlds.layout import Column, Layout, choose_layout
 from robodata.readers.rlds.records import FRAMING_BYTES, Record, locate, read_record
+from robodata.video.stills import MAX_PIXELS
 
 _RECORDS_TRIED = 5
 _MISMATCH = f"does not match {FEATURES}"
@@ -41,13 +42,11 @@ def list_episodes(path: Path, describe: Describe) -> Source:
     loader = _Loader(root, info.container, values.clocks(declared), Layout({}, {}, (), Schema({}, {})))
     if not loader.clocks:
         raise DataError.at(root / FEATURES, "no feature of the steps has a fixed size, so they cannot be counted")
-    refs = _refs(loader.source, info)
-    if path.is_file() and path.name not in (INFO, FEATURES):
-        refs = [ref for ref in refs if ref.file == path.name]
-        if not refs:
-            raise DataError.at(path, f"is not among the shards that {INFO} lists")
+    only = path.name if path.is_file() and path.name not in (INFO, FEATURES) else None
+    if only and not any(only in split.shards for split in info.splits):
+        raise DataError.at(path, f"is not among the shards that {INFO} lists")
 
-    sample, faults = _first_readable(loader, refs)
+    sample, faults = _first_readable(loader, _refs(loader.source, info, only))
     leaves = [values.measured(leaf, sample.example, sample.steps) for leaf in declared] if sample else declared
     layout, said = choose_layout(declared, leaves, (info.name, root.parent.name, root.name), keymap)
     loader = replace(loader, layout=layout)
@@ -56,45 +55,65 @@ def list_episodes(path: Path, describe: Describe) -> Source:
             sample.example, sample.steps, loader.source.where(sample.ref)
         ).faults
 
-    lengths = {split.name: _usual_length(split, sample) for split in info.splits}
-    task = {} if layout.text else {"task": info.name, "task_from": "folder"}
-    refs = [
-        replace(ref, length=lengths[ref.split], faults=faults.get(ref.number, ref.faults), **task)  # type: ignore[arg-type]
-        for ref in refs
-    ]
+    refs = _refs(loader.source, info, only, sample, None if layout.text else info.name)
+    episodes = [replace(ref, faults=faults[ref.number]) if ref.number in faults else ref for ref in refs]
     files = (root / INFO, root / FEATURES, *keymap.files)
-    return replace(loader.source, episodes=refs, notices=(*notices, *said), files=files)
+    return replace(
+        loader.source, episodes=episodes, notices=(*notices, *said), faults=_oversized(root, layout), files=files
+    )
 
 
-def _refs(source: Source, info: Info) -> list[EpisodeRef]:
+def _oversized(root: Path, layout: Layout) -> tuple[Problem, ...]:
+    cause = f"over the limit of {MAX_PIXELS:,} pixels"
+    return tuple(
+        Problem(str(root / FEATURES), f"{name} is {camera}, {cause}", f"pass --drop {name}", name)
+        for name, camera in layout.schema.cameras.items()
+        if camera.width * camera.height > MAX_PIXELS
+    )
+
+
+def _refs(
+    source: Source, info: Info, only: str | None, sample: _Sample | None = None, task: str | None = None
+) -> Iterator[EpisodeRef]:
     """Shard order, then record order. A missing shard keeps its numbers, so they hold as a download goes on."""
-    refs: list[EpisodeRef] = []
+    number = 0
     for split in info.splits:
         sizes = {file: path.stat().st_size for file in split.shards if (path := source.root / file).is_file()}
         # Headers are followed only if the files are too small, which means that a download was cut short.
-        whole = split.payload_bytes + FRAMING_BYTES * sum(split.shards.values())
-        held = sum(sizes.values())
+        held, whole = sum(sizes.values()), split.payload_bytes + FRAMING_BYTES * sum(split.shards.values())
         short = info.container == "tfrecord" and len(sizes) == len(split.shards) and split.payload_bytes != held < whole
+        keys = [f"record {record}" for record in range(max(split.shards.values(), default=0))]
+        length = _usual_length(split, sample)
         for file, records in split.shards.items():
-            shard = EpisodeRef(0, file, 1, exact=False, split=split.name)
+            shard = EpisodeRef(0, file, 0)
             cause = "the shard is missing" if file not in sizes else "" if sizes[file] else "the shard is empty"
             faults = (Problem(source.where(shard), cause),) if cause else ()
-            for record in range(records):
+            for record in range(records if only in (None, file) else 0):
                 if short and not faults:
                     try:
                         locate(source.root / file, record)
                     except ValueError as error:
-                        lost = f"record {record}" if record + 1 == records else f"records {record} to {records - 1}"
+                        lost = keys[record] if record + 1 == records else f"records {record} to {records - 1}"
                         faults = (Problem(source.where(replace(shard, key=lost)), str(error)),)
-                key, place = f"record {record}", (record, records)
-                refs.append(EpisodeRef(len(refs), file, 1, key, False, split=split.name, faults=faults, detail=place))
-    return refs
+                yield EpisodeRef(
+                    number + record,
+                    file,
+                    length,
+                    keys[record],
+                    exact=False,
+                    task=task,
+                    task_from="folder" if task else "source",
+                    split=split.name,
+                    faults=faults,
+                    detail=(record, records),
+                )
+            number += records
 
 
 def _first_readable(
-    loader: _Loader, refs: Sequence[EpisodeRef]
+    loader: _Loader, refs: Iterator[EpisodeRef]
 ) -> tuple[_Sample | None, dict[int, tuple[Problem, ...]]]:
-    faults = {}
+    faults: dict[int, tuple[Problem, ...]] = {}
     for ref in itertools.islice((ref for ref in refs if not ref.faults), _RECORDS_TRIED):
         try:
             return _Sample(ref, *loader.open(ref)), faults
@@ -125,7 +144,8 @@ class _Loader:
 
     def __call__(self, ref: EpisodeRef) -> Episode:
         record, example, steps = self.open(ref)
-        where, notices = self.source.where(ref), []
+        where = self.source.where(ref)
+        notices: list[str] = []
         episode = self.features(example, steps, where)
         if self.layout.text and ref.task_from != "user":
             try:
