@@ -55,6 +55,15 @@ def test_a_fault_in_an_unused_camera_does_not_matter(train):
     assert train.WindowDataset(root, on_error="skip").statistics == statistics
 
 
+@extras
+def test_a_camera_without_any_files(train):
+    root = write_droid("d", [3])
+    video_file(root, 0, EXTERIOR).unlink()
+    with pytest.raises(robodata.DataError, match=r"(?s)exterior_1_left has no video files.*camera="):
+        train.WindowDataset(root, on_error="skip")
+    assert len(train.WindowDataset(root, view_mode="single", camera="wrist_left")) == 1
+
+
 @pytest.fixture
 def ruined():
     root = write_droid("d", LENGTHS)

@@ -26,6 +26,7 @@ from robodata.train.settings import Settings
 from robodata.video.decode import VideoClip
 
 _SKIP = 'pass on_error="skip" to leave such episodes out'
+_OTHER = "choose another with camera=, wrist_camera=, state_key= or action_key="
 _NUMBERS = ("state", "action")
 
 
@@ -73,7 +74,7 @@ def build_catalog(settings: Settings) -> Catalog:
         raise DataError(headline, faults)
     columns, cameras = choose_columns(source.schema, settings), choose_cameras(source.schema, settings)
     if faults := _bearing_on(source.faults, [*columns, *cameras]):
-        raise DataError(headline, [replace(fault, remedy="") for fault in faults])
+        raise DataError(headline, [replace(fault, remedy=_OTHER) for fault in faults])
     if source.schema.fps is None and not settings.full_sequence:
         raise UsageError(
             f"{source.name} does not store its frame rate, which sets the number of steps drawn from an episode. "
