@@ -163,6 +163,12 @@ def test_each_camera_is_paired_with_its_likeliest_other_name():
     assert plan("a", "b", "c", choose=Choose(rename=tuple(renames), common_features=True)).episodes == 6
 
 
+def test_conflicts_behind_a_rename_are_listed_with_it():
+    record("a")
+    record("b", [3], cameras={FRONT: Cam(size=(128, 96))})
+    assert [" ".join(remedy.split()[1:3]) for _, remedy in conflicts()] == [f"--rename {FRONT}={TOP}", "--size 64x48"]
+
+
 def test_text_and_numbers_or_pictures_do_not_share_a_name():
     record("a", extra={"note": lambda _, length: np.full(length, "ok")})
     record("b", cameras={}, extra={key: lambda _, length: np.zeros(length) for key in ("note", TOP)})

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from robodata.edit import conformed
+from robodata.edit import conformed, keep_as
 from robodata.episode import Camera, Feature, Source, rate_number
 from robodata.errors import Report, some
 from robodata.formats.lerobot import storage_type
@@ -35,7 +35,9 @@ def reconcile(sources: Sequence[Source], job: Job, report: Report) -> list[Sourc
     rates = _holders(sources, lambda source: source.schema.fps and rate_number(source.schema.fps))
     if len(rates) > 1 and job.change.fps is None and needs_of(job).rate:
         report.fault("fps", _each_has(rates), f"pass --fps {min(rates)}")
-    _absences(sources, report)
+    # Taking the suggested renames as made lists the conflicts that they would bring to light.
+    renamed = _absences(sources, report)
+    sources = [keep_as(source, {key: renamed.get(key, key) for key in source.schema.entries}) for source in sources]
 
     merged = list(sources)
     features: dict[str, Feature] = {}
@@ -109,8 +111,8 @@ def _form(entry: Feature | Camera) -> Hashable:
     return entry.shape, entry.numeric or entry.dtype
 
 
-def _absences(sources: Sequence[Source], report: Report) -> None:
-    """Reports what only some sources have, and pairs up what looks like one thing under two names."""
+def _absences(sources: Sequence[Source], report: Report) -> dict[str, str]:
+    """Reports what only some sources have. Returns the renames that it suggests for one thing under two names."""
     held: dict[str, set[int]] = {}
     entries: dict[str, Feature | Camera] = {}
     for at, source in enumerate(sources):
@@ -148,6 +150,7 @@ def _absences(sources: Sequence[Source], report: Report) -> None:
             report.fault(key, f"{only}; {_has(among(held[other]), other)}{alike}", remedy)
         if lacking := among(set(range(len(sources))) - covered[key]):
             report.fault(key, f"{only}, not in {_names(lacking)}", f"pass --drop {key} or --common-features")
+    return renamed
 
 
 def _camera_conflicts(key: str, sources: Sequence[Source], job: Job, report: Report) -> None:

@@ -22,7 +22,7 @@ _MODALITY = "meta/modality.json"
 # The feature that an entry in each section of GR00T's modality.json describes, unless it has an `original_key`.
 _MODALITY_KEYS = {"state": STATE, "action": ACTION, "video": CAMERA_PREFIX + "{}", "annotation": "annotation.{}"}
 # These say nothing of single episodes. Any other file may, so it is true only of an unchanged dataset.
-_OF_NO_EPISODE = ("licen[cs]e*", "notice*", "citation*", ".gitattributes", "*calibration*", "meta/subtasks.*")
+_OF_NO_EPISODE = ("licen[cs]e*", "notice*", "citation*", "*calibration*", "meta/subtasks.*")
 # Written anew, or, as a dataset card does, repeating the source's `info.json`.
 _NEVER = ("readme.md", "data/*", "videos/*", "meta/episodes/*")
 _OWN = (lerobot.INFO, lerobot.STATS, lerobot.TASKS, lerobot.V21_TASKS, lerobot.V21_EPISODES, lerobot.V21_EPISODE_STATS)
@@ -77,8 +77,9 @@ def _unchanged(sources: Sequence[Source], job: Job) -> bool:
     """Whether the output has one source's episodes, frames and features under the same numbers and names."""
     source = sources[0]
     edits = job.choose != Choose() or job.arms.arm or job.change.fps or job.change.size or source.source_keys
+    relabels = job.describe.task or job.describe.tasks
     in_place = all(ref.number == at for at, ref in enumerate(source.episodes))
-    return len(sources) == 1 and in_place and not edits and job.run.on_error == "stop"
+    return len(sources) == 1 and in_place and not (edits or relabels) and job.run.on_error == "stop"
 
 
 def _modality(holders: Sequence[Source], job: Job, report: Report) -> Path | bytes:

@@ -41,13 +41,13 @@ def storage_of(key: str, sources: Sequence[Source], fps: Fraction, job: Job, rep
     if loud := [source.name for source, own in zip(sources, given) if own.info.get("has_audio")]:
         report.notice(f"the sound in {key} of {some(loud, 3)} is left out")
 
-    repaints = (
-        job.arms.arm or job.change.fps or job.describe.color == "bgr" or job.describe.orient not in (None, "keep")
-    )
-    copies = len(copied) == len(given) and not repaints
+    repaints = job.change.fps or job.describe.color == "bgr" or job.describe.orient not in (None, "keep")
+    only_cuts = job.arms.arm in ((), ("trim",)) and not (job.arms.keeps or job.arms.trajs)
+    same_pixels = len(copied) == len(given) and only_cuts and not repaints
+    copies = same_pixels and not job.arms.arm  # a cut episode's pictures are still decoded for their statistics
     if encoding is None:
         return Storage(camera, None, copies)
-    encoding = encoding if copies else checked(encoding)
+    encoding = encoding if same_pixels else checked(encoding)
     forms = copied if len(copied) == len(given) else [*copied, _described(camera, encoding)]
     # As after lerobot's own merge, an encoder setting that is not true of every file is null.
     info = {
