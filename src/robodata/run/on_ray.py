@@ -186,7 +186,7 @@ def _connected(run: Run, sizing: Sizing, tasks: int) -> Iterator[tuple[Any, dict
             else:
                 _start_local(ray, min(tasks, worker_count(run, sizing)) * run.encoder_threads, quietly)
                 del needs["memory"]  # the number of workers allows for it
-        except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        except (OSError, RuntimeError, ValueError, AttributeError, ray.exceptions.RayError) as error:
             action = f"join the Ray cluster at {run.ray_address}" if run.ray_address else "start Ray"
             raise RobodataError(f"cannot {action}: {error}") from None
         with contextlib.suppress(ValueError, TypeError):  # outside the main thread, Ray has set no handler either
