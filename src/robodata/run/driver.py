@@ -27,7 +27,7 @@ from robodata.run.progress import Progress, batch_line, stage
 from robodata.run.resources import check_disk, usable_cores, worker_count
 from robodata.run.shards import Shard
 from robodata.run.staging import Staging
-from robodata.run.work import DONE, Task, for_worker
+from robodata.run.work import DONE, Task, for_worker, is_finished
 
 if TYPE_CHECKING:
     from robodata.plan.build import Plan
@@ -161,8 +161,9 @@ class _Run:
         plan, job, staging = self.plan, self.plan.job, self.staging
         check_free(job)
         self._ending.staging, self._ending.units = staging, len(plan.units)
-        finished = staging.finished(with_skips=job.run.on_error == "skip")
-        done = finished & {unit.number for unit in self._units}
+        present = staging.present()
+        own = present & {unit.number for unit in self._units}
+        done = {number for number in own if is_finished(staging.unit(number), job.run.on_error == "skip")}
         self._resumed = len(done)
         others = [other for other in staging.plans() if other != staging and other.has_work()]
         for other in others:
@@ -173,13 +174,12 @@ class _Run:
                 )
         if done:
             log.warning(f"resuming: {len(done):,} of {count(len(self._units), 'unit')} are done")
-        check_disk(held.folder, _bytes_to_write(plan, finished), self._output, [shown(o.work) for o in others])
+        check_disk(held.folder, _bytes_to_write(plan, present), self._output, [shown(o.work) for o in others])
         shards.record_start(job, len(plan.units), staging, held)
 
         tasks = _tasks(plan, [unit for unit in self._units if unit.number not in done], staging, held)
-        for task in tasks:
-            if task.folder.exists():  # finished, but not in a way that this run can use
-                disk.discard(task.folder, held.folder)
+        for number in own - done:  # finished, but not in a way that this run can use
+            disk.discard(staging.unit(number), held.folder)
         if label or _on_ray(job):
             batch_line(f"{label or job.command}: starting on {len(tasks):,} of {count(len(plan.units), 'unit')}")
         try:

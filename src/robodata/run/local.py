@@ -51,7 +51,7 @@ class _Worker:
 
     def give(self, task: Task) -> None:
         self.task, self.where = task, BEFORE_EPISODES
-        self._outbox.put(pickle.dumps(task))
+        self._outbox.put(task.pickled())
 
     def _serve(self, messages: queue.Queue[tuple[_Worker, tuple[Any, ...]]]) -> None:
         assert self._process.stdin and self._process.stdout

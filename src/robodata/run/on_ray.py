@@ -60,7 +60,7 @@ def run_on_ray(tasks: Sequence[Task], run: Run, sizing: Sizing, logs: Path, prog
             while waiting or running:
                 while waiting and len(running) < (run.workers or len(tasks)):
                     task = waiting.popleft()
-                    sent = remote.remote(__version__, str(Path.cwd()), str(traces), pickle.dumps(task))
+                    sent = remote.remote(__version__, str(Path.cwd()), str(traces), task.pickled())
                     running[sent] = task
                 for ended in ray.wait(list(running), timeout=_REPORT_SECONDS)[0]:
                     _settle(ray, ended, running.pop(ended), traces, logs, progress)

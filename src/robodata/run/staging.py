@@ -63,9 +63,12 @@ class Staging:
         """The same folder for each plan that has been worked on."""
         return [Staging(self.output, name) for name in disk.names_in(self.folder / "plans")]
 
-    def finished(self, with_skips: bool = True) -> set[int]:
-        names = (name for name in disk.names_in(self.units) if name.isdecimal())
-        return {int(name) for name in names if is_finished(self.units / name, with_skips)}
+    def present(self) -> set[int]:
+        """The units that have a folder. One listing, where `finished` looks into each."""
+        return {int(name) for name in disk.names_in(self.units) if name.isdecimal()}
+
+    def finished(self) -> set[int]:
+        return {number for number in self.present() if is_finished(self.unit(number))}
 
     def has_work(self) -> bool:
         records = (disk.read_record(self.unit(number) / DONE) for number in self.finished())

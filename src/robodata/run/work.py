@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import json
+import pickle
 import shutil
 import time
 from collections.abc import Callable, Mapping
@@ -11,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from robodata.errors import DataError
+from robodata.errors import DataError, RobodataError, some
 from robodata.run import disk
 
 if TYPE_CHECKING:
@@ -46,6 +47,16 @@ class Task:
     min_frames: int
     skip_errors: bool
     shared: bool  # another machine may read it
+
+    def pickled(self) -> bytes:
+        try:
+            return pickle.dumps(self)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            formats = some(dict.fromkeys(source.format for source in self.sources.values()))
+            raise RobodataError(
+                f"the {formats} reader cannot be sent to a worker: {error}\n"
+                "      its `load`, steps and episode details must pickle: use functions at a module's top level"
+            ) from None
 
 
 def for_worker(source: Source) -> Source:
