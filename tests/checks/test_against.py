@@ -122,7 +122,10 @@ def hard(tmp_path_factory):
     [
         {"change": Change(depth=True)},
         {"change": Change(codec="h264", crf=40, gop=50), "to": "lerobot-v2.1"},
-        {"change": Change(codec="h264", size="33x21", fps=47), "describe": Describe(orient="flip", color="rgb")},
+        {
+            "change": Change(codec="h264", size="33x21", fps=47, depth=True),
+            "describe": Describe(orient="flip", color="rgb"),
+        },
         {"change": Change(images=True, depth=True, fps=13), "arms": Arms(actions="next-state")},
         {"change": H264, "arms": Arms(arm="speed_2.4", actions="sum"), "delta": True},
     ],

@@ -258,6 +258,8 @@ class Comparison:
             unit = details.get("depth_unit", "m") if info.is_depth(key) else None
             camera = Camera(width, height, info.dtypes[key], depth_unit=unit, info=details)  # type: ignore[arg-type]
             pairs[key] = Pair(frames, camera, episode.cameras[name], source.schema.cameras[name])
+        if not pairs:
+            return faults, 0
         length = trace.hops[0].length
         frames_seen = np.arange(length) if self.deep else _sample(length, state)
         for key, (code, cause) in compare_pictures(pairs, trace.hops, frames_seen).items():

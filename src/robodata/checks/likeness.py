@@ -17,9 +17,11 @@ from robodata.checks.expected import Mixture, mixture_of
 from robodata.checks.lineage import Hop
 from robodata.episode import Camera, FrameSource
 from robodata.formats.lerobot import UNITS_A_METRE, depth_of_codes
+from robodata.options import Change
 from robodata.video.color import Converter
 
 Fault = tuple[str, str]  # a code and its cause
+Size = tuple[int, int]  # width and height
 
 _CELLS = 80  # across a thumbnail, at most
 _LEAST_CELL = 4  # pixels a side, so that a cell holds whole colour samples
@@ -42,8 +44,13 @@ class Pair:
     source_camera: Camera
 
 
-def thumbnails(frames: FrameSource, rows: Sequence[int], size: tuple[int, int], camera: Camera) -> Iterator[np.ndarray]:
-    """As float32 (height, width, channels): colour from 0 to 255, depth in metres."""
+def thumbnails(
+    frames: FrameSource, rows: Sequence[int], size: Size, camera: Camera, via: Sequence[Size] = ()
+) -> Iterator[np.ndarray]:
+    """As float32 (height, width, channels): colour from 0 to 255, depth in metres.
+
+    `via` are sizes that the picture was given on its way. They matter for depth, which is scaled by picking pixels.
+    """
     converter = Converter()
     for picture in frames.read(rows):
         array = converter.array(picture)
@@ -52,14 +59,20 @@ def thumbnails(frames: FrameSource, rows: Sequence[int], size: tuple[int, int], 
             array = depth_of_codes(camera, "m")[array] if coded else array / UNITS_A_METRE[camera.depth_unit]
             array = np.nan_to_num(array, posinf=0, neginf=0)
         image = Image.fromarray(array.astype(np.float32) if array.ndim == 2 else array)
+        for stage in via if camera.depth_unit else ():
+            image = image.resize(stage, Image.Resampling.NEAREST)
         yield np.asarray(image.resize(size, Image.Resampling.BOX), np.float32).reshape(size[1], size[0], -1)
 
 
-def _thumbnail_size(pair: Pair, hops: Sequence[Hop]) -> tuple[int, int]:
+def _sizes(hops: Sequence[Hop]) -> list[Size]:
+    """Each --size on the way, the earliest first."""
+    sizes = (Change(size=hop.link.options["change"]["size"]).dimensions for hop in reversed(hops))
+    return [size for size in sizes if size]
+
+
+def _thumbnail_size(pair: Pair, hops: Sequence[Hop]) -> Size:
     """Set by the smallest size that the picture had on its way."""
-    scaled = [hop.link.options["change"]["size"] for hop in hops]
-    sizes = [tuple(map(int, size.lower().split("x"))) for size in scaled if size]
-    width, height = np.min([*sizes, *((c.width, c.height) for c in (pair.camera, pair.source_camera))], axis=0)
+    width, height = np.min([*_sizes(hops), *((c.width, c.height) for c in (pair.camera, pair.source_camera))], axis=0)
     cell = max(_LEAST_CELL, max(width, height) / _CELLS)
     return max(1, int(width / cell)), max(1, int(height / cell))
 
@@ -168,7 +181,7 @@ def _candidates(pair: Pair, hops: Sequence[Hop], rows: list[int]) -> list[tuple[
                 rivals[f"the picture that belongs to the frame {word} it"] = neighbour
         plans.append((mixture(frame), rivals))
     needed = sorted({source for own, rivals in plans for parts in (own, *rivals.values()) for source, _ in parts})
-    pictures = thumbnails(pair.source, needed, _thumbnail_size(pair, hops), pair.source_camera)
+    pictures = thumbnails(pair.source, needed, _thumbnail_size(pair, hops), pair.source_camera, _sizes(hops))
     held = {source: _corrected(picture, hops) for source, picture in zip(needed, pictures)}
 
     def mixed(parts: list[tuple[int, float]]) -> np.ndarray:

@@ -150,4 +150,5 @@ def command_of(run: Mapping[str, Any], output: Path) -> str:
     words = ["robodata", run["command"], *(source["name"] for source in run["sources"]), "-o", str(output)]
     words += ["--to", run["format"]] if run["format"] != "lerobot" else []
     words += (word for group, values in run["options"].items() for word in flags_of(group, values))
+    words += ["--on-error", "skip"] if run["skipped"] else []
     return " ".join(map(quoted, [*words, "--overwrite", "--verify"]))
