@@ -4,10 +4,11 @@ import io
 import json
 import sys
 
-import av
 import numpy as np
 from harness import BASELINES, ROBODATA, arguments, footage, measure, played, ratio, show, workspace
 from PIL import Image
+
+from robodata.video.mp4 import read_track
 
 
 def write_jpegs(path, pictures, episodes, length):
@@ -24,11 +25,8 @@ def write_jpegs(path, pictures, episodes, length):
 def contents(output):
     """What must be equal for the race to be fair, and the megabytes of video."""
     info, videos = json.loads((output / "meta/info.json").read_text()), list(output.rglob("*.mp4"))
-    pictures, codecs = 0, set()
-    for path in videos:
-        with av.open(str(path)) as container:
-            pictures += container.streams.video[0].frames
-            codecs.add(container.streams.video[0].codec.canonical_name)
+    tracks = [read_track(path) for path in videos]
+    pictures, codecs = sum(map(len, tracks)), {track.codec for track in tracks}
     features = {name: (feature["dtype"], feature["shape"]) for name, feature in info["features"].items()}
     return (info["total_frames"], pictures, codecs, features), sum(path.stat().st_size for path in videos) / 1e6
 
@@ -57,6 +55,9 @@ def main():
             sys.exit(f"the outputs differ:\n{written}\n{wanted}")
         ratio("speed", theirs.seconds / ours.seconds, at_least=3)
         ratio("speed, leaving out the baseline's imports", (theirs.seconds - start.seconds) / ours.seconds)
+        ratio(
+            "CPU time, leaving out the baseline's imports", (theirs.cpu_seconds - start.cpu_seconds) / ours.cpu_seconds
+        )
         ratio("memory, all processes together", ours.total_mb / theirs.total_mb, at_most=0.25)
         ratio("bytes of video", our_mb / their_mb)
 
