@@ -58,9 +58,10 @@ def thumbnails(
             coded = camera.stored == "video"
             array = depth_of_codes(camera, "m")[array] if coded else array / UNITS_A_METRE[camera.depth_unit]
             array = np.nan_to_num(array, posinf=0, neginf=0)
+            for stage in via:
+                centres = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(array.shape, stage[::-1]))
+                array = array[np.ix_(*centres)]
         image = Image.fromarray(array.astype(np.float32) if array.ndim == 2 else array)
-        for stage in via if camera.depth_unit else ():
-            image = image.resize(stage, Image.Resampling.NEAREST)
         yield np.asarray(image.resize(size, Image.Resampling.BOX), np.float32).reshape(size[1], size[0], -1)
 
 

@@ -23,7 +23,7 @@ function shape(tag, attributes, ...children) {
 const text = (className, content) => make("span", { className }, content);
 const whole = (number) => number.toLocaleString("en-US");
 const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
-const brief = (number) => String(Number(number.toPrecision(3)));
+const brief = (number, digits = 4) => String(Number(number.toPrecision(digits)));
 const moment = (frame) => (data.fps ? `${(frame / data.fps).toFixed(1)} s` : `frame ${frame}`);
 const taskText = (task) => data.tasks[task] || "(no task)";
 
@@ -149,6 +149,7 @@ function seriesOf(plot, column, kind) {
 }
 function chart(name, series) {
   const low = Math.min(...series.map((own) => own.low)), high = Math.max(...series.map((own) => own.high));
+  const digits = [3, 4, 5, 6].find((own) => 10 ** (2 - own) * Math.max(-low, high) < high - low) ?? 7;
   const y = (value) => (high > low ? 92 - (84 * (value - low)) / (high - low) : 50);
   const paths = [...series].reverse().flatMap(({ kind, values }) => {
     const x = (at) => (100 * at) / Math.max(1, values.length - 1);
@@ -160,8 +161,8 @@ function chart(name, series) {
   const svg = shape("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, ...paths, cursor);
   function point(share) {
     cursor.setAttribute("d", share === null ? "" : `M${100 * share} 0V100`);
-    readout.replaceChildren(...(share === null ? [`${brief(low)} to ${brief(high)}`]
-      : series.map(({ kind, values }) => text(`series-${kind}`, ` ${brief(values[Math.round(share * (values.length - 1))])}`))));
+    readout.replaceChildren(...(share === null ? [`${brief(low, digits)} to ${brief(high, digits)}`]
+      : series.map(({ kind, values }) => text(`series-${kind}`, ` ${brief(values[Math.round(share * (values.length - 1))], digits)}`))));
   }
   point(null);
   return { svg, point, node: make("figure", { className: "plot" }, make("div", {}, text("cut", name), readout), svg) };
