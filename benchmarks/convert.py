@@ -32,7 +32,9 @@ def compare(source, folder, options, targets):
         return show(name, measure(command, folder / output, repeat))
 
     def ours(name, output, *flags, command=ROBODATA):
-        return run(name, output, *command, "convert", source, "-o", folder / output, "--task", "t", *flags)
+        return run(
+            name, output, *command, "convert", source, "-o", folder / output, "--task", "t", "--workers", 2, *flags
+        )
 
     def lerobot(mode):
         script = BASELINES / "convert_lerobot.py"
@@ -72,7 +74,7 @@ def main():
         compare(small, folder, options, targets=None)
 
         print("memory at 640x480, and start-up")
-        ratio("a worker, 4 episodes of 200 frames", base.child_mb, at_most=300, unit=" MB")
+        ratio("largest process, 4 episodes of 200 frames", max(base.main_mb, base.child_mb), at_most=300, unit=" MB")
         if not options.quick:
             (folder / "many").mkdir()
             for number in range(40):
@@ -80,7 +82,8 @@ def main():
             write_h2r(folder / "long", pictures, 1, 2000)
             for name, source in (("40 episodes", "many"), ("an episode of 2,000 frames", "long")):
                 command = [*ROBODATA, "convert", folder / source, "-o", folder / "out", "--task", "t"]
-                ratio(f"a worker, {name}", measure(command, folder / "out").child_mb, at_most=300, unit=" MB")
+                run = measure(command, folder / "out")
+                ratio(f"largest process, {name}", max(run.main_mb, run.child_mb), at_most=300, unit=" MB")
         ratio("robodata --help", measure([*ROBODATA, "--help"], repeat=5).seconds, at_most=0.4, unit=" s")
 
 

@@ -62,6 +62,7 @@ def measure(command, output=None, repeat=1):
     for _ in range(repeat):
         if output is not None:
             shutil.rmtree(output, ignore_errors=True)
+        os.sync()  # so that no run pays for writing out what came before it
         runs.append(_measure_once([str(part) for part in command]))
     return min(runs, key=lambda run: run.seconds)
 

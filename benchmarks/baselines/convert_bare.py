@@ -1,4 +1,4 @@
-"""The floor: read pictures and encode them with lerobot's settings, one process a core, and nothing else."""
+"""The floor: read pictures and encode them with lerobot's settings, in two processes, and nothing else."""
 
 import multiprocessing
 import sys
@@ -28,5 +28,5 @@ if __name__ == "__main__":
     source, output = map(Path, sys.argv[1:])
     output.mkdir()
     jobs = [(path, camera, output) for path in source.glob("*.hdf5") for camera in ("human_camera", "robot_camera")]
-    with multiprocessing.Pool() as pool:
+    with multiprocessing.Pool(2) as pool:
         pool.starmap(encode, jobs, chunksize=1)

@@ -10,6 +10,8 @@ import numpy as np
 from robodata.episode import Episode, Feature, Source
 from robodata.errors import DataError
 
+_LARGEST = np.finfo(np.float32).max  # trainers work in float32
+
 
 def keep_as(source: Source, names: Mapping[str, str]) -> Source:
     """The source with only the features and cameras in `names`, which maps each old name to its new one."""
@@ -70,9 +72,10 @@ def _cast(episode: Episode, key: str, values: np.ndarray, feature: Feature) -> n
         )
     if not feature.numeric:
         return values
-    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-        frame, *column = np.argwhere(~finite)[0].tolist()
-        what = "NaN" if np.isnan(values[(frame, *column)]) else "infinity"
+    if values.dtype.kind == "f" and not (sound := np.abs(values) <= _LARGEST).all():
+        frame, *column = np.argwhere(~sound)[0].tolist()
+        value = values[(frame, *column)]
+        what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:.3g}, infinite in float32,"
         cause = f"{key} holds {what} at frame {frame}, column {','.join(map(str, column))}"
         raise DataError.at(episode.where, cause, f"pass --drop {key}")
     return values.astype(feature.dtype, copy=False)

@@ -25,6 +25,7 @@ class Problem:
     remedy: str = ""
     feature: str | None = None
     kind: Literal["", "absent", "size"] = ""  # --common-features also settles an absent feature, and --size a size
+    holders: frozenset[tuple[str, str]] = frozenset()  # of a feature that few episodes have: their files and keys
 
     def __str__(self) -> str:
         return f"{self.where}: {self.cause}" if self.where else self.cause

@@ -71,3 +71,14 @@ def test_a_mistyped_choice_is_refused(folders, tmp_path, choose, message):
 def test_choosing_nothing_is_an_error(folders, tmp_path):
     with pytest.raises(robodata.DataError, match="no episode is left"):
         make_plan(job(folders, tmp_path, min_frames=100))
+
+
+@pytest.mark.parametrize(
+    ("choose", "has"),
+    [({"exclude": "3"}, {"qpos"}), ({"episodes": "3"}, {"extra"}), ({"common_features": True}, set())],
+)
+def test_only_the_chosen_episodes_decide_which_features_exist(tmp_path, choose, has):
+    h2r.write_h2r("h2r", [2, 2, 2])
+    h2r.write_episode("h2r/episode_3.hdf5", 3, 2, changes={"qpos": None, "extra": [1.0, 2.0]})
+    features = make_plan(job(["h2r"], tmp_path, **choose)).writer.schema.features
+    assert {name for name in ("qpos", "extra") if f"observation.{name}" in features} == has

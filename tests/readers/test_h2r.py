@@ -138,6 +138,7 @@ FAULTS = {
     "other width": (_with(qpos=np.zeros((6, 8), np.float32)), "float32[8]"),
     "NaN": (_with(action=np.where(np.eye(6, 7, -4), np.nan, 0).astype("f")), "NaN at frame 4, column 0"),
     "infinity": (_with(gripper_state=np.full(6, np.inf, np.float32)), "infinity at frame 0, column 6"),
+    "half a state": (_with(gripper_state=None), "has no observation.state"),
     "other size": (lambda path: h2r.write_episode(path, 1, 6, (80, 48)), "80x48"),
     "no frames": (lambda path: h2r.write_episode(path, 1, 0), "no frames"),
     "bad picture": (_late_bad_picture, "picture 5"),
@@ -161,6 +162,11 @@ def test_a_bad_episode_stops_the_run_or_leaves_no_trace(fault):
     Path("h2r/episode_1.hdf5").unlink()
     api.convert("h2r", "clean", describe=api.Describe(task="good"), change=api.Change(images="--images" in flags))
     assert {**digests("out"), "meta/robodata.json": ""} == {**digests("clean"), "meta/robodata.json": ""}
+
+
+def test_a_number_beyond_float32_counts_as_infinite():
+    h2r.write_episode("h2r/episode_0.hdf5", 0, 2, changes={"action": np.full((2, 7), 1e300)})
+    assert "action holds 1e+300, infinite in float32" in robodata("convert", "h2r", status=1).stderr
 
 
 def test_all_faults_come_at_once_and_their_flags_settle_them():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, get_type_hints
 
@@ -13,6 +14,8 @@ import typer
 from robodata.options import GROUPS, flag_name
 
 Command = Callable[..., None]
+
+SWITCH = " "  # the metavar of a flag that takes no value; newer Typer would show <bool>
 
 _PANELS = {
     "describe": "Describe the source",
@@ -58,8 +61,8 @@ def _parameters(group: str, environment: Mapping[str, str]) -> list[inspect.Para
         kind, default = (list[str] | None, None) if field.default == () else (hints[field.name], field.default)
         option = typer.Option(
             flag_name(field.name),
-            help=field.metadata["help"],
-            metavar=field.metadata["metavar"],
+            help=re.sub(r"\[(?=[a-z])", r"\\[", field.metadata["help"]),  # Rich would take it for markup
+            metavar=SWITCH if kind is bool else field.metadata["metavar"],
             envvar=environment.get(field.name),
             rich_help_panel=_PANELS[group],
         )

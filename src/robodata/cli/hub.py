@@ -6,12 +6,18 @@ from typing import Annotated
 
 import typer
 
+from robodata.cli.flags import SWITCH
+
 
 def push(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A LeRobot dataset.")],
     repo: Annotated[str, typer.Argument(metavar="OWNER/NAME", help="The dataset repository; made if absent.")],
-    public: Annotated[bool, typer.Option("--public", help="Let everyone see it. It is private otherwise.")] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a dataset that is already there.")] = False,
+    public: Annotated[
+        bool, typer.Option("--public", metavar=SWITCH, help="Let everyone see it. It is private otherwise.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", metavar=SWITCH, help="Replace a dataset that is already there.")
+    ] = False,
 ) -> None:
     """Validate a dataset and upload it to the Hugging Face Hub, with a card and lerobot's version tag.
 

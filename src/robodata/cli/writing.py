@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from robodata import api
-from robodata.cli.flags import with_groups
+from robodata.cli.flags import SWITCH, with_groups
 from robodata.errors import count, tally
 from robodata.options import GROUPS, Run
 from robodata.result import Result
@@ -18,7 +18,7 @@ _OUTPUT = typer.Option("--output", "-o", metavar="OUT", help="Output folder.", s
 To = Annotated[
     str, typer.Option("--to", metavar="FORMAT", help="lerobot (v3), lerobot-v2.1, robometer, tokens or npz.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the closing summary as JSON.")]
+AsJson = Annotated[bool, typer.Option("--json", metavar=SWITCH, help="Print the closing summary as JSON.")]
 _SKIPPED_SHOWN = 50
 _ISR_VARIABLES = {
     "keeps": "ISR_KEEPS",
@@ -33,7 +33,7 @@ _ISR_VARIABLES = {
 def convert(
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[PATH]...", help="Files or folders. Default: ./<FORMAT>, else this folder."),
+        typer.Argument(metavar="PATH", help="Files or folders. Default: ./<FORMAT>, else this folder."),
     ] = None,
     output: Annotated[Path | None, _OUTPUT] = None,
     to: To = "lerobot",
@@ -49,7 +49,7 @@ def convert(
 
 @with_groups(*GROUPS)
 def merge(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Datasets, or a folder that holds them.")],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH", help="Datasets, or a folder that holds them.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="Output folder.")],
     to: To = "lerobot",
     as_json: AsJson = False,
@@ -64,10 +64,14 @@ def merge(
 
 @with_groups(*GROUPS, environment=_ISR_VARIABLES)
 def resample(
-    path: Annotated[str | None, typer.Argument(envvar="ISR_SRC", help="Dataset. Default: this folder.")] = None,
+    path: Annotated[
+        str | None, typer.Argument(metavar="PATH", envvar="ISR_SRC", help="Dataset. Default: this folder.")
+    ] = None,
     output: Annotated[Path | None, _OUTPUT] = None,
     to: To = "lerobot",
-    plan_only: Annotated[bool, typer.Option("--plan-only", help="Write only the plans, under --keeps.")] = False,
+    plan_only: Annotated[
+        bool, typer.Option("--plan-only", metavar=SWITCH, help="Write only the plans, under --keeps.")
+    ] = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
@@ -90,7 +94,7 @@ def finalize(
 
 
 def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put it.")] = Path("robodata-demo"),
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put it.")] = Path("robodata-demo"),
 ) -> None:
     """Draw a small H2R recording and convert it. Nothing is downloaded.
 

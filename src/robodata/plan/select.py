@@ -1,4 +1,4 @@
-"""The options that choose episodes and features, and the faults that remain once they have."""
+"""The options that choose episodes and features."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from dataclasses import replace
 
 from robodata.edit import conformed, keep_as
 from robodata.episode import EpisodeRef, Source
-from robodata.errors import Problem, Report, UsageError, count, some, unknown
+from robodata.errors import Report, UsageError, count, some, unknown
 from robodata.options import Choose, Job, comma_list
+from robodata.plan.faults import partly_absent, settle_faults, with_skip_remedy  # noqa: F401
 from robodata.readers.opening import Wanted
 from robodata.writers import needs_of
 
@@ -23,14 +24,14 @@ def select(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
     kept = [{key: renames.get(key, key) for key in source.schema.entries if key not in dropped} for source in sources]
     kept = [_written(source, names, job) for source, names in zip(sources, kept)]
     if job.choose.common_features:
-        kept = _common(sources, kept, report)
+        kept = _common(sources, kept, job, report)
     chosen = []
     for source, names in zip(sources, kept):
         if len(set(names.values())) < len(names):
             taken = next(new for new in names.values() if list(names.values()).count(new) > 1)
             raise UsageError(f"--rename would give {source.name} two features called {taken}")
-        source = _settle_faults(source, set(source.schema.entries) - set(names), job, report)
-        chosen.append(conformed(keep_as(source, names)))
+        source, unheld = settle_faults(source, names, job, report)
+        chosen.append(conformed(keep_as(source, {old: new for old, new in names.items() if old not in unheld})))
     return chosen
 
 
@@ -157,37 +158,12 @@ def _written(source: Source, names: dict[str, str], job: Job) -> dict[str, str]:
     }
 
 
-def _common(sources: Sequence[Source], kept: list[dict[str, str]], report: Report) -> list[dict[str, str]]:
+def _common(sources: Sequence[Source], kept: list[dict[str, str]], job: Job, report: Report) -> list[dict[str, str]]:
     common = {new for names in kept for new in names.values()}
     for source, names in zip(sources, kept):
-        faults = (*source.faults, *(fault for ref in source.episodes for fault in ref.faults))
-        absent = {fault.feature for fault in faults if fault.kind == "absent"}
         if source.episodes:
+            absent = partly_absent(source, names, job)
             common &= {new for old, new in names.items() if old not in absent}
     if lost := dict.fromkeys(new for names in kept for new in names.values() if new not in common):
         report.notice(f"--common-features leaves out {', '.join(lost)}")
     return [{old: new for old, new in names.items() if new in common} for names in kept]
-
-
-def _settle_faults(source: Source, dropped: set[str], job: Job, report: Report) -> Source:
-    scaled = job.change.size is not None or not needs_of(job).one_size
-
-    def standing(faults: Sequence[Problem]) -> list[Problem]:
-        return [f for f in faults if f.feature not in dropped and not (f.kind == "size" and scaled)]
-
-    if source.episodes:
-        report.faults += standing(source.faults)
-    episodes = []
-    for ref in source.episodes:
-        if not (faults := standing(ref.faults)):
-            episodes.append(replace(ref, faults=()) if ref.faults else ref)
-        elif job.run.on_error == "skip":
-            report.skipped.append(Problem(faults[0].where, "; ".join(dict.fromkeys(fault.cause for fault in faults))))
-        else:
-            report.faults += map(with_skip_remedy, faults)
-    return replace(source, episodes=episodes, faults=())
-
-
-def with_skip_remedy(fault: Problem) -> Problem:
-    skip = "pass --on-error skip to leave such episodes out"
-    return replace(fault, remedy=f"{fault.remedy}, or {skip}" if fault.remedy else skip)

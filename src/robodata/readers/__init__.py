@@ -92,5 +92,7 @@ def find_reader(path: Path, name: str | None) -> tuple[str, Reader]:
     known = [found for found, _ in _readers()]
     if name:
         raise unknown("--src", name, known)
-    cause = "the folder is empty" if path.is_dir() and not any(path.iterdir()) else "holds no dataset of a known format"
-    raise DataError.at(path, cause, f"if it does, name the format with --src ({', '.join(known)})")
+    if path.is_dir() and not any(path.iterdir()):
+        raise DataError.at(path, "the folder is empty")
+    remedy = f"if it does, name the format with --src ({', '.join(known)})"
+    raise DataError.at(path, "holds no dataset of a known format", remedy)

@@ -33,9 +33,11 @@ def agree(
     rare = {key for key, counts in votes.items() if 2 * counts.total() < len(readable)}
     faults = []
     for key in sorted(rare):
-        holder = next(ref for ref, entries in readable if key in entries)
-        cause = f"has {key}, as only {count(votes[key].total(), 'episode')} of {len(readable)} do"
-        faults.append(Problem(where(holder), cause, f"pass --common-features or --drop {key}", key, "absent"))
+        holders = [ref for ref, entries in readable if key in entries]
+        cause = f"has {key}, which is in only {len(holders):,} of {count(len(readable), 'episode')}"
+        remedy = f"pass --drop {key} or --common-features"
+        places = frozenset((ref.file, ref.key) for ref in holders)
+        faults.append(Problem(where(holders[0]), cause, remedy, key, "absent", places))
 
     unusual = {
         identity: [(k, own.get(k)) for k in usual if own.get(k) != usual[k] and (k in own or k not in rare)]

@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from av import Codec, VideoFrame
 
 ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
+_ALIASES = {"avc": "h264", "x264": "h264", "h.264": "h264", "h265": "hevc", "x265": "hevc", "h.265": "hevc"}
 # (crf, preset). AV1's are lerobot's; the next two give about the same picture quality.
 _DEFAULTS = {"libsvtav1": (30, "12"), "libx264": (21, "superfast"), "libx265": (21, "superfast")}
 _QUALITY_OPTIONS = {"nvenc": "cq", "qsv": "global_quality", "vaapi": "qp"}  # hardware encoders have no crf
 _X265_DELAY = 2  # frames by which it reorders, at most
+_AV1_MOST_FPS = 240
 AV1_LEAST_SIDE = 16  # SVT-AV1 accepts smaller pictures, but corrupts its memory on some
 DEPTH_PIX_FMT = "gray12le"
 
@@ -46,11 +48,11 @@ class Encoding:
         cls, codec: str, size: tuple[int, int], fps: Fraction, crf: float | None = None, preset: str | None = None
     ) -> Encoding:
         """The usual settings of a codec or FFmpeg encoder, but for those given."""
-        encoder = ENCODERS.get(codec, codec)
+        encoder = ENCODERS.get(_ALIASES.get(codec.lower(), codec.lower()), codec)
         usual_crf, usual_preset = _DEFAULTS.get(encoder, (None, None))
         # H.264 and HEVC cannot subsample the colour of a picture with an odd side.
         odd = (size[0] % 2 or size[1] % 2) and encoder in ("libx264", "libx265")
-        pix_fmt = "yuv444p" if odd else "yuv420p"
+        pix_fmt = "yuv444p" if odd else "yuvj420p" if encoder == "mjpeg" else "yuv420p"
         return cls(encoder, *size, fps, pix_fmt, usual_crf if crf is None else crf, preset or usual_preset)
 
     @property
@@ -84,13 +86,15 @@ def checked(encoding: Encoding) -> Encoding:
     try:
         if encoding.encoder == "libsvtav1" and min(encoding.width, encoding.height) < AV1_LEAST_SIDE:
             raise ValueError(f"it needs at least {AV1_LEAST_SIDE} pixels a side")
+        if encoding.encoder == "libsvtav1" and encoding.fps > _AV1_MOST_FPS:
+            raise ValueError(f"it takes at most {_AV1_MOST_FPS} fps; H.264 has no such limit")
         trial = av.VideoFrame.from_ndarray(np.zeros((encoding.height, encoding.width), np.uint8), "gray")
         ignored = encode([trial.reformat(format=encoding.pix_fmt)], encoding, io.BytesIO())
     except (av.FFmpegError, ValueError) as error:
         settings = ", ".join(f"{k} {v}" for k in ("crf", "preset", "gop") if (v := getattr(encoding, k)) is not None)
         raise UsageError(
             f"{encoding.encoder} cannot write {encoding.width}x{encoding.height} pictures to MP4 with {settings} "
-            f"({error}). Change those settings, or pass another --codec, a --size, or --images."
+            f"({getattr(error, 'strerror', error)}). Change those, or pass another --codec, a --size, or --images."
         ) from None
     if ignored:
         raise UsageError(f"{encoding.encoder} does not take " + " or ".join(f"--{name}" for name in ignored))

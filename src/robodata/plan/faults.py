@@ -1,0 +1,72 @@
+"""Decides which faults of a listing still count, given the episodes and features that are kept."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from robodata.episode import EpisodeRef, Source
+from robodata.errors import Problem, Report, some
+from robodata.options import Job
+from robodata.writers import needs_of
+
+
+def _standing(faults: Sequence[Problem], source: Source, kept: Collection[str], job: Job) -> list[Problem]:
+    return [
+        fault
+        for fault in faults
+        if (fault.feature in kept or fault.feature not in source.schema.entries)
+        and not (fault.kind == "size" and (job.change.size or not needs_of(job).one_size))
+    ]
+
+
+def _counting(source: Source, kept: Collection[str], job: Job) -> list[EpisodeRef]:
+    """The episodes that have a say in which features exist: not those that will be skipped in any case."""
+    if job.run.on_error != "skip":
+        return list(source.episodes)
+    return [r for r in source.episodes if all(f.kind == "absent" for f in _standing(r.faults, source, kept, job))]
+
+
+def _lacking(source: Source, episodes: Sequence[EpisodeRef]) -> Counter[str | None]:
+    """How many of the episodes lack each feature."""
+    lacking = Counter(fault.feature for ref in episodes for fault in ref.faults if fault.kind == "absent")
+    for fault in (fault for fault in source.faults if fault.kind == "absent"):
+        lacking[fault.feature] += sum((ref.file, ref.key) not in fault.holders for ref in episodes)
+    return +lacking
+
+
+def partly_absent(source: Source, kept: Collection[str], job: Job) -> Collection[str | None]:
+    return _lacking(source, _counting(source, kept, job))
+
+
+def settle_faults(source: Source, kept: Collection[str], job: Job, report: Report) -> tuple[Source, set[str]]:
+    """The source without its faulty episodes, which go into the report, and the features that none of the rest has."""
+    counting = _counting(source, kept, job)
+    lacking = _lacking(replace(source, faults=()), counting)
+    unheld = {key for key in kept if counting and lacking[key] == len(counting)}
+    kept = set(kept) - unheld
+
+    episodes = []
+    for ref in source.episodes:
+        if not (faults := _standing(ref.faults, source, kept, job)):
+            episodes.append(replace(ref, faults=()) if ref.faults else ref)
+        elif job.run.on_error == "skip":
+            report.skipped.append(Problem(faults[0].where, "; ".join(dict.fromkeys(fault.cause for fault in faults))))
+        else:
+            report.faults += map(with_skip_remedy, faults)
+
+    lacking = _lacking(source, episodes)
+    for fault in _standing(source.faults, source, kept, job) if source.episodes else ():
+        if fault.holders and fault.feature and lacking[fault.feature] == len(episodes):
+            unheld.add(fault.feature)
+        elif not fault.holders or lacking[fault.feature]:
+            report.faults.append(fault)
+    if unheld and episodes:
+        report.notice(f"{source.name}: none of the episodes that are written has {some(sorted(unheld))}")
+    return replace(source, episodes=episodes, faults=()), unheld
+
+
+def with_skip_remedy(fault: Problem) -> Problem:
+    skip = "pass --on-error skip to leave such episodes out"
+    return replace(fault, remedy=f"{fault.remedy}, or {skip}" if fault.remedy else skip)
