@@ -9,7 +9,7 @@ import robodata
 
 # From the bottom up. A module may import its own part and those of lower layers.
 LAYERS = [
-    ["_version", "errors", "result"],
+    ["_version", "errors", "machine", "result"],
     ["options", "episode"],
     ["edit", "video", "stats", "selectors", "hub"],
     ["formats"],
