@@ -115,3 +115,17 @@ def test_sums_compose_rotations(form):
     np.testing.assert_allclose(chain(result[:1]), chain(turns[:3]), atol=1e-9)
     assert result[1].tolist() == turns[3].tolist()
     np.testing.assert_allclose(chain(result[2:]), chain(turns[4:]), atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float32"])
+@pytest.mark.parametrize("key", ["next.reward", "success"])
+def test_an_event_on_dropped_frames_goes_to_the_step_that_passes_over_it(key, dtype):
+    events = [0, 0, 1, 0, 1, 1, 0, 0, 1, 0]
+    assert at(events, [0, 3, 5, 6, 7], key, dtype) == [1, 0, 1, 0, 1]
+    assert at(events, [3, 6, 9], key, dtype) == [1, 1, 0]
+    assert at(events, [0, 3, 6], "contact", dtype) == [0, 0, 0]
+
+
+@pytest.mark.parametrize("positions", [[0, 2], [0, 2.25, 2.75, 3]])
+def test_a_final_discount_of_zero_stays_on_the_last_frame_alone(positions):
+    assert at([1, 1, 1, 0], positions, "discount") == [1] * (len(positions) - 1) + [0]

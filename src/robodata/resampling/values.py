@@ -14,6 +14,7 @@ from robodata.resampling.roles import named_grippers, rotations_of
 
 _START_FLAG = re.compile(r"(^|[._/])(is_)?first$")
 _END_FLAG = re.compile(r"(^|[._/])(is_)?(last|dones?|terminals?|terminated?|truncated|success|rewards?)(_episode)?$")
+_DISCOUNT = re.compile(r"(^|[._/])discounts?$")  # 0 marks the last frame
 _FEW_FRAMES = 3  # in so short an episode, having just two values says nothing about a column
 _WRAP = 0.75  # of a full turn: an angle that jumps by more in one frame has wrapped
 
@@ -33,6 +34,8 @@ def values_at(
         result[fractional] = between.reshape(-1, *values.shape[1:])
     if feature.numeric and values[0].size == 1 and not named_grippers(key, feature):
         _carry_flag(key, values, result)
+        if _END_FLAG.search(key):
+            _carry_events(values.reshape(-1), positions, result)
     return result
 
 
@@ -99,6 +102,19 @@ def _carry_flag(key: str, values: np.ndarray, result: np.ndarray) -> None:
         result[1:], result[0] = 0, values[0]
     elif ends and np.isin(values, (0, 1)).all() and values[-1].all():
         result[-1] = values[-1]
+    elif _DISCOUNT.search(key) and len(values) > 1 and marked == list(range(len(values) - 1)):
+        result[:-1], result[-1] = np.where(result[:-1] == 0, values[-2], result[:-1]), 0
+
+
+def _carry_events(values: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
+    """A reward or success that only dropped frames had goes to the kept frame whose step passes over them."""
+    edges = np.flatnonzero(np.diff(values != 0, prepend=False, append=False))
+    starts, stops, taken = edges[::2], edges[1::2], nearest(positions)
+    lost = np.searchsorted(taken, starts) == np.searchsorted(taken, stops)
+    for start, stop in zip(starts[lost], stops[lost]):
+        row = np.searchsorted(positions, start, "right") - 1
+        if row >= 0 and not result[row].any():
+            result[row] = values[start + np.abs(values[start:stop]).argmax()]
 
 
 def summed(
