@@ -202,3 +202,14 @@ def test_a_bad_index_is_refused(episodes, cause):
     write_trajs(episodes)
     with pytest.raises(DataError, match=cause):
         planned("in", arm="stride_1", trajs="trajs")
+
+
+def test_our_own_trajectories_keep_their_rate_and_the_meaning_of_their_columns():
+    turn = [{"start": 0, "form": "axis_angle"}]
+    write_npz("deltas", [reach(20)], pictures=True, state={"rotations": turn}, actions={"delta": True})
+    options = {"arms": Arms(actions="next-state"), "change": robodata.Change(fps=15), "choose": Choose(cameras="none")}
+    robodata.resample("deltas", "trajs", to="npz", **options)
+    assert robodata.open("trajs").schema.features[STATE].rotations[0].form == "axis_angle"
+    (episode,), notices = planned("deltas", arm="stride_1", trajs="trajs", fps=30)
+    assert kept(episode) == list(range(19))
+    assert "holds deltas" not in notices

@@ -18,7 +18,7 @@ from typing import IO, Any, Literal, get_args, get_type_hints
 import numpy as np
 from numpy.lib import format as npy
 
-from robodata.episode import Rotation
+from robodata.episode import Feature, Rotation
 from robodata.errors import DataError
 
 INDEX = "index.json"
@@ -155,6 +155,12 @@ class Stored:
     rotations: tuple[Rotation, ...] = ()
     depth_unit: Literal["m", "mm"] | None = None
 
+    def feature(self, dtype: str, shape: tuple[int, ...]) -> Feature:
+        """The feature of an array of this form, without the names and rotations that do not fit it."""
+        columns = math.prod(shape)
+        rotations = tuple(r for r in self.rotations if r.start + 3 + ("quat" in r.form) <= columns)
+        return Feature(dtype, shape, self.names if len(self.names or ()) == columns else None, self.delta, rotations)
+
 
 @dataclass(frozen=True)
 class Index:
@@ -213,7 +219,7 @@ def _stored(path: Path, key: str, entry: Any) -> Stored:
             isinstance(stored.name, str)
             and stored.delta in (None, True, False)
             and stored.depth_unit in (None, "m", "mm")
-            and all(r.form in forms and 0 <= r.start <= len(names or ()) - 3 - ("quat" in r.form) for r in rotations)
+            and all(r.form in forms and r.start >= 0 for r in rotations)
         ):
             return stored
     except (AttributeError, KeyError, TypeError, ValueError, OverflowError):

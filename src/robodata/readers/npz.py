@@ -275,10 +275,8 @@ def _feature(mapped: Mapped, parts: list[Header], index: Index) -> Feature:
     names, stored = mapped.names, index.arrays.get(mapped.keys[0])
     if names is None and mapped.keys == npz.STATE_PARTS:
         names = tuple(f"{key}_{at}" for key, p in zip(mapped.keys, parts) for at in range(math.prod(p.shape[1:])))
-    if names is not None and len(names) != math.prod(shape):
-        names = None
-    rotations = stored.rotations if stored and len(parts) == 1 and names else ()
-    return Feature(np.result_type(*(part.dtype for part in parts)).name, shape, names, mapped.delta, rotations)
+    described = npz.Stored(mapped.feature, names, mapped.delta, stored.rotations if stored and len(parts) == 1 else ())
+    return described.feature(np.result_type(*(part.dtype for part in parts)).name, shape)
 
 
 def _load(root: Path, ref: EpisodeRef) -> Episode:

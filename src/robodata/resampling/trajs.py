@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from robodata.edit import keep_as
-from robodata.episode import ACTION, STATE, Feature, Source
+from robodata.episode import ACTION, STATE, Feature, Source, as_rate, rate_number
 from robodata.errors import DataError, Report, count, some
 from robodata.formats.npz import ACTIONS_KEY, INDEX, POS_KEY, STATE_KEY, STATE_PARTS, read_arrays, read_index
 from robodata.options import Job
@@ -89,8 +89,13 @@ def with_trajectories(source: Source, job: Job, report: Report) -> tuple[Source,
     for key, width in zip((STATE, ACTION), max(widths, key=widths.__getitem__, default=(1, 1))):
         own = source.schema.features.get(key)
         features[key] = replace(own, dtype="float32") if own and own.shape == (width,) else Feature("float32", (width,))
+        if stored := index.arrays.get(STATE_KEY if key == STATE else ACTIONS_KEY):
+            features[key] = stored.feature("float32", (width,))
+    fps = as_rate(index.fps) if index.fps and not job.describe.src_fps else source.schema.fps
+    if fps and fps != source.schema.fps:
+        report.notice(f"the rows in {folder} are at {rate_number(fps)} fps, as its {INDEX} says")
     source = keep_as(source, {key: key for key in source.schema.cameras})
-    schema = replace(source.schema, features=features)
+    schema = replace(source.schema, features=features, fps=fps)
     return replace(
         source, schema=schema, episodes=episodes, files=[*source.files, folder / INDEX, *files.values()]
     ), files

@@ -77,8 +77,7 @@ class NpzWriter:
                 place(unit.folder / f"{at}.npz", out / files[number])
         arrays = {self.keys[key]: Stored(key, depth_unit=c.depth_unit) for key, c in self.schema.cameras.items()}
         for key, feature in self.schema.features.items():
-            names = feature.names if feature.names and len(feature.names) == math.prod(feature.shape) else None
-            arrays[self.keys[key]] = Stored(key, names, feature.delta, feature.rotations if names else ())
+            arrays[self.keys[key]] = Stored(key, feature.names, feature.delta, feature.rotations)
         task, fps = tasks.pop() if len(tasks) == 1 else None, self.schema.fps
         index = Index(files, task, rate_number(fps) if fps else None, self.schema.robot, splits, arrays)
         write_json(out / INDEX, index.to_json())
