@@ -247,3 +247,29 @@ def test_min_frames_counts_after_the_arm():
 def test_bad_options(options, error, text):
     with pytest.raises(error, match=text):
         planned(write_npz("in", [reach()], names=JOINTS), **{"arm": "isr_d4", **options})
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_base_that_drives_at_a_steady_speed_is_not_idle(apart):
+    joints, base = np.zeros((30, 2)), np.zeros((30, 1))
+    base[3:10], joints[15:, 0] = 0.2, 1
+    if apart:
+        arrays = {"actions": joints, "action.base": base}
+        index = {"actions": {"names": ["lift", "gripper"]}, "action.base": {"names": ["x.vel"]}}
+    else:
+        arrays = {"actions": np.hstack([joints, base])}
+        index = {"actions": {"names": ["lift", "gripper", "base_linear_velocity"], "delta": False}}
+    write_npz("in", [{"state": joints, **arrays}], **index)
+    assert kept(planned("in", arm="idle")[0][0]) == [*range(3, 10), 15]
+    assert kept(planned("in", arm="trim")[0][0]) == list(range(3, 16))
+    assert "once frames are dropped" in planned("in", arm="stride_2")[1]
+    assert "once frames are dropped" not in planned("in", arm="trim")[1]
+
+
+def test_advice_on_idle_eps_points_the_right_way():
+    jitter = np.random.default_rng(0).normal(0, 0.1, (200, 2))
+    jitter[-2:] = jitter[-3]
+    (better,) = re.findall(r"nearly all .* below --idle-eps (\S+)", planned(write_npz("a", [jitter]), arm="idle")[1])
+    assert planned("a", arm="idle", idle_eps=float(better))[0][0].length < 180
+    steps = np.repeat([[0.0, 0], [3, 0], [0, 0]], 50, axis=0)
+    assert "the action seldom changes" in planned(write_npz("b", [steps]), arm="idle")[1]

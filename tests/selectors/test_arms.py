@@ -49,15 +49,15 @@ def test_arc_length_follows_its_definition(d):
 
 def test_idle_targets():
     targets = np.array([0, 0, 0, 1, 2, 2, 2.005, 3, 3, 3])[:, None]
-    assert busy_frames(targets, 0.01, delta=False).tolist() == [0, 3, 4, 7]
-    assert trimmed(targets, 0.01, delta=False).tolist() == [2, 3, 4, 5, 6, 7]
+    assert busy_frames(targets, 0.01).tolist() == [0, 3, 4, 7]
+    assert trimmed(targets, 0.01).tolist() == [2, 3, 4, 5, 6, 7]
 
 
 def test_a_slow_drift_is_thinned_but_not_lost():
-    assert busy_frames(np.arange(10)[:, None] * 0.004, 0.01, delta=False).tolist() == [0, 3, 6, 9]
+    assert busy_frames(np.arange(10)[:, None] * 0.004, 0.01).tolist() == [0, 3, 6, 9]
 
 
 def test_idle_deltas():
     actions = np.column_stack([[0, 0, 0.5, 0.5, 0.001, 0, 0, 0.5, 0], [1, 1, 1, 1, 1, -1, -1, -1, -1]])
-    assert busy_frames(actions, 0.01, delta=True, grippers=[1]).tolist() == [2, 3, 5, 7]
-    assert trimmed(actions, 0.01, delta=True, grippers=[1]).tolist() == [2, 3, 4, 5, 6, 7]
+    assert busy_frames(actions, 0.01, changes=[0]).tolist() == [2, 3, 5, 7]
+    assert trimmed(actions, 0.01, changes=[0]).tolist() == [2, 3, 4, 5, 6, 7]

@@ -11,15 +11,18 @@ from typing import Any
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Schema, Source, as_rate, rate_number
-from robodata.errors import Report, UsageError, count
+from robodata.errors import Report, UsageError, count, some
 from robodata.options import Job
 from robodata.plan.choice import Choice, choose_frames, with_deltas_found
 from robodata.resampling.apply import Planned, Resampling, with_plans
 from robodata.resampling.roles import (
     action_grippers,
+    action_keys,
+    column_names,
     holds_deltas,
     holds_velocities,
     motion_and_grippers,
+    named_changes,
     rotations_of,
     size,
 )
@@ -66,13 +69,14 @@ def _resampling(source: Source, plans: Sequence[Planned], job: Job, report: Repo
     options, schema, features = job.arms, source.schema, dict(source.schema.features)
     fps = as_rate(job.change.fps) if job.change.fps else schema.fps
     step = _step(source, fps, options.no_blend, report)
-    actions = [key for key, feature in features.items() if key.split(".")[0] in (ACTION, "actions") and feature.numeric]
+    actions = action_keys(features)
     deltas = [key for key in actions if holds_deltas(key, features[key])]
     per_frame = [key for key in deltas if not holds_velocities(key, features[key])]
     grippers = {key: action_grippers(key, features[key], options, None) for key in actions}
     for key, at in motion_and_grippers(features, options, None).grippers if options.gripper or options.motion else ():
         grippers[key] = (*grippers.get(key, ()), at)
     sums: list[str] = []
+    skips = any(_skips(planned.plan) for planned in plans)
     if options.actions == "sum":
         sums = _summable(source, deltas, step, report)
         grippers.update({key: action_grippers(key, features[key], options, report) for key in sums})
@@ -84,11 +88,18 @@ def _resampling(source: Source, plans: Sequence[Planned], job: Job, report: Repo
             report.notice(
                 f"{ACTION} is replaced by the next frame's {STATE} ({count(size(features[STATE]), 'column')})"
             )
-    elif wrong := deltas if any(_skips(planned.plan) for planned in plans) else per_frame if step != 1 else []:
+    elif wrong := deltas if skips else per_frame if step != 1 else []:
         report.notice(
             f"{', '.join(wrong)} holds deltas, which no longer lead from one frame to the next once frames are "
             "dropped or added; pass --actions sum or --actions next-state"
         )
+    for key in (key for key in actions if key not in (*deltas, *sums) and skips and options.arm != ("idle",)):
+        if places := named_changes(key, features[key]):
+            report.notice(
+                f"{key} has velocities or deltas among its targets "
+                f"({some(column_names(key, features[key])[at] for at in places)}), which no longer cover the same way "
+                "once frames are dropped or added; --arm idle and --arm trim keep every frame in which they act"
+            )
     resampling = Resampling(schema, step, not options.no_blend, grippers, tuple(sums), options.actions == "next-state")
     return resampling, replace(schema, features=features, fps=fps)
 

@@ -20,10 +20,12 @@ from robodata.resampling.report import Fit, say_fit, summarise
 from robodata.resampling.roles import (
     Roles,
     action_grippers,
+    action_keys,
     follows_changes,
     holds_deltas,
     majority,
     motion_and_grippers,
+    named_changes,
     size,
 )
 from robodata.resampling.survey import Survey, Take
@@ -179,9 +181,15 @@ def _roles(source: Source, arm: Arm | None, options: Arms, report: Report) -> Ro
             "if it holds deltas, pass --actions sum"
         )
     delta = options.actions == "sum" if delta is None else delta
-    grippers = action_grippers(key, features[key], options, report) if delta else ()
-    actions = tuple((key, at) for at in range(size(features[key])))
-    return replace(roles, actions=actions, action_grippers=grippers, delta=delta)
+    actions = [(key, at) for at in range(size(features[key]))]
+    changes = [(other, at) for other in action_keys(features) for at in named_changes(other, features[other])]
+    if delta:
+        grippers = action_grippers(key, features[key], options, report)
+        changes = [column for column in changes if column[0] != key]
+        changes += [column for column in actions if column[1] not in grippers]
+    actions += [column for column in changes if column[0] != key]
+    places = tuple(at for at, column in enumerate(actions) if column in changes)
+    return replace(roles, actions=tuple(actions), changes=places)
 
 
 def _parameters(name: str, arm: Arm | None, source: Source, options: Arms) -> dict[str, Any]:
@@ -203,6 +211,6 @@ def _parameters(name: str, arm: Arm | None, source: Source, options: Arms) -> di
         parameters.update({"--lambda-acc": arm.lambda_acc, "--lambda-dist": arm.lambda_dist})
         parameters["--src-fps"] = source.schema.fps and rate_number(source.schema.fps)
     if arm.follows_actions:
-        parameters.update({"--idle-eps": arm.idle_eps, "actions as": "deltas" if roles.delta else "targets"})
-        parameters["--gripper"] = ",".join(map(str, roles.action_grippers)) or "none"
+        parameters["--idle-eps"] = arm.idle_eps
+        parameters["deltas in columns"] = ",".join(map(str, roles.changes)) or "none"
     return parameters

@@ -69,15 +69,16 @@ def draw(path: Path, title: str, fits: Sequence[Fit], survey: Survey) -> None:
     if not roles.motion:
         raise UsageError("--plot has no observation.state to draw; pass --motion KEY")
     columns = [*roles.motion, *roles.grippers]
-    motions = [survey.motion(fit.take) for fit in fits]
-    tables = [np.hstack([motion.points, motion.grippers]) for motion in motions]
+    tables = [np.hstack(survey.arrays(fit.take)[:2]) for fit in fits]
     spans = np.ptp(np.vstack(tables), axis=0)
     spans[(np.arange(len(columns)) >= len(roles.motion)) & (spans > 0)] = np.inf  # grippers come first
     rows = sorted(np.argsort(-spans, kind="stable")[: min(np.count_nonzero(spans) or len(spans), _MOST_ROWS)].tolist())
 
     height = _TOP + len(rows) * _ROW + _BOTTOM
     part = f" Of {len(columns)} columns, the {len(rows)} that move most are shown." if len(rows) < len(columns) else ""
-    legend = f"Dots are the kept frames; the red line is the dropped frame farthest from the kept path.{part}"
+    green = ", green for a gripper" if rows[-1] >= len(roles.motion) else ""
+    red = "; the red line is the dropped frame farthest from the kept path" if any(f.deviation for f in fits) else ""
+    legend = f"Dots are the kept frames{green}{red}.{part}"
     shapes: list[_Shape] = [_Text(24, 28, title or "All frames", 20), _Text(24, 54, legend, colour=_FAINT)]
     shapes.append(_Text(_LEFT - 52, _TOP - 15, "kept", colour=_FAINT, anchor="end"))
     for row, at in enumerate(rows):
@@ -87,7 +88,7 @@ def draw(path: Path, title: str, fits: Sequence[Fit], survey: Survey) -> None:
     width = (_WIDTH - _LEFT - 24 + _GAP) / len(fits) - _GAP
     colours = [_KEPT if at < len(roles.motion) else _GRIPPER for at in rows]
     for at, (fit, table) in enumerate(zip(fits, tables)):
-        shapes += _episode(fit, table[:, rows], colours, motions[at].fps, _LEFT + at * (width + _GAP), width)
+        shapes += _episode(fit, table[:, rows], colours, fit.take.fps, _LEFT + at * (width + _GAP), width)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         (_save_svg if path.suffix.lower() == ".svg" else _save_picture)(path, shapes, height)

@@ -14,6 +14,7 @@ from robodata.selectors.arms import Arm
 from robodata.selectors.idle import activity
 
 _NEARLY_ALL, _NEARLY_NONE = 0.9, 0.05
+_NEARLY_NO_PAUSE = 0.98  # a recording may well have few pauses
 _TELLING_FRAMES = 10
 _USUAL_SHARE = 0.4  # what a suggested value keeps
 _VANISHED = 0.25  # of an episode's extent
@@ -109,9 +110,8 @@ def _suspect_amount(arm: Arm | None, fits: Sequence[Fit]) -> str:
         return ""
     if kept < _NEARLY_NONE * rows:
         return "none"
-    if arm and arm.follows_actions:  # a recording may well have few pauses
-        return "all" if kept == rows else ""
-    return "all" if kept > _NEARLY_ALL * rows else ""
+    most = _NEARLY_NO_PAUSE if arm and arm.follows_actions else _NEARLY_ALL
+    return "all" if kept > most * rows else ""
 
 
 def _advice(arm: Arm | None, survey: Survey, amount: str) -> str:
@@ -119,10 +119,14 @@ def _advice(arm: Arm | None, survey: Survey, amount: str) -> str:
         return ""
     motions = survey.sample()
     if arm.follows_actions:
-        changes = np.concatenate([activity(m.actions, m.delta, m.action_grippers) for m in motions])
+        changes = np.concatenate([activity(m.actions, m.changes) for m in motions])
         if not changes.any():
             return ": the action never changes"
         eps = np.quantile(changes[changes > 0], 0.2)
+        if amount == "none" and eps >= arm.idle_eps:
+            return ": the action seldom changes. If it holds deltas or velocities, pass --actions sum"
+        if amount == "all" and eps <= arm.idle_eps:
+            return f": the action is seldom within --idle-eps {arm.idle_eps:g} of rest there; a larger one drops more"
         doubt = "the recording has no pauses, or " if amount == "all" else ""
         return (
             f": {doubt}--idle-eps {arm.idle_eps:g} does not fit the action's units. "

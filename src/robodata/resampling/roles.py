@@ -22,7 +22,7 @@ _MOST_FINGERS = 4  # two on each of two arms; more are the joints of a hand
 _NO_OPENING = re.compile(r"vel|speed|effort|torque|force|current|load", re.IGNORECASE)
 _POSE_PART = re.compile(r"[\W_](q?[wxyz]|r[xyz]|roll|pitch|yaw)$|pose|quat", re.IGNORECASE)
 _DELTA = re.compile(r"delta|(^|[\W_])d_?([xyz]|r[xyz]|roll|pitch|yaw)($|[\W_])", re.IGNORECASE)
-_VELOCITY = re.compile(r"(^|[\W_])vel(ocity|ocities)?($|[\W_])", re.IGNORECASE)
+_VELOCITY = re.compile(r"(^|[\W_])(vel(ocity|ocities)?|[vw][xyz])($|[\W_])", re.IGNORECASE)
 _TELLING_FRAMES, _CORRELATED, _CLEARLY_MORE = 15, 0.7, 0.2
 
 
@@ -33,8 +33,7 @@ class Roles:
     motion: tuple[Column, ...] = ()
     grippers: tuple[Column, ...] = ()
     actions: tuple[Column, ...] = ()
-    action_grippers: tuple[int, ...] = ()
-    delta: bool = False
+    changes: tuple[int, ...] = ()  # the places among `actions` of deltas and velocities
 
 
 def size(feature: Feature) -> int:
@@ -51,6 +50,18 @@ def named_grippers(key: str, feature: Feature) -> tuple[int, ...]:
     names = {at: name for at, name in enumerate(column_names(key, feature)) if not _POSE_PART.search(name)}
     grippers, fingers = (tuple(at for at in names if word.search(names[at])) for word in (_GRIPPER, _FINGER))
     return grippers or (fingers if len(fingers) <= _MOST_FINGERS else ())
+
+
+def action_keys(features: Features) -> list[str]:
+    return [key for key, feature in features.items() if key.split(".")[0] in (ACTION, "actions") and feature.numeric]
+
+
+def named_changes(key: str, feature: Feature) -> tuple[int, ...]:
+    """The columns named as deltas or velocities, such as those of a mobile base among an arm's targets."""
+    names = enumerate(column_names(key, feature))
+    return tuple(
+        at for at, name in names if (_DELTA.search(name) or _VELOCITY.search(name)) and not _GRIPPER.search(name)
+    )
 
 
 def holds_deltas(key: str, feature: Feature) -> bool | None:

@@ -32,6 +32,10 @@ class Take:
     def where(self) -> str:
         return str(self.trajectory or self.source.where(self.ref))
 
+    @property
+    def fps(self) -> float:
+        return float(self.source.schema.fps or 1)
+
 
 class Survey:
     """Add every episode first: only then is the grippers' range known, by which `motion` scales them."""
@@ -51,11 +55,13 @@ class Survey:
             self._held[take] = arrays
             self._held_bytes += sum(array.nbytes for array in arrays)
 
+    def arrays(self, take: Take) -> tuple[np.ndarray, ...]:
+        return self._held.get(take) or self._read(take)
+
     def motion(self, take: Take) -> Motion:
-        points, grippers, actions = self._held.get(take) or self._read(take)
+        points, grippers, actions = self.arrays(take)
         scaled = (grippers - self._low) / np.where(self._high > self._low, self._high - self._low, 1)
-        fps = float(take.source.schema.fps or 1)
-        return Motion(points, scaled, actions, fps, self.roles.delta, self.roles.action_grippers)
+        return Motion(points, scaled, actions, take.fps, self.roles.changes)
 
     def unwrapped(self, take: Take, motion: Motion) -> np.ndarray:
         """The points, without the jumps of the angles that are known to wrap."""

@@ -39,8 +39,7 @@ class Motion:
     grippers: np.ndarray  # scaled to 0..1
     actions: np.ndarray
     fps: float
-    delta: bool = False  # whether the actions are changes rather than targets
-    action_grippers: tuple[int, ...] = ()
+    changes: tuple[int, ...] = ()  # the columns of `actions` that hold deltas or velocities rather than targets
 
     def __len__(self) -> int:
         return len(self.points)
@@ -74,7 +73,7 @@ class Arm:
             positions = paced(len(motion), Fraction(self.value).limit_denominator(1_000_000))
             return positions if (positions % 1).any() else positions.astype(np.int64)
         selector = {"idle": busy_frames, "trim": trimmed}[self.kind]
-        return selector(motion.actions, self.idle_eps, motion.delta, motion.action_grippers)
+        return selector(motion.actions, self.idle_eps, motion.changes)
 
     def tuned(self, motions: Sequence[Motion], share: float) -> Arm:
         """The arm with the one d, of three digits, that came nearest to keeping this share of all the frames."""
