@@ -1,6 +1,6 @@
 """H2R to Robometer against loading whole files and piping them to ffmpeg, and the memory of a token export.
 
-Both Robometer exports run in the Python that has sentence-transformers, and both load the model and embed the task.
+Both Robometer exports run in the Python that has sentence-transformers, use every core, and embed the task with it.
 """
 
 import re

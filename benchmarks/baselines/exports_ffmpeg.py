@@ -1,17 +1,18 @@
 """H2R to Robometer the usual way: load each file's cameras whole, and pipe the chosen frames to the ffmpeg program.
 
+As in Robometer's converter, the sentence model is loaded first, and then a process for each core takes the files.
+
 Usage: exports_ffmpeg.py SOURCE OUTPUT TASK
 """
 
 import subprocess
 import sys
 import uuid
+from multiprocessing import Pool
 from pathlib import Path
 
 import h5py
 import numpy as np
-from datasets import Dataset
-from sentence_transformers import SentenceTransformer
 
 
 def write_clip(frames, path):
@@ -25,18 +26,29 @@ def write_clip(frames, path):
     subprocess.run([*command.split(), path], input=chosen.data.cast("B"), check=True)
 
 
-def main(source, output, task):
-    vector = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu").encode(task)
+def write_episode(episode, path, output):
+    with h5py.File(path) as file:
+        cameras = {who: file[f"cam_data/{who}_camera"][:] for who in ("human", "robot")}
     rows = []
-    for episode, path in enumerate(sorted(Path(source).glob("*.hdf5"))):
-        with h5py.File(path) as file:
-            cameras = {who: file[f"cam_data/{who}_camera"][:] for who in ("human", "robot")}
-        for who, frames in cameras.items():
-            clip = f"h2r/shard_{episode // 1000:04d}/episode_{episode:06d}/clip@{who}.mp4"
-            write_clip(frames, Path(output, clip))
-            row = {"id": str(uuid.uuid4()), "task": task, "lang_vector": vector, "data_source": "h2r", "frames": clip}
-            rows.append({**row, "is_robot": who == "robot", "quality_label": "successful"})
-    Dataset.from_list(rows).save_to_disk(Path(output, "h2r"))
+    for who, frames in cameras.items():
+        clip = f"h2r/shard_{episode // 1000:04d}/episode_{episode:06d}/clip@{who}.mp4"
+        write_clip(frames, Path(output, clip))
+        rows.append({"id": str(uuid.uuid4()), "frames": clip, "is_robot": who == "robot"})
+    return rows
+
+
+def main(source, output, task):
+    with Pool() as pool:  # started before these imports, so that no worker repeats them
+        from datasets import Dataset
+        from sentence_transformers import SentenceTransformer
+
+        vector = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu").encode(task)
+        files = [(episode, path, output) for episode, path in enumerate(sorted(Path(source).glob("*.hdf5")))]
+        episodes = pool.starmap(write_episode, files, chunksize=1)
+        pool.close()
+        pool.join()
+    shared = {"task": task, "lang_vector": vector, "data_source": "h2r", "quality_label": "successful"}
+    Dataset.from_list([{**row, **shared} for rows in episodes for row in rows]).save_to_disk(Path(output, "h2r"))
 
 
 if __name__ == "__main__":
