@@ -14,7 +14,7 @@ import robodata
 from robodata.episode import Schema, Source
 from robodata.errors import DataError, RobodataError, UsageError
 from robodata.options import Change, Choose, Export, Job, Run
-from robodata.writers.exports import dataset_name
+from robodata.writers.exports import dataset_name, refuse_unused_settings
 from robodata.writers.tokens.framing import Framing, centre_square
 from robodata.writers.tokens.prepare import val_count
 
@@ -98,6 +98,16 @@ def test_val_is_the_front_and_train_the_rest():
         export(sources, "small", {"holdout": "val"}, choose=Choose(max_episodes=20))
 
 
+def test_a_holdout_says_that_it_pools_the_splits_of_the_source():
+    with h5py.File("demos.hdf5", "w") as file:
+        for demo in range(3):
+            file[f"data/demo_{demo}/actions"] = np.ones((1, 2))
+            file[f"data/demo_{demo}/obs/agentview_image"] = stamps(demo, 1, 0, SQUARE)
+        file["mask/train"], file["mask/valid"] = [b"demo_0", b"demo_1"], [b"demo_2"]
+    result = export("demos.hdf5", settings={"holdout": "val", "val_episodes": 1}, run=Run(dry_run=True))
+    assert any("pools the source's own splits (train, valid)" in notice for notice in result.notices)
+
+
 def test_the_camera_and_the_parts_of_an_action_are_chosen_by_name():
     renames = ["observation.images.robot=observation.images.rgb", "action=action.z", "observation.qpos=action.a"]
     result = export(write_h2r("data", [3], SQUARE), choose=Choose(rename=renames))
@@ -130,6 +140,19 @@ def test_the_default_name(typed, name):
     Path("demos.hdf5").touch()
     source = Source(Path(), Schema({}, {}), (), print, format="rlds")
     assert dataset_name([source], Job("convert", (typed,), Path("out"))) == name
+
+
+@pytest.mark.parametrize(
+    ("to", "settings", "message"),
+    [
+        ("robometer", {"holdout": "train"}, "--holdout applies only to --to tokens, not to --to robometer"),
+        ("tokens", {"max_frames": 8}, "--max-frames applies only to --to robometer, not"),
+        ("lerobot", {"name": "cups"}, "--name applies only to --to robometer and --to tokens, not"),
+    ],
+)
+def test_a_setting_of_another_format_is_refused(to, settings, message):
+    with pytest.raises(UsageError, match=message):
+        refuse_unused_settings(Job("convert", ("data",), Path("out"), to, export=Export(**settings)))
 
 
 def test_original_res_keeps_every_pixel():

@@ -138,6 +138,10 @@ def _held_out(sources: list[Source], export: Export, report: Report) -> list[Sou
         report.fault("", cause, f"{smaller}leave out --holdout to write everything")
         return sources
     report.notice(f"--holdout {export.holdout}: val is the first {val} of {total:,} episodes, and train the rest")
+    if len(splits := dict.fromkeys(ref.split for source in sources for ref in source.episodes)) > 1:
+        report.notice(
+            f"--holdout pools the source's own splits ({', '.join(splits)}); --split NAME writes one of those"
+        )
     kept = []
     for source in sources:
         refs = source.episodes[:val] if export.holdout == "val" else source.episodes[val:]
