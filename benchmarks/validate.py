@@ -8,7 +8,7 @@ EPISODES, LENGTH = 4, 200
 
 def main():
     parser = harness.arguments(__doc__)
-    parser.add_argument("--copies", type=int, default=15, help="times that the converted recording is merged")
+    parser.add_argument("--copies", type=int, default=10, help="times that the converted recording is merged")
     options = parser.parse_args()
     with harness.workspace() as folder:
         raw = harness.write_h2r(folder / "raw", harness.footage(options.footage), EPISODES, LENGTH)
