@@ -17,7 +17,7 @@ V1 = "4:memory:/slurm/job\n2:cpu,cpuacct:/slurm/job\n0::/\n"
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     """64 cores, of which the process is bound to 32, with 100 GB free and these cgroup files."""
-    monkeypatch.setattr(resources, "_ROOT", tmp_path)
+    monkeypatch.setattr("robodata.machine._ROOT", tmp_path)
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(32), raising=False)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=100 * GB))

@@ -38,7 +38,7 @@ def test_a_stopped_run_leaves_no_worker_and_resumes_with_the_unfinished_units(si
     site.revoke("wait-0")
     again = site.convert("--workers", 2, "--json")
     assert site.take_reads() == [episode for episode in ALL if episode not in done]
-    assert f"resuming: {len(done)} of 12 units are done" in again.stderr
+    assert f"resuming with {len(done)} of 12 units done" in again.stderr
     summary = json.loads(again.stdout)
     assert (summary["episodes"], summary["frames"], summary["published"]) == (12, sum(LENGTHS), True)
     assert (summary["units"], summary["resumed_units"]) == (12, len(done))
@@ -109,7 +109,7 @@ def test_work_done_with_other_options_is_kept_apart_and_a_changed_source_is_noti
     errors = site.convert("--shard", "0/2", "--crf", 40).stderr
     assert "not resuming an unfinished run that had --crf unset instead of 40" in errors
     assert site.take_reads() == sorted(2 * ALL[::2])
-    assert "resuming: 6 of 6 units are done" in site.convert("--shard", "0/2").stderr
+    assert "resuming with 6 of 6 units done" in site.convert("--shard", "0/2").stderr
 
     h2r.write_episode("h2r/episode_0.hdf5", 77, LENGTHS[0])
     assert "had a source that has changed" in site.convert().stderr

@@ -34,7 +34,7 @@ def test_finalize_names_the_missing_shards_and_those_with_other_options(site):
     site.convert("--shard", "2/6", "--gop", 5)
     assert "run: robodata finalize out" in site.convert("--shard", "3/6").stdout
     errors = site.finalize(status=1).stderr
-    assert "cannot finalize out: 10 of 12 units are not finished" in errors
+    assert "cannot finalize out: 10 of 12 units unfinished" in errors
     assert "shards 0-2,4-5 of 6 are missing\n      run the same command with --shard 0/6 and so on" in errors
     assert "shard 2 ran with --gop 5 instead of unset" in errors
     assert not Path("out").exists()

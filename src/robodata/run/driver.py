@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 from robodata._version import __version__
 from robodata.errors import DataError, Problem, count, log
+from robodata.machine import usable_cores
 from robodata.options import Job
 from robodata.result import Result
 from robodata.run import disk, shards
@@ -24,7 +25,7 @@ from robodata.run.claim import WHOLE, Claim
 from robodata.run.endings import Ending, explained, shown
 from robodata.run.local import Pool
 from robodata.run.progress import Progress, batch_line, stage
-from robodata.run.resources import check_disk, usable_cores, worker_count
+from robodata.run.resources import check_disk, worker_count
 from robodata.run.shards import Shard
 from robodata.run.staging import Staging
 from robodata.run.work import DONE, Task, for_worker, is_finished
@@ -155,7 +156,7 @@ class _Run:
 
     def _work(self, held: Claim, pool: Pool, label: str = "") -> None:
         """Do those of this run's units that no earlier run has finished."""
-        from robodata.plan.select import with_skip_remedy
+        from robodata.plan.faults import with_skip_remedy
         from robodata.run.output import check_free
 
         plan, job, staging = self.plan, self.plan.job, self.staging
@@ -173,7 +174,7 @@ class _Run:
                     f"its work stays in {shown(other.work)} until the output is finished"
                 )
         if done:
-            log.warning(f"resuming: {len(done):,} of {count(len(self._units), 'unit')} are done")
+            log.warning(f"resuming with {len(done):,} of {count(len(self._units), 'unit')} done")
         check_disk(held.folder, _bytes_to_write(plan, present), self._output, [shown(o.work) for o in others])
         shards.record_start(job, len(plan.units), staging, held)
 

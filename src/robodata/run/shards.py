@@ -106,7 +106,7 @@ def require_all(staging: Staging, started: Started, shown: Path) -> None:
     missing = set(range(started.units)) - staging.finished()
     if not missing:
         return
-    headline = f"cannot finalize {shown}: {len(missing):,} of {count(started.units, 'unit')} are not finished"
+    headline = f"cannot finalize {shown}: {len(missing):,} of {count(started.units, 'unit')} unfinished"
     if started.shard is None:
         cause = "the last run on it was no shard, and did not end"
         raise DataError(headline, [Problem("", cause, "run that command again to resume it")])
