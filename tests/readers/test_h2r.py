@@ -189,6 +189,8 @@ def test_all_faults_come_at_once_and_their_flags_settle_them():
         (["h2r", "--size", "big"], 2, "--size takes"),
         (["h2r", "--codec", "h246"], 2, "Did you mean h264?"),
         (["h2r", "--codec", "h264", "--preset", "warp"], 2, "preset warp"),
+        (["h2r", "--crf", "0"], 2, "a whole number from 1 to 63"),
+        (["h2r", "--codec", "h265", "--crf", "52"], 2, "--crf for hevc is a number from 0 to 51"),
         (["h2r", "--workers", "0"], 2, "--workers must be at least 1"),
         (["h2r", "--episodes", "0-5"], 2, "there is no episode 5"),
         (["h2r", "-o", "h2r", "--overwrite"], 1, "is or holds the source"),

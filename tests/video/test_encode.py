@@ -16,3 +16,12 @@ def test_sizes_on_which_encoders_corrupt_their_memory(codec, size):
     robodata.convert("h2r", "out", change=robodata.Change(codec=codec, size=size))
     pictures = np.array(Plain("out").pictures(h2r.ROBOT), int)
     assert "{3}x{2}".format(0, *pictures.shape) == size and np.abs(pictures - (200, 0, 0)).max() <= 8
+
+
+@pytest.mark.parametrize("codec", ["mpeg4", "mjpeg"])
+def test_an_encoder_without_crf_gets_a_bit_rate_that_suits_the_size(codec):
+    coarse = np.random.default_rng(0).integers(60, 200, (30, 30, 40, 1), np.uint8)
+    pictures = coarse.repeat(12, 1).repeat(12, 2).repeat(3, 3)
+    h2r.write_episode("h2r/episode_0.hdf5", 0, 30, changes={"cam_data/robot_camera": pictures})
+    robodata.convert("h2r", "out", change=robodata.Change(codec=codec))
+    assert np.abs(np.array(Plain("out").pictures(h2r.ROBOT), int) - pictures).mean() < 3

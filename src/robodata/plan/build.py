@@ -18,6 +18,7 @@ from robodata.plan.select import select, wanted_of
 from robodata.plan.units import Unit, divide
 from robodata.readers.opening import METADATA_ONLY, open_source, open_sources
 from robodata.writers import Writer, find_format, needs_of
+from robodata.writers.exports import refuse_unused_settings
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ def chosen_sources(job: Job, report: Report) -> list[Source]:
 def make_plan(job: Job) -> Plan:
     """Everything that can be known without decoding. Raises with all the faults that metadata shows."""
     report, form = Report(), find_format(job.to)
+    refuse_unused_settings(job)
     if job.run.verify and not job.to.startswith("lerobot"):
         raise UsageError("--verify checks LeRobot outputs only")
     sources = chosen_sources(job, report)

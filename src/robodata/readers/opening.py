@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from robodata.episode import Episode, Source, as_rate, rate_number
+from robodata.episode import Episode, Source, as_rate
 from robodata.errors import DataError, log
 from robodata.hub import is_remote
 from robodata.options import Describe
@@ -65,7 +65,7 @@ def described(source: Source, describe: Describe) -> Source:
     if describe.src_fps is not None:
         fps = as_rate(describe.src_fps)
         if schema.fps not in (None, fps):
-            notices.append(f"read as {rate_number(fps)} fps instead of {rate_number(schema.fps)}, as --src-fps says")
+            notices.append(f"read as {float(fps):g} fps instead of {float(schema.fps):g}, as --src-fps says")
         schema = replace(schema, fps=fps)
     swapped = frozenset(
         key

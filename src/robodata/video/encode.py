@@ -21,6 +21,9 @@ ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265", "vp9": "li
 _ALIASES = {"avc": "h264", "x264": "h264", "h.264": "h264", "h265": "hevc", "x265": "hevc", "h.265": "hevc"}
 # (crf, preset). AV1's are lerobot's; the next two give about the same picture quality.
 _DEFAULTS = {"libsvtav1": (30, "12"), "libx264": (21, "superfast"), "libx265": (21, "superfast")}
+# FFmpeg takes a crf of 0 for "not set" with SVT-AV1, and quietly rounds or clamps others.
+_CRF_RANGES = {"libsvtav1": (1, 63, 1), "libvpx-vp9": (0, 63, 1), "libx264": (0, 51, 0), "libx265": (0, 51, 0)}
+_BITS_A_PIXEL = 1.0  # for other encoders, whose own default is one low bit rate at any size
 _QUALITY_OPTIONS = {"nvenc": "cq", "qsv": "global_quality", "vaapi": "qp"}  # hardware encoders have no crf
 _X265_DELAY = 2  # frames by which it reorders, at most
 _AV1_MOST_FPS = 240
@@ -66,7 +69,9 @@ class Encoding:
     def options(self) -> dict[str, str]:
         quality = _QUALITY_OPTIONS.get(self.encoder.rpartition("_")[2], "crf")
         options = {"g": self.gop, "preset": self.preset, quality: None if self.crf is None else f"{self.crf:g}"}
-        if self.encoder == "libsvtav1":
+        if self.crf is None and self.encoder not in _CRF_RANGES:
+            options["b"] = round(_BITS_A_PIXEL * self.width * self.height * self.fps)
+        elif self.encoder == "libsvtav1":
             options["svtav1-params"] = f"lp={self.threads}"
         elif self.encoder == "libx265":
             lossless = ":lossless=1" if self.pix_fmt == DEPTH_PIX_FMT else ""
@@ -80,6 +85,11 @@ def checked(encoding: Encoding) -> Encoding:
     """The encoding with a pixel format that its encoder takes, once a trial has shown that it works."""
     import av
 
+    if encoding.crf is not None and encoding.encoder in _CRF_RANGES:
+        least, most, whole = _CRF_RANGES[encoding.encoder]
+        if not least <= encoding.crf <= most or (whole and encoding.crf % 1):
+            numbers = f"{'a whole number' if whole else 'a number'} from {least} to {most}"
+            raise UsageError(f"--crf for {encoding.codec} is {numbers}; for lossless pictures, pass --images")
     formats = [form.name for form in _find_encoder(encoding.encoder).video_formats or ()]
     if formats and encoding.pix_fmt not in formats:
         encoding = replace(encoding, pix_fmt=formats[0])
