@@ -78,4 +78,7 @@ def _cast(episode: Episode, key: str, values: np.ndarray, feature: Feature) -> n
         what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:.3g}, infinite in float32,"
         cause = f"{key} holds {what} at frame {frame}, column {','.join(map(str, column))}"
         raise DataError.at(episode.where, cause, f"pass --drop {key}")
+    if values.dtype == np.uint64 and values.max() > np.iinfo(np.int64).max:
+        cause = f"{key} holds {values.max()}, more than the int64 that trainers read it into"
+        raise DataError.at(episode.where, cause, f"pass --drop {key}")
     return values.astype(feature.dtype, copy=False)

@@ -74,7 +74,7 @@ class Report:
     notices: list[str] = field(default_factory=list)
     faults: list[Problem] = field(default_factory=list)
     skipped: list[Problem] = field(default_factory=list)
-    quiet: bool = False
+    quiet: bool = False  # the notices are shown some other way, or not at all
 
     def notice(self, text: str) -> None:
         if text not in self.notices:

@@ -164,9 +164,11 @@ def test_a_bad_episode_stops_the_run_or_leaves_no_trace(fault):
     assert {**digests("out"), "meta/robodata.json": ""} == {**digests("clean"), "meta/robodata.json": ""}
 
 
-def test_a_number_beyond_float32_counts_as_infinite():
+def test_numbers_that_trainers_cannot_hold_are_refused():
     h2r.write_episode("h2r/episode_0.hdf5", 0, 2, changes={"action": np.full((2, 7), 1e300)})
     assert "action holds 1e+300, infinite in float32" in robodata("convert", "h2r", status=1).stderr
+    h2r.write_episode("h2r/episode_0.hdf5", 0, 2, changes={"serial": np.full(2, 1 << 63, np.uint64)})
+    assert "more than the int64" in robodata("convert", "h2r", status=1).stderr
 
 
 def test_all_faults_come_at_once_and_their_flags_settle_them():

@@ -66,7 +66,7 @@ def chosen_sources(job: Job, report: Report) -> list[Source]:
 
 def make_plan(job: Job) -> Plan:
     """Everything that can be known without decoding. Raises with all the faults that metadata shows."""
-    report, form = Report(), find_format(job.to)
+    report, form = Report(quiet=job.run.dry_run), find_format(job.to)
     refuse_unused_settings(job)
     if job.run.verify and not job.to.startswith("lerobot"):
         raise UsageError("--verify checks LeRobot outputs only")
