@@ -6,7 +6,7 @@ import pytest
 from support import digests
 from support import robodata as command
 from support.h2r import HUMAN, write_h2r
-from support.motions import TOP, arrays_of, planned
+from support.motions import TOP, arrays_of, planned, write_npz
 from support.stamps import stamps
 
 import robodata
@@ -126,3 +126,24 @@ def test_written_npz_reads_back_whole_and_serves_as_trajs():
         assert np.array_equal(a.columns[STATE], b.columns[STATE])
         assert np.array_equal(arrays_of(a.cameras[HUMAN]), arrays_of(b.cameras[HUMAN]))
     assert digests("h2r") == before
+
+
+def test_rewards_with_a_row_for_the_reset_lose_that_row_and_keep_the_last():
+    arrays = {"obs": np.arange(4.0), "actions": np.zeros(3), "rewards": np.arange(4.0), "dones": np.arange(4) == 3}
+    (episode,), notices = planned(write_npz("in", [arrays]))
+    assert episode.columns[STATE][:, 0].tolist() == [0, 1, 2]
+    assert episode.columns["next.reward"][:, 0].tolist() == [1, 2, 3]
+    assert episode.columns["next.done"][:, 0].tolist() == [False, False, True]
+    assert "the first row of rewards, dones" in notices
+
+
+@pytest.mark.parametrize("top", [1, 255])
+def test_float_pictures_of_either_scale(top):
+    pictures = stamps(0, 3)
+    floats = (pictures / (255 / top)).astype(np.float32).transpose(0, 3, 1, 2)
+    (episode,), _ = planned(write_npz("in", [{"actions": np.zeros(3), "image": floats}]))
+    assert np.array_equal(arrays_of(episode.cameras["observation.images.image"]), pictures)
+
+
+def test_a_file_that_may_hold_several_episodes_is_said():
+    assert "save one file for each" in planned(write_npz("in", [np.zeros((3, 20, 4))]))[1]

@@ -110,13 +110,21 @@ def read_arrays(path: Path, keys: Iterable[str]) -> dict[str, np.ndarray]:
 class Rows:
     """An array within an npz file, of which only the rows asked for are held in memory."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], colour: bool) -> None:
         self._file, self._header = file, _header(file)
+        self._scales = colour and self._header.dtype.kind == "f"
         self.shape, self.dtype, self._start = self._header.shape, self._header.dtype, file.tell()
         # In Fortran order, every row is spread over the whole array.
         self._whole = _values(file, self._header, self.shape) if self._header.fortran else None
 
     def __getitem__(self, rows: slice) -> np.ndarray:
+        values = self._read(rows)
+        if not self._scales:
+            return values
+        unit = ((values >= 0) & (values <= 1)).all(axis=tuple(range(1, values.ndim)), keepdims=True)
+        return np.where(unit, np.rint(255 * values.astype(np.float32)), values)
+
+    def _read(self, rows: slice) -> np.ndarray:
         if self._whole is not None:
             return self._whole[rows]
         start, stop, _ = rows.indices(self.shape[0])
@@ -125,10 +133,11 @@ class Rows:
 
 
 @contextmanager
-def open_rows(path: Path, key: str) -> Iterator[Rows]:
+def open_rows(path: Path, key: str, colour: bool = False) -> Iterator[Rows]:
+    """With `colour`, a row of floats within 0..1 is scaled to 0..255."""
     try:
         with zipfile.ZipFile(path) as archive, archive.open(f"{key}.npy") as file:
-            yield Rows(file)
+            yield Rows(file, colour)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise DataError.at(path, f"{key} is damaged ({error})") from None
 

@@ -7,7 +7,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -246,8 +246,7 @@ def _survey(headers: Headers, keymap: KeyMap, index: Index, where: str) -> tuple
         faults += [Problem(where, cause, f"pass --drop {mapped.feature}", mapped.feature) for cause in problems]
         if not problems:
             (cameras if camera else columns).append(mapped)
-    if longer := [key for m in (*columns, *cameras) for key in m.keys if headers[key].shape[0] > length]:
-        notices.append(f"the last row of {some(longer)} follows the last action, and is left out")
+    notices += _shape_notices(headers, columns, cameras, length)
     if unusable:
         notices.append(f"left out, as they are not per-frame numbers, text or pictures: {some(unusable)}")
     if missing := [name for name in (STATE, ACTION) if name not in entries]:
@@ -256,6 +255,27 @@ def _survey(headers: Headers, keymap: KeyMap, index: Index, where: str) -> tuple
         faults.append(Problem(where, "the episode has no frames"))
     frame_tasks = task if task and not _is_single(headers[task]) else None
     return Layout(tuple(columns), tuple(cameras), frame_tasks, tuple(notices)), entries, length, faults
+
+
+def _is_outcome(mapped: Mapped) -> bool:
+    """A reward or a flag, which belongs to the action before it."""
+    return mapped.feature.startswith("next.")
+
+
+def _shape_notices(headers: Headers, columns: list[Mapped], cameras: list[Mapped], length: int) -> Iterator[str]:
+    longer = {key: _is_outcome(m) for m in (*columns, *cameras) for key in m.keys if headers[key].shape[0] > length}
+    if keys := [key for key in longer if not longer[key]]:
+        yield f"the last row of {some(keys)} follows the last action, and is left out"
+    if keys := [key for key in longer if longer[key]]:
+        yield f"the first row of {some(keys)} comes before any action, and is left out"
+    if keys := [m.keys[0] for m in cameras if not m.depth_unit and headers[m.keys[0]].dtype.kind == "f"]:
+        yield f"{some(keys)} holds floats: a picture within 0..1 is scaled to 0..255"
+    shapes = [headers[mapped.keys[0]].shape for mapped in columns if mapped.feature in (STATE, ACTION)]
+    if len(shapes) == 2 and all(len(shape) > 2 for shape in shapes) and abs(shapes[0][1] - shapes[1][1]) <= 1:
+        yield (
+            "state and action have three axes, and the first is taken for time; "
+            "if it counts episodes, save one file for each"
+        )
 
 
 def _unfit(key: str, header: Header, per_frame: bool, length: int, parts: int) -> str | None:
@@ -286,14 +306,15 @@ def _load(root: Path, ref: EpisodeRef) -> Episode:
     arrays = npz.read_arrays(path, [*keys, *([layout.task] if layout.task else [])])
     columns: dict[str, Any] = {}
     for column in layout.columns:
-        parts = [arrays[key][:length] for key in column.keys]
+        rows = slice(-length, None) if _is_outcome(column) else slice(length)
+        parts = [arrays[key][rows] for key in column.keys]
         values = parts[0] if len(parts) == 1 else np.hstack([part.reshape(length, -1) for part in parts])
         values = _texts(values) if values.dtype.kind in "SU" else values
         columns[column.feature] = values if values.ndim > 1 else values[:, None]
     headers, cameras = npz.read_headers(path) if layout.cameras else {}, {}
     for camera in layout.cameras:
         (key,) = camera.keys
-        opener = functools.partial(npz.open_rows, path, key)
+        opener = functools.partial(npz.open_rows, path, key, colour=not camera.depth_unit)
         first = _channels_first(headers[key])
         cameras[camera.feature] = ArrayFrames(opener, length, f"{path} ({key})", bool(camera.depth_unit), first)
     episode = Episode(length, columns, cameras)
