@@ -273,3 +273,13 @@ def test_advice_on_idle_eps_points_the_right_way():
     assert planned("a", arm="idle", idle_eps=float(better))[0][0].length < 180
     steps = np.repeat([[0.0, 0], [3, 0], [0, 0]], 50, axis=0)
     assert "the action seldom changes" in planned(write_npz("b", [steps]), arm="idle")[1]
+
+
+@pytest.mark.parametrize("holder", ["actions", "gripper_position"])
+def test_a_state_of_named_joints_alone_takes_its_gripper_from_another_feature(holder):
+    state = reach()
+    arrays = {"state": state[:, :3], "actions": state[:, :3], holder: state if holder == "actions" else state[:, 3]}
+    write_npz("in", [arrays], state={"names": JOINTS[:3]}, actions={"names": JOINTS})
+    (episode,), notices = planned("in", arm="isr_d9")
+    assert kept(episode) == isr(state[:, :3], [state[:, 3] / 100], 9)
+    assert "observation.state has no gripper" in notices

@@ -100,6 +100,15 @@ def _shortened(text: str, letters: int) -> str:
     return text if len(text) <= letters else "..." + text[3 - letters :]
 
 
+def _labels(low: float, high: float) -> list[str]:
+    """The ends of an axis, with the digits that it takes to tell them apart."""
+    for digits in range(3, 7):
+        labels = [f"{v:.0f}" if 10 ** (digits - 1) <= abs(v) < 1e6 else f"{v:.{digits}g}" for v in (low, high)]
+        if labels[0] != labels[1] or low == high:
+            break
+    return labels
+
+
 def _episode(
     fit: Fit, table: np.ndarray, colours: Sequence[str], fps: float, left: float, width: float
 ) -> Iterator[_Shape]:
@@ -114,8 +123,8 @@ def _episode(
         top, low, high = _TOP + row * _ROW, values.min(), values.max()
         ys = top + 7 + (_ROW - 20) * ((high - values) / (high - low) if high > low else np.full(fit.rows, 0.5))
         yield _Box((left, top, left + width, top + _ROW - 6), _PANEL)
-        for value, y in {low: ys.max(), high: ys.min()}.items():
-            yield _Text(left - 5, y, f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}", 10, _FAINT, "end")
+        for label, y in dict(zip(_labels(low, high), (ys.max(), ys.min()))).items():
+            yield _Text(left - 5, y, label, 10, _FAINT, "end")
         yield _Line(np.column_stack([xs, ys]), _TRACE)
         yield _Dots(np.column_stack([kept, np.interp(fit.plan, frames, ys)]), colour, radius)
     if fit.deviation:

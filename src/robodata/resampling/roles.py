@@ -124,13 +124,32 @@ def motion_and_grippers(features: Features, options: Arms, report: Report | None
         # Another motion, such as an end effector's position, takes its grippers from the state.
         own = key == ACTION or STATE not in features or named_grippers(key, features[key])
         holder = key if own or features[key].shape == features[STATE].shape else STATE
-        grippers = [(holder, at) for at in _found_grippers(holder, features[holder], report)]
+        grippers = _grippers_elsewhere(features, holder, report) or [
+            (holder, at) for at in _found_grippers(holder, features[holder], report)
+        ]
     motion = [(key, at) for at in chosen or range(size(features[key])) if chosen or (key, at) not in grippers]
     if options.gripper is None:  # a gripper's speed or force is no motion, but neither does it open or close
         grippers = [
             (k, at) for k, at in grippers if not _NO_OPENING.search(column_names(k, features[k])[at])
         ] or grippers
     return Roles(tuple(motion), tuple(grippers))
+
+
+def _grippers_elsewhere(features: Features, holder: str, report: Report | None) -> list[Column]:
+    """The grippers that another feature names, where the columns of `holder` have names and none is a gripper's."""
+    own = features[holder]
+    if own.names is None or named_grippers(holder, own):
+        return []
+    for key in sorted(features, key=lambda key: not key.startswith("observation.")):
+        feature = features[key]
+        # One of the same size may be the same columns under better names.
+        if feature.numeric and size(feature) != size(own) and key.split(".")[0] in ("observation", ACTION):
+            names = column_names(key, feature)
+            if places := [at for at in named_grippers(key, feature) if not _NO_OPENING.search(names[at])]:
+                if report:
+                    report.notice(f"{holder} has no gripper, so that of {key} is followed; --gripper says otherwise")
+                return [(key, at) for at in places]
+    return []
 
 
 def action_grippers(key: str, feature: Feature, options: Arms, report: Report | None) -> tuple[int, ...]:
