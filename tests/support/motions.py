@@ -1,11 +1,12 @@
 """Small recordings as npz folders, and a way to see what a job would write without running it."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
 
-from robodata import Arms, Change, Choose, Describe, Run
+from robodata import Arms, Change, Choose, DataError, Describe, Run
 from robodata.options import Job
 from robodata.plan.build import make_plan
 from robodata.video.color import Converter
@@ -72,3 +73,12 @@ def blended(pictures, position):
     if weight < 0.02:
         return pictures[frame].astype(float)
     return (1 - weight) * pictures[frame] + weight * pictures[min(frame + 1, len(pictures) - 1)]
+
+
+def process_of(item):
+    """The id of the process that runs this. Given an id, any other process dies."""
+    if item == "bad":
+        raise DataError.at("here", "bad")
+    if item != os.getpid() and item:
+        os._exit(1)
+    return os.getpid()

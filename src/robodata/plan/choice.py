@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ import numpy as np
 
 from robodata.episode import ACTION, STATE, Source, rate_number
 from robodata.errors import DataError, Problem, Report, UsageError, log
+from robodata.machine import usable_cores, usable_memory
 from robodata.options import Arms, Job
-from robodata.plan.select import with_skip_remedy
+from robodata.plan.faults import with_skip_remedy
 from robodata.resampling.keeps import STATS, StoredPlans, stored_arms
 from robodata.resampling.report import Fit, say_fit, summarise
 from robodata.resampling.roles import (
@@ -28,11 +30,13 @@ from robodata.resampling.roles import (
     named_changes,
     size,
 )
-from robodata.resampling.survey import Survey, Take
+from robodata.resampling.spread import Item, Value, spread
+from robodata.resampling.survey import Columns, Survey, Take, read_columns
 from robodata.resampling.trajs import with_trajectories
 from robodata.selectors.arms import Arm, parse_arm, unknown_arm
 
 _NEAR_ENOUGH = 0.03  # to the share that isr_keep asks for
+_HELPER_BYTES = 300 << 20
 _EPISODES_ASKED = 3  # whether an action holds deltas
 
 
@@ -106,19 +110,18 @@ def choose_frames(sources: Sequence[Source], job: Job, report: Report, remake: b
     elif name and options.keeps and not remake:
         report.notice(f"{name}: {Path(options.keeps, name)} does not exist, so the plans are computed")
 
+    takes = []
     for at, source in enumerate(() if report.faults else sources):
-        for ref in source.episodes:
-            with _episode_faults(job, report):
-                survey.add(Take(at, source, ref, files.get(ref.number)))
+        loader = replace(source, episodes=(), files=(), side_files={}, record={})
+        takes += [Take(at, loader, ref, files.get(ref.number)) for ref in source.episodes]
+    for take, columns in _each(partial(read_columns, survey.roles), takes, job, report):
+        survey.add(take, columns)
     selector = arm
     if arm and arm.kind == "isr_keep" and not stored and survey.rows:
         selector = arm.tuned(survey.sample(), arm.value / 100)
-    fits = []
-    for take, rows in survey.rows.items():
-        with _episode_faults(job, report):
-            motion = survey.motion(take)
-            plan = stored.plan(take.ref.number, rows) if stored else selector.select(motion) if selector else None
-            fits.append(Fit.of(take, np.arange(rows) if plan is None else plan, survey.unwrapped(take, motion)))
+    bare, parts = survey.in_parts()
+    fitted = _each(partial(_fit, bare, stored or selector), parts, job, report)
+    fits = [replace(fit, take=take) for (take, _), fit in fitted]
     if report.faults or not fits:
         return Choice(sources, [], survey, {}, parameters, bool(stored))
 
@@ -145,12 +148,25 @@ def quiet() -> Iterator[None]:
         log.setLevel(level)
 
 
-@contextmanager
-def _episode_faults(job: Job, report: Report) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        problems = error.problems or (Problem("", error.headline),)
+def _fit(survey: Survey, planner: StoredPlans | Arm | None, part: tuple[Take, Columns | None]) -> Fit:
+    take, motion = part[0], survey.motion(*part)
+    if isinstance(planner, StoredPlans):
+        plan = planner.plan(take.ref.number, len(motion))
+    else:
+        plan = planner.select(motion) if planner else np.arange(len(motion))
+    return Fit.of(take, plan, survey.unwrapped(take, motion))
+
+
+def _each(
+    function: Callable[[Item], Value], items: Sequence[Item], job: Job, report: Report
+) -> Iterator[tuple[Item, Value]]:
+    """Each episode with its value. One that is at fault goes into the report instead."""
+    processes = min(job.run.workers or usable_cores(), usable_cores(), 1 + usable_memory() // _HELPER_BYTES)
+    for value, item in zip(spread(function, items, processes), items):
+        if not isinstance(value, DataError):
+            yield item, value
+            continue
+        problems = value.problems or (Problem("", value.headline),)
         if job.run.on_error == "skip":
             report.skipped.append(Problem(problems[0].where, "; ".join(problem.cause for problem in problems)))
         else:

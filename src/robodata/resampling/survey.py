@@ -18,13 +18,15 @@ from robodata.selectors.arms import Motion
 _HELD_BYTES = 64 << 20  # the motion of further episodes is read again when it is needed
 _SAMPLE_FRAMES = 30_000
 
+Columns = tuple[np.ndarray, np.ndarray, np.ndarray]  # an episode's motion, grippers and actions
+
 
 @dataclass(frozen=True, eq=False)
 class Take:
     """One episode to be planned."""
 
     at: int  # the position of its source
-    source: Source
+    source: Source  # without its listing, which would be sent to helpers with every batch
     ref: EpisodeRef
     trajectory: Path | None = None
 
@@ -43,23 +45,29 @@ class Survey:
     def __init__(self, roles: Roles) -> None:
         self.roles = roles
         self.rows: dict[Take, int] = {}
-        self._held: dict[Take, tuple[np.ndarray, ...]] = {}
+        self._held: dict[Take, Columns] = {}
         self._held_bytes = 0
         self._low, self._high = np.full(len(roles.grippers), np.inf), np.full(len(roles.grippers), -np.inf)
 
-    def add(self, take: Take) -> None:
-        arrays = _, grippers, _ = self._read(take)
+    def add(self, take: Take, arrays: Columns) -> None:
+        grippers = arrays[1]
         self.rows[take] = len(grippers)
         self._low, self._high = np.minimum(self._low, grippers.min(0)), np.maximum(self._high, grippers.max(0))
         if self._held_bytes < _HELD_BYTES:
             self._held[take] = arrays
             self._held_bytes += sum(array.nbytes for array in arrays)
 
-    def arrays(self, take: Take) -> tuple[np.ndarray, ...]:
-        return self._held.get(take) or self._read(take)
+    def in_parts(self) -> tuple[Survey, list[tuple[Take, Columns | None]]]:
+        """A survey that only scales and is cheap to send, and the episodes with their columns where these are held."""
+        bare = Survey(self.roles)
+        bare._low, bare._high = self._low, self._high
+        return bare, [(take, self._held.get(take)) for take in self.rows]
 
-    def motion(self, take: Take) -> Motion:
-        points, grippers, actions = self.arrays(take)
+    def arrays(self, take: Take) -> Columns:
+        return self._held.get(take) or read_columns(self.roles, take)
+
+    def motion(self, take: Take, arrays: Columns | None = None) -> Motion:
+        points, grippers, actions = arrays or self.arrays(take)
         scaled = (grippers - self._low) / np.where(self._high > self._low, self._high - self._low, 1)
         return Motion(points, scaled, actions, take.fps, self.roles.changes)
 
@@ -78,25 +86,26 @@ class Survey:
         wanted = min(len(takes), -(-len(takes) * _SAMPLE_FRAMES // sum(self.rows.values())))
         return [self.motion(takes[(2 * at + 1) * len(takes) // (2 * wanted)]) for at in range(wanted)]
 
-    def _read(self, take: Take) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        roles, length = self.roles, take.ref.length
-        columns: Mapping[str, np.ndarray] = {}
-        if not take.ref.exact or ((roles.motion or roles.actions) and take.trajectory is None):
-            episode = take.source.read(take.ref)
-            columns, length = episode.columns, episode.length
-        if take.trajectory is not None:
-            columns, shown = read_trajectory(take.trajectory, length)
-            length = len(shown)
-            for key, values in columns.items():
-                if values.shape[1:] != (usual := take.source.schema.features[key].shape):
-                    raise DataError.at(take.where, f"its {key} has {values.shape[1]} columns, and others {usual[0]}")
-        if not length:
-            raise DataError.at(take.where, "the episode has no frames")
 
-        def gathered(places: Sequence[Column]) -> np.ndarray:
-            result = np.empty((length, len(places)))
-            for at, (key, place) in enumerate(places):
-                result[:, at] = columns[key].reshape(length, -1)[:, place]
-            return result
+def read_columns(roles: Roles, take: Take) -> Columns:
+    length = take.ref.length
+    columns: Mapping[str, np.ndarray] = {}
+    if not take.ref.exact or ((roles.motion or roles.actions) and take.trajectory is None):
+        episode = take.source.read(take.ref)
+        columns, length = episode.columns, episode.length
+    if take.trajectory is not None:
+        columns, shown = read_trajectory(take.trajectory, length)
+        length = len(shown)
+        for key, values in columns.items():
+            if values.shape[1:] != (usual := take.source.schema.features[key].shape):
+                raise DataError.at(take.where, f"its {key} has {values.shape[1]} columns, and others {usual[0]}")
+    if not length:
+        raise DataError.at(take.where, "the episode has no frames")
 
-        return gathered(roles.motion), gathered(roles.grippers), gathered(roles.actions)
+    def gathered(places: Sequence[Column]) -> np.ndarray:
+        result = np.empty((length, len(places)))
+        for at, (key, place) in enumerate(places):
+            result[:, at] = columns[key].reshape(length, -1)[:, place]
+        return result
+
+    return gathered(roles.motion), gathered(roles.grippers), gathered(roles.actions)
