@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from robodata.episode import Camera, Feature
+from robodata.formats.columns import array_of, array_of_numbers, values_of
 
 INFO = "meta/info.json"
 STATS = "meta/stats.json"
@@ -110,7 +111,7 @@ def to_arrow(values: np.ndarray, feature: Feature) -> pa.Array:
         return pa.array(list(values[:, 0]), storage_type(feature.arrow_type)).cast(feature.arrow_type)
     if len(feature.shape) > 1:
         return nested_lists(values)
-    flat = pa.array(values.reshape(-1), pa.string() if feature.dtype == "string" else None)
+    flat = _flat(values)
     return flat if feature.shape == (1,) else pa.FixedSizeListArray.from_arrays(flat, feature.shape[0])
 
 
@@ -125,10 +126,15 @@ def storage_type(arrow_type: pa.DataType) -> pa.DataType:
     return arrow_type
 
 
+def _flat(values: np.ndarray) -> pa.Array:
+    flat = values.reshape(-1)
+    return array_of(flat.tolist(), pa.string()) if flat.dtype.kind in "OUS" else array_of_numbers(flat)
+
+
 def nested_lists(values: np.ndarray) -> pa.Array:
-    column = pa.array(values.reshape(-1), pa.string() if values.dtype == object else None)
+    column = _flat(values)
     for size in reversed(values.shape[1:]):
-        column = pa.ListArray.from_arrays(np.arange(0, len(column) + 1, size, dtype=np.int32), column)
+        column = pa.ListArray.from_arrays(_flat(np.arange(0, len(column) + 1, size, dtype=np.int32)), column)
     return column
 
 
@@ -138,11 +144,13 @@ def from_arrow(column: pa.Array, shape: tuple[int, ...]) -> np.ndarray:
     flat, even = column, True
     while even and isinstance(flat, (pa.FixedSizeListArray, pa.ListArray, pa.LargeListArray)):
         if isinstance(flat, pa.FixedSizeListArray):
-            bounds = np.array([flat.offset, flat.offset + len(flat)]) * flat.type.list_size
+            start, stop = flat.offset * flat.type.list_size, (flat.offset + len(flat)) * flat.type.list_size
         else:
-            bounds = flat.offsets.to_numpy()
-        even = not flat.null_count and not np.diff(bounds, 2).any()
-        flat = flat.values[bounds[0] : bounds[-1]]
+            bounds = values_of(flat.offsets)
+            start, stop, widths = int(bounds[0]), int(bounds[-1]), bounds[1:] - bounds[:-1]
+            even = not (widths != widths[:1]).any()
+        even = even and not flat.null_count
+        flat = flat.values[start:stop]
     if not even or len(flat) != len(column) * math.prod(shape):
         raise ValueError(f"its rows do not all hold {math.prod(shape)} values")
-    return flat.to_numpy(zero_copy_only=False).reshape(len(column), *shape)
+    return values_of(flat).reshape(len(column), *shape)

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robodata.formats import lerobot
+from robodata.formats.columns import array_of, array_of_numbers
 from robodata.writers.files import created
 from robodata.writers.lerobot.rollover import Placed, TableFiles
 from robodata.writers.lerobot.rows import Batch
@@ -37,7 +38,7 @@ class V3Tables:
         bounds, lengths, fps = batch.bounds, batch.lengths, self._settings.fps
         columns: dict[str, Any] = {
             "episode_index": batch.first_episode + np.arange(len(lengths), dtype=np.int64),
-            "tasks": tasks,
+            "tasks": array_of(tasks, pa.list_(pa.string())),
             "length": lengths,
             **_file_columns("data", data_files),
             "dataset_from_index": batch.first_index + bounds[:-1],
@@ -50,7 +51,8 @@ class V3Tables:
             columns[f"videos/{key}/to_timestamp"] = (first + lengths) * fps.denominator / fps.numerator
         for key, figures in batch.stats().items():
             columns.update({f"stats/{key}/{name}": lerobot.nested_lists(values) for name, values in figures.items()})
-        self._held.append(rows := pa.table(columns))
+        rows = pa.table({name: array_of_numbers(v) if isinstance(v, np.ndarray) else v for name, v in columns.items()})
+        self._held.append(rows)
         self._held_bytes += rows.get_total_buffer_size() + 500 * rows.num_columns
         if self._held_bytes >= _EPISODE_GROUP_BYTES:
             self._flush()
@@ -63,7 +65,7 @@ class V3Tables:
         row_bytes = table.nbytes // len(table)
         numbers = np.array([self._files.rollover.add(row_bytes) for _ in range(len(table))])
         for name, values in _file_columns("meta/episodes", numbers).items():
-            table = table.append_column(name, pa.array(values))
+            table = table.append_column(name, array_of_numbers(values))
         for number, start, size in zip(*np.unique(numbers, return_index=True, return_counts=True)):
             self._files.write(int(number), table.slice(start, size))
 
@@ -95,5 +97,5 @@ def _write_tasks(tasks: Sequence[str], path: Path) -> None:
         ],
         "pandas_version": "2.0.0",
     }
-    table = pa.table({"task_index": np.arange(len(tasks), dtype=np.int64), "task": pa.array(tasks, pa.string())})
+    table = pa.table({"task_index": array_of(range(len(tasks)), pa.int64()), "task": array_of(tasks, pa.string())})
     pq.write_table(table.replace_schema_metadata({"pandas": json.dumps(pandas)}), created(path))
