@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import digests, h2r, official, robodata, sample
 from support.plain import Plain, numbered
+from support.recordings import record
 from support.stamps import read_stamp, stamp
 from support.untidy import edit_info, edit_tables, with_column
 
@@ -183,7 +184,7 @@ def test_a_ragged_column_can_be_dropped_or_its_episode_skipped(clean):
     shutil.copytree(clean / "v3", "ds")
     ragged = [[0.0] * 7] * 7 + [[0.0] * 6, [0.0] * 8] + [[0.0] * 7] * 17
     edit_tables("ds/data", lambda table: with_column(table, "observation.qpos", ragged))
-    assert "not all of one length" in robodata("merge", "ds", "-o", "out", status=1).stderr
+    assert "do not all hold 7 values" in robodata("merge", "ds", "-o", "out", status=1).stderr
     assert api.merge("ds", "dropped", choose=api.Choose(drop=("observation.qpos",))).episodes == 4
     api.merge("ds", "skipped", run=api.Run(on_error="skip"))
     assert Plain("skipped").stamps(h2r.ROBOT) == numbered([6, 4, 7], 1, [0, 2, 3])
@@ -317,3 +318,15 @@ def _decoded(root, key):
     for path in sorted(path for path in root.rglob("*.mp4") if key in path.parts):
         with av.open(str(path)) as container:
             yield from container.decode(video=0)
+
+
+def test_rows_of_one_large_row_group_in_any_order_and_in_bounded_memory():
+    lengths = [20_000, 3, 9_000, 31_000, 7, 40_000]
+    wide = {"wide": lambda episode, length: np.arange(length * 24.0).reshape(length, 24) + episode}
+    source = api.open(record("long", lengths, version="v3.0", cameras={}, extra=wide))
+    assert pq.read_metadata("long/data/chunk-000/file-000.parquet").num_row_groups == 1
+    before = pa.total_allocated_bytes()
+    for number in (5, 0, 3, 1, 4, 2):
+        values = source.read(source.episodes[number]).columns["wide"]
+        assert np.array_equal(values, wide["wide"](number, lengths[number]))
+        assert pa.total_allocated_bytes() - before < sum(lengths) * 24 * 8 / 4

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import bisect
 import functools
+import itertools
 import os
+import tempfile
+import threading
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,6 +26,7 @@ from robodata.readers.lerobot.meta import inside, open_parquet
 
 _BLOCK_ROWS = 2048  # small row groups are read together, so that short episodes share the cost
 _BLOCK_BYTES = 8 << 20
+_PIECE_BYTES = 2 << 20
 _PICTURES_A_BATCH = 8
 
 
@@ -67,8 +72,8 @@ def _footer(table: TableFile, _size: int, _modified: int) -> Footer:
     return Footer(metadata, schema, tuple(schema.names), starts, blocks)
 
 
-class _Block:
-    """Some row groups of a file. Each column is converted once, when first asked for."""
+class _Piece:
+    """Some rows of a file. Each column is converted once, when first asked for."""
 
     def __init__(self, table: pa.Table) -> None:
         self._table = table
@@ -84,11 +89,60 @@ class _Block:
         return _to_numpy(self._table[key][start:stop], feature) if whole is None else whole[start:stop].copy()
 
 
-@functools.lru_cache(maxsize=2)
-def _block(table: TableFile, footer: Footer, number: int, without: tuple[str, ...]) -> _Block:
+class _Block:
+    """Some row groups, in pieces of which one is in memory.
+
+    Parquet cannot seek within a row group, and pyarrow puts a million rows in one. Its pieces wait in a temporary file.
+    """
+
+    def __init__(self, pieces: Iterator[pa.Table]) -> None:
+        table = next(pieces, pa.table({}))
+        self._starts, self._offsets = [0, len(table)], [0]
+        self._held, self._lock = (0, _Piece(table)), threading.Lock()
+        if (second := next(pieces, None)) is None:
+            return
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._spool.close)
+        self._starts = [0]
+        for piece in itertools.chain((table, second), pieces):
+            with pa.ipc.new_stream(self._spool, piece.schema) as stream:
+                stream.write_table(piece)
+            self._starts.append(self._starts[-1] + len(piece))
+            self._offsets.append(self._spool.tell())
+
+    def values(self, key: str, feature: Feature, start: int, stop: int) -> np.ndarray:
+        """The rows from `start` to `stop`, or to the end of their piece."""
+        if start >= self._starts[-1]:
+            raise OSError("it holds fewer rows than its footer states")
+        number = bisect.bisect_right(self._starts, start) - 1
+        with self._lock:
+            if self._held[0] != number:
+                self._spool.seek(self._offsets[number])
+                data = self._spool.read(self._offsets[number + 1] - self._offsets[number])
+                self._held = number, _Piece(pa.ipc.open_stream(data).read_all())
+            piece = self._held[1]
+        return piece.values(key, feature, start - self._starts[number], stop - self._starts[number])
+
+
+@functools.lru_cache(maxsize=4)
+def _block(table: TableFile, footer: Footer, number: int, without: tuple[str, ...], _process: int) -> _Block:
     groups = list(range(footer.blocks[number], footer.blocks[number + 1]))
+    names = [name for name in footer.names if name not in without]
+    rows = footer.starts[groups[-1] + 1] - footer.starts[groups[0]]
     with table.open() as file:
-        return _Block(file.read_row_groups(groups, [n for n in footer.names if n not in without], use_threads=False))
+        size = max(1, _PIECE_BYTES // _row_bytes(footer, groups, without)) if rows > _BLOCK_ROWS else rows
+        if rows <= 4 * size:
+            return _Block(iter([file.read_row_groups(groups, names, use_threads=False)]))
+        batches = file.iter_batches(size, groups, names, use_threads=False)
+        return _Block(pa.Table.from_batches([batch]) for batch in batches)
+
+
+def _row_bytes(footer: Footer, groups: list[int], without: tuple[str, ...]) -> int:
+    """About what a row takes in memory. The stated sizes do not tell, as they are those of encoded pages."""
+    group = max(map(footer.metadata.row_group, groups), key=lambda group: group.num_rows)
+    columns = map(group.column, range(group.num_columns))
+    values = sum(column.num_values for column in columns if column.path_in_schema.rpartition(".")[0] not in without)
+    return 8 * max(1, values // group.num_rows)
 
 
 def _to_numpy(chunks: pa.ChunkedArray, feature: Feature) -> np.ndarray:
@@ -101,12 +155,6 @@ def _to_numpy(chunks: pa.ChunkedArray, feature: Feature) -> np.ndarray:
         column = column.dictionary_decode()
     if column.null_count and feature.dtype != "string":
         raise ValueError("some of its rows are empty")
-    inner = column
-    while hasattr(inner, "offsets") and len(inner):
-        offsets = np.from_dlpack(inner.offsets)
-        if np.ptp(np.diff(offsets)):
-            raise ValueError("its rows are not all of one length")
-        inner = inner.values[offsets[0] : offsets[-1]]
     values = from_arrow(column, feature.shape)
     if feature.dtype == "string":
         texts = [text.decode(errors="replace") if isinstance(text, bytes) else text for text in values.reshape(-1)]
@@ -131,10 +179,10 @@ class Rows:
         try:
             while row < self.stop:
                 number = bisect.bisect_right(footer.blocks, bisect.bisect_right(footer.starts, row) - 1) - 1
-                first, end = footer.starts[footer.blocks[number]], footer.starts[footer.blocks[number + 1]]
-                block = _block(self.table, footer, number, self.pictures)
-                parts.append(block.values(key, feature, row - first, min(self.stop, end) - first))
-                row = end
+                first = footer.starts[footer.blocks[number]]
+                block = _block(self.table, footer, number, self.pictures, os.getpid())
+                parts.append(block.values(key, feature, row - first, self.stop - first))
+                row += len(parts[-1])
         except (pa.ArrowException, OSError) as error:
             raise DataError.at(self.table.path, f"the parquet file is damaged: {error}") from None
         except ValueError as error:
