@@ -11,14 +11,16 @@ from typing import Any
 from robodata.episode import Camera, EpisodeRef, Feature, Schema, Source, as_rate
 from robodata.errors import DataError, Problem
 from robodata.formats.lerobot import INDEX_FEATURES, INFO, STATS, V21_EPISODE_STATS, is_dataset
+from robodata.formats.meanings import with_meanings
 from robodata.options import Describe
 from robodata.readers.agree import Entries, agree
-from robodata.readers.files import walk
 from robodata.readers.lerobot import meta
 from robodata.readers.lerobot.features import declared_camera, declared_feature
 from robodata.readers.lerobot.load import Loader, Place
 from robodata.readers.lerobot.tables import Found, TableScan
 from robodata.readers.lerobot.videos import VideoScan
+
+_NOTHING: Mapping[str, Any] = {}  # shared, where each episode would hold an empty table of its own
 
 
 def detect(path: Path) -> bool:
@@ -33,7 +35,8 @@ def scan(path: Path, describe: Describe) -> Source:
     declared = {key: entry for key, entry in info["features"].items() if key not in INDEX_FEATURES}
     cameras = {key: declared_camera(e) for key, e in declared.items() if e.get("dtype") in ("video", "image")}
     tasks = meta.read_tasks(path, notices)
-    listed = meta.read_episodes(path, list(cameras), notices)
+    described = meta.described_by(path)
+    listed = meta.read_episodes(path, described, list(cameras), notices)
     found = TableScan(path, info, listed, notices).episodes()
     if not found:
         raise DataError.at(path, "holds no episodes")
@@ -52,20 +55,19 @@ def scan(path: Path, describe: Describe) -> Source:
         entries = {key: videos.get(key) or cameras.get(key) or declared_feature(e) for key, e in declared.items()}
     notices += (f"{key} is declared but is in no table, and is left out" for key in declared if key not in entries)
     entries = {key: entries[key] for key in dict.fromkeys([*declared, *entries]) if key in entries}
-    if not (path / STATS).exists() and not (path / V21_EPISODE_STATS).exists():
+    if STATS not in described and V21_EPISODE_STATS not in described:
         notices.append("there are no statistics; they are computed anew")
 
     fps = info["fps"] if meta.is_number(info.get("fps")) and info["fps"] > 0 else None
     schema = Schema(
-        {key: entry for key, entry in entries.items() if isinstance(entry, Feature)},
+        with_meanings({key: entry for key, entry in entries.items() if isinstance(entry, Feature)}, path, notices),
         {key: entry for key, entry in entries.items() if isinstance(entry, Camera)},
         as_rate(fps) if fps else None,
         info["robot_type"] if isinstance(info.get("robot_type"), str) else None,
     )
     images = tuple(key for key, camera in schema.cameras.items() if camera.stored == "image")
     tools = {"tools": info["tools"]} if isinstance(info.get("tools"), list) else {}
-    side_files = meta.side_files(path)
-    files = [*walk(path / "meta", ("",)), *side_files.values(), *(p for s in scans for p, _ in s.places.values())]
+    files = [*described.values(), *(p for s in scans for p, _ in s.places.values())]
     return Source(
         path,
         schema,
@@ -74,7 +76,7 @@ def scan(path: Path, describe: Describe) -> Source:
         notices=tuple(dict.fromkeys(notices)),
         faults=(*faults, *departures),
         files=list(dict.fromkeys(files)),
-        side_files=side_files,
+        side_files=meta.side_files(described),
         record={"version": info.get("codebase_version"), **tools},
     )
 
@@ -104,7 +106,13 @@ def _ref(
         task_from="folder" if unlabelled else "source",
         split=split,
         faults=(*episode.faults, *(scan.faults[number] for scan in scans if number in scan.faults)),
-        detail=Place(episode.table, episode.start, videos, listed.stats, stated[0] if len(stated) == 1 else None),
+        detail=Place(
+            episode.table,
+            episode.start,
+            videos or _NOTHING,
+            listed.stats or _NOTHING,
+            stated[0] if len(stated) == 1 else None,
+        ),
     )
 
 

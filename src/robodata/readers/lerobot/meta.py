@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,12 +17,14 @@ import pyarrow.parquet as pq
 
 from robodata.errors import DataError
 from robodata.formats.lerobot import INFO, STATS, TASKS, V21_EPISODE_STATS, V21_EPISODES, V21_TASKS, from_arrow
+from robodata.formats.meanings import MEANINGS
 from robodata.formats.provenance import ANCESTORS, ORIGINS, RECORD
 from robodata.readers.files import read_text, walk
 from robodata.stats import QUANTILES
 
 PICTURE_STATS = ("min", "max", "mean", "std", *QUANTILES)
-_OWN = (INFO, STATS, TASKS, V21_TASKS, V21_EPISODES, V21_EPISODE_STATS, "meta/episodes/", RECORD, ORIGINS, ANCESTORS)
+_OF_FORMAT = (INFO, STATS, TASKS, V21_TASKS, V21_EPISODES, V21_EPISODE_STATS, "meta/episodes/")
+_OWN = (*_OF_FORMAT, MEANINGS, RECORD, ORIGINS, ANCESTORS)
 _VIDEO_FIELDS = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
 _LFS = "version https://git-lfs"
 
@@ -73,12 +76,12 @@ def _parse(text: str, where: object) -> Any:
         raise DataError.at(where, f"is not valid JSON: {error}") from None
 
 
-def inside(relative: str, where: object) -> str:
+def inside(stated: str, where: object) -> str:
     """A path from metadata, which must stay within its dataset."""
-    strictest = PureWindowsPath(relative)  # it takes both kinds of slash, and drives
-    if strictest.anchor or ".." in strictest.parts or "\0" in relative:
-        raise DataError.at(where, f"the path {relative!r} leads out of the dataset")
-    return PurePosixPath(relative).as_posix()
+    strictest = PureWindowsPath(stated)  # it takes both kinds of slash, and drives
+    if strictest.anchor or ".." in strictest.parts or "\0" in stated:
+        raise DataError.at(where, f"the path {stated!r} leads out of the dataset")
+    return PurePosixPath(stated).as_posix()
 
 
 def fill(template: str, **values: int | str) -> str:
@@ -88,6 +91,11 @@ def fill(template: str, **values: int | str) -> str:
         return str(values.get(match[1], match[0])).zfill(int(match[2] or 0))
 
     return inside(re.sub(r"\{(\w+)(?::0?(\d{1,2})?d?)?\}", one, template), INFO)
+
+
+def relative(path: Path, root: Path) -> str:
+    """The name within a dataset of a path built on its root. `Path.relative_to` is far slower."""
+    return str(path).removeprefix(str(root)).lstrip(os.sep).replace(os.sep, "/")
 
 
 def file_number(path: Path) -> int | None:
@@ -155,7 +163,9 @@ def read_tasks(root: Path, notices: list[str]) -> dict[int, str]:
     return tasks
 
 
-def read_episodes(root: Path, cameras: Sequence[str], notices: list[str]) -> dict[int, Listed]:
+def read_episodes(
+    root: Path, files: Mapping[str, Path], cameras: Sequence[str], notices: list[str]
+) -> dict[int, Listed]:
     """The episode table by episode number. A part of it that cannot be read is noted and passed over."""
     listed: dict[int, Listed] = {}
     if not (root / "meta/episodes").is_dir():
@@ -164,14 +174,16 @@ def read_episodes(root: Path, cameras: Sequence[str], notices: list[str]) -> dic
             _add_v2_stats(root / V21_EPISODE_STATS, cameras, listed)
         return listed
     picture_stats = {f"stats/{key}/{name}" for key in cameras for name in PICTURE_STATS}
-    for path in walk(root / "meta/episodes", (".parquet",)):
+    for name, path in files.items():
+        if not (name.startswith("meta/episodes/") and name.lower().endswith(".parquet")):
+            continue
         try:
-            table = _read_columns(path, lambda name: name in picture_stats or not name.startswith("stats/"))
+            table = _read_columns(path, lambda column: column in picture_stats or not column.startswith("stats/"))
         except DataError as error:
-            notices.append(f"{path.relative_to(root).as_posix()} is ignored: {error.problems[0].cause}")
+            notices.append(f"{name} is ignored: {error.problems[0].cause}")
             continue
         stats = {key: values for key in cameras if (values := _stats_columns(table, key)) is not None}
-        plain = table.select([name for name in table.schema.names if name not in picture_stats])
+        plain = table.select([column for column in table.schema.names if column not in picture_stats])
         for at, row in enumerate(row for batch in plain.to_batches(1024) for row in batch.to_pylist()):
             if found := _listed(row, cameras):
                 found[1].stats = {key: values[at] for key, values in stats.items()}
@@ -198,8 +210,10 @@ def _listed(row: Mapping[str, Any], cameras: Sequence[str] = ()) -> tuple[int, L
 def _stats_columns(table: pa.Table, key: str) -> np.ndarray | None:
     for channels in (3, 1):
         try:
-            columns = [table[f"stats/{key}/{name}"].combine_chunks() for name in PICTURE_STATS]
-            return np.stack([from_arrow(column, (channels,)) for column in columns], axis=1).astype(np.float64)
+            chunks = [chunk for name in PICTURE_STATS for chunk in table[f"stats/{key}/{name}"].chunks]
+            alike = chunks and all(chunk.type == chunks[0].type for chunk in chunks)
+            figures = [from_arrow(chunk, (channels,)) for chunk in ([pa.concat_arrays(chunks)] if alike else chunks)]
+            return np.concatenate(figures, dtype=np.float64).reshape(len(PICTURE_STATS), -1, channels).swapaxes(0, 1)
         except (KeyError, ValueError, TypeError):
             continue
     return None
@@ -218,8 +232,13 @@ def _add_v2_stats(path: Path, cameras: Sequence[str], listed: Mapping[int, Liste
         return
 
 
-def side_files(root: Path) -> dict[str, Path]:
-    """The files beside and under `meta/` that are not part of the format or of our provenance."""
-    found = [path for path in sorted(root.iterdir()) if path.is_file() and not path.name.startswith(".")]
-    named = {path.relative_to(root).as_posix(): path for path in (*found, *walk(root / "meta", ("",)))}
-    return {name: path for name, path in named.items() if not name.startswith(_OWN)}
+def described_by(root: Path) -> dict[str, Path]:
+    """The files beside and under `meta/`, by their names within the dataset."""
+    with os.scandir(root) as entries:
+        beside = sorted(entry.name for entry in entries if entry.is_file() and not entry.name.startswith("."))
+    return {**{name: root / name for name in beside}, **{relative(p, root): p for p in walk(root / "meta", ("",))}}
+
+
+def side_files(files: Mapping[str, Path]) -> dict[str, Path]:
+    """Those that are not part of the format or of our provenance."""
+    return {name: path for name, path in files.items() if not name.startswith(_OWN)}

@@ -83,7 +83,7 @@ class TableScan:
         return episodes, Problem(fault.where, f"{fault.cause}, so anything after its first {whole} is lost")
 
     def _relative(self, path: Path) -> str:
-        return path.relative_to(self.root).as_posix()
+        return meta.relative(path, self.root)
 
     def _template(self) -> str:
         return str(self.info.get("data_path") or (V21_DATA_PATH if meta.one_file_an_episode(self.info) else DATA_PATH))

@@ -59,7 +59,7 @@ class VideoScan:
         folder = str(self.info.get("video_path") or "videos/").partition("/")[0]
         found = walk(self.root / (folder if (self.root / folder).is_dir() else "videos"), (".mp4",))
         named = re.compile(rf"(^|/){re.escape(self.key)}(/|[_-]episode)")
-        return [path for path in found if named.search(path.relative_to(self.root).as_posix())]
+        return [path for path in found if named.search(meta.relative(path, self.root))]
 
     @functools.cached_property
     def _files_by_number(self) -> dict[int | None, Path]:
@@ -85,7 +85,7 @@ class VideoScan:
         @functools.cache
         def path_of(chunk: int, file: int) -> Path:
             fields: dict[str, Any] = {"video_key": self.key, "chunk_index": chunk, "file_index": file}
-            paths = [self.root / meta.fill(form, **fields) for form in (template, VIDEO_PATH)]
+            paths = [self.root / meta.fill(form, **fields) for form in dict.fromkeys((template, VIDEO_PATH))]
             return next((path for path in paths if path.exists()), paths[0])
 
         unplaced = set()

@@ -16,6 +16,7 @@ from robodata.edit import conformed, keep_as
 from robodata.episode import Schema, Source
 from robodata.errors import Report, count, some
 from robodata.formats.lerobot import INDEX_FEATURES, MAX_VIDEO_SECONDS
+from robodata.formats.meanings import MEANINGS, shared_meanings
 from robodata.options import Job
 from robodata.writers import Sizing, UnitWriter, Written
 from robodata.writers.lerobot.depth import as_plain_depth
@@ -88,7 +89,10 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
     )
     _note_limits(settings, sources, job, report)
     copies = all(storage.copies for storage in stored.values())
-    return sources, LeRobotWriter(settings, copies, choose_side_files(sources, job, report), _tools(sources))
+    side_files = dict(choose_side_files(sources, job, report))
+    if meanings := shared_meanings([source.schema.features for source in sources]):
+        side_files[MEANINGS] = (json.dumps(meanings, indent=4) + "\n").encode()
+    return sources, LeRobotWriter(settings, copies, side_files, _tools(sources))
 
 
 def _note_limits(settings: Settings, sources: Sequence[Source], job: Job, report: Report) -> None:

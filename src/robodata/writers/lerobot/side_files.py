@@ -12,7 +12,7 @@ from typing import Any
 
 from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Source
 from robodata.errors import Report, some
-from robodata.formats import lerobot, provenance
+from robodata.formats import lerobot
 from robodata.options import Choose, Job
 from robodata.writers.files import created
 
@@ -23,9 +23,8 @@ _MODALITY = "meta/modality.json"
 _MODALITY_KEYS = {"state": STATE, "action": ACTION, "video": CAMERA_PREFIX + "{}", "annotation": "annotation.{}"}
 # These say nothing of single episodes. Any other file may, so it is true only of an unchanged dataset.
 _OF_NO_EPISODE = ("licen[cs]e*", "notice*", "citation*", "*calibration*", "meta/subtasks.*")
-# Written anew, or, as a dataset card does, repeating the source's `info.json`.
-_NEVER = ("readme.md", "data/*", "videos/*", "meta/episodes/*")
-_OWN = (lerobot.INFO, lerobot.STATS, lerobot.TASKS, lerobot.V21_TASKS, lerobot.V21_EPISODES, lerobot.V21_EPISODE_STATS)
+# A dataset card repeats the source's `info.json`.
+_NEVER = ("readme.md",)
 
 
 def choose_side_files(sources: Sequence[Source], job: Job, report: Report) -> SideFiles:
@@ -33,7 +32,7 @@ def choose_side_files(sources: Sequence[Source], job: Job, report: Report) -> Si
     left: dict[str, list[str]] = {}
     names = dict.fromkeys(name for source in sources for name in source.side_files)
     unchanged = bool(names) and _unchanged(sources, job)
-    for name in (name for name in names if name not in (*_OWN, provenance.RECORD, provenance.ORIGINS)):
+    for name in names:
         holders = [source for source in sources if name in source.side_files]
         first, *others = (source.side_files[name] for source in holders)
         try:
