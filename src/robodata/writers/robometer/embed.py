@@ -7,6 +7,7 @@ enters the caller's process.
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib.util
 import json
 import os
@@ -94,7 +95,10 @@ def serve() -> None:
         source = _find(name, _KNOWN_FILES if known else _KNOWN_FILES[:1])
         if known:
             send(None)
+        gc.disable()  # collecting among the imports' objects costs a second and frees next to nothing
         model = load_model(source, all_here=known)
+        gc.freeze()
+        gc.enable()
         if not known:
             send(tried_width(source, model))
         while True:
