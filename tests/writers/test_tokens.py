@@ -13,7 +13,7 @@ from support.stamps import stamps
 import robodata
 from robodata.episode import Schema, Source
 from robodata.errors import DataError, RobodataError, UsageError
-from robodata.options import Change, Choose, Export, Job, Run
+from robodata.options import Arms, Change, Choose, Export, Job, Run
 from robodata.writers.exports import dataset_name, refuse_unused_settings
 from robodata.writers.tokens.framing import Framing, centre_square
 from robodata.writers.tokens.prepare import val_count
@@ -66,6 +66,23 @@ def test_shards_merge_and_an_empty_one_is_harmless():
     assert tokens.stamps() == numbered(lengths)
     np.testing.assert_array_equal(tokens.actions, actions_of(lengths, range(3)))
     np.testing.assert_array_equal(tokens.ids, np.repeat(range(3), lengths))
+
+
+def test_an_arm_thins_frames_and_actions_alike():
+    export(write_h2r("data", [7, 4], SQUARE), arms=Arms(arm="stride_3"))
+    tokens = Tokens("out")
+    assert tokens.stamps() == [(0, 0, 0), (0, 3, 0), (0, 6, 0), (1, 0, 0), (1, 3, 0)]
+    np.testing.assert_array_equal(tokens.actions, actions_of([7, 4], range(2))[[0, 3, 6, 7, 10]])
+    assert tokens.ids.tolist() == [0, 0, 0, 1, 1]
+
+
+def test_a_part_that_was_cut_short_is_not_joined():
+    export(write_h2r("data", [2], SQUARE), run=Run(shard="0/1"))
+    (part,) = Path().rglob("video.bin")
+    part.write_bytes(part.read_bytes()[: 256 * 256 * 3])
+    with pytest.raises(RobodataError, match="has 196,608 bytes instead of 393,216"):
+        robodata.finalize("out")
+    assert not Path("out").exists()
 
 
 def test_an_episode_that_fails_midway_leaves_nothing():
