@@ -14,7 +14,7 @@ import robodata
 from robodata.episode import Schema, Source
 from robodata.errors import DataError, RobodataError, UsageError
 from robodata.options import Arms, Change, Choose, Export, Job, Run
-from robodata.writers.exports import dataset_name, refuse_unused_settings
+from robodata.writers.exports import dataset_name
 from robodata.writers.tokens.framing import Framing, centre_square
 from robodata.writers.tokens.prepare import val_count
 
@@ -169,7 +169,7 @@ def test_the_default_name(typed, name):
 )
 def test_a_setting_of_another_format_is_refused(to, settings, message):
     with pytest.raises(UsageError, match=message):
-        refuse_unused_settings(Job("convert", ("data",), Path("out"), to, export=Export(**settings)))
+        robodata.convert(write_h2r("data", [1]), "out", to=to, export=Export(**settings))
 
 
 def test_original_res_keeps_every_pixel():
