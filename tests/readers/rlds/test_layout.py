@@ -15,6 +15,7 @@ from robodata.episode import ACTION, STATE, Rotation
 from robodata.errors import DataError, UsageError
 from robodata.options import Describe
 from robodata.readers.rlds.presets import PRESETS
+from robodata.resampling.roles import holds_velocities, named_grippers
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 NL, LI = "observation/natural_language_instruction", "language_instruction"
@@ -143,9 +144,31 @@ def test_droid_knows_its_poses_and_falls_back_on_its_other_instructions():
     assert (episode.columns[ACTION][0, 0], episode.columns["action_source"][0, 0]) == (7, 0)
 
 
-def test_a_familiar_name_alone_gives_no_rate():
-    source, _ = opened("bridge", {"action": rlds.state(0, 2)})
+@pytest.mark.parametrize(
+    ("name", "leaves"),
+    [
+        ("bridge", "action:7"),
+        ("droid", "action:7 observation/state:7"),
+        ("libero_goal", "action:14 observation/state:8"),
+        ("bridge_dataset", "action:7 observation/state:9"),
+    ],
+)
+def test_a_familiar_name_alone_gives_no_rate_and_no_meanings(name, leaves):
+    source, _ = opened(name, counting(leaves))
     assert source.schema.fps is None and "that preset is not used" in source.notices[0]
+    assert not any(f.rotations or f.delta is not None for f in source.schema.features.values())
+
+
+def test_a_preset_is_announced_under_the_name_that_matched():
+    assert opened("libero_goal", counting("action:7"))[0].notices[0].startswith("read as libero_goal, at 20 fps")
+
+
+def test_resampling_knows_velocities_and_grippers_by_the_presets_names():
+    routing = opened("berkeley_cable_routing", counting(WR))[0].schema.features
+    assert holds_velocities(ACTION, routing[ACTION])
+    hydra = "stanford_hydra_dataset_converted_externally_to_rlds"
+    state = opened(hydra, counting("action:7 observation/state:27"))[0].schema.features[STATE]
+    assert named_grippers(STATE, state) == (24, 25, 26)
 
 
 def test_the_real_schema_of_bridge():

@@ -49,11 +49,13 @@ def choose_layout(
     """
     taken = {leaf.key for leaf in measured if not leaf.per_step}  # an episode's `reward` beside that of its steps
     leaves = {leaf.key if _short(leaf.key) in taken else _short(leaf.key): leaf for leaf in measured}
-    named = [preset for name in names for preset in PRESETS if name in preset.names]
-    preset = next((preset for preset in named if _fits(preset.action, leaves)), None)
+    named = [replace(preset, names=(name,)) for name in names for preset in PRESETS if name in preset.names]
+    preset = next((preset for preset in named if _describes(preset, leaves)), None)
     builder = _Builder(leaves, {leaf.key for leaf in declared if not leaf.fixed or leaf.optional}, preset)
     if named and not preset:
-        builder.notices.append(f"is named like {named[0].names[0]}, but its action differs, so that preset is not used")
+        builder.notices.append(
+            f"is named like {named[0].names[0]}, but its state or action differs, so that preset is not used"
+        )
     if any(name in SUSPECTED_BGR for name in names):
         builder.notices.append(
             "this dataset is reported to store BGR pictures; if red comes out blue, pass --color bgr"
@@ -81,10 +83,18 @@ def choose_layout(
     return Layout(columns, cameras, builder.text, schema), builder.notices
 
 
+def _describes(preset: Preset, leaves: Mapping[str, Leaf]) -> bool:
+    """A name is not enough: people keep their own recordings in folders called `droid`."""
+    state_fits = (preset.state and _fits(preset.state, leaves)) or roles.state(leaves) is None
+    return state_fits and _fits(preset.action, leaves)
+
+
 def _fits(vector: Vector, leaves: Mapping[str, Leaf]) -> bool:
     if not all(roles.is_vector(leaves.get(key)) for key in vector.keys):
         return False
-    return all(leaves[key].size >= first for key, first in zip(vector.keys, vector.first))
+    if vector.first:
+        return all(leaves[key].size >= first for key, first in zip(vector.keys, vector.first))
+    return vector.names is None or len(vector.names) == sum(leaves[key].size for key in vector.keys)
 
 
 def _column(vector: Vector, leaves: Mapping[str, Leaf], as_floats: bool = False) -> Column:

@@ -1,6 +1,7 @@
 """What the well-known datasets do not say about themselves, as a table.
 
 Keys are relative to `steps/`. Values are never rescaled, and grippers keep each dataset's own convention.
+Columns are named, and orientations marked, only as far as the TFDS catalog or code that handles the set spells them out.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from robodata.episode import Rotation
 
 @dataclass(frozen=True)
 class Vector:
-    """Leaves side by side. `names` and `rotations` apply only if there are as many names as values."""
+    """Leaves side by side. A preset's vector fits only leaves that have as many values as it has `names`."""
 
     keys: tuple[str, ...]
     names: tuple[str, ...] | None = None
@@ -52,8 +53,11 @@ _GRIPPER_POSE = f"{_POSE} gripper"
 _JOINTS = _numbered("joint", 7)
 _EULER = (Rotation(3, "euler_rad"),)
 _AXIS_ANGLE = (Rotation(3, "axis_angle"),)
+_UNSTATED_TURN = f"x y z {_numbered('rotation', 3)} gripper"  # its form is not published, or the sources disagree
 
-_CLOSING = _vector("action", "world_vector rotation_delta gripper_closedness_action", _GRIPPER_POSE, True)
+_CLOSING_KEYS = "world_vector rotation_delta gripper_closedness_action"
+_CLOSING_EULER = _vector("action", _CLOSING_KEYS, _GRIPPER_POSE, True)
+_CLOSING = _vector("action", _CLOSING_KEYS, _UNSTATED_TURN, True)
 _OPENING = "world_vector rotation_delta open_gripper"
 _PLAIN_DELTA = _vector("", "action", _GRIPPER_POSE, True)
 _WIDOWX = _vector("observation", "state", _GRIPPER_POSE, rotations=_EULER)
@@ -70,7 +74,7 @@ PRESETS = (
             "x y z qx qy qz qw gripper",
             rotations=(Rotation(3, "quat_xyzw"),),
         ),
-        _CLOSING,
+        _CLOSING_EULER,
         _IN_OBSERVATION,
     ),
     Preset(
@@ -106,9 +110,9 @@ PRESETS = (
         "franka",
         ("rgb_static", "rgb_gripper"),
         _vector("observation", "robot_obs", f"{_POSE} gripper_width {_JOINTS} gripper_action", rotations=_EULER),
-        _vector("action", "rel_actions_world", _GRIPPER_POSE, True),
+        _vector("action", "rel_actions_world", _UNSTATED_TURN, True),
         _IN_OBSERVATION,
-        others=(_vector("action", "rel_actions_gripper", _GRIPPER_POSE, True),),
+        others=(_vector("action", "rel_actions_gripper", _UNSTATED_TURN, True),),
     ),
     Preset(
         ("jaco_play",),
@@ -125,7 +129,11 @@ PRESETS = (
         "franka",
         ("image", "top_image", "wrist45_image", "wrist225_image"),
         _vector("observation", "robot_state"),
-        _vector("action", "world_vector rotation_delta", "vx vy vz wx wy wz"),
+        _vector(
+            "action",
+            "world_vector rotation_delta",
+            f"velocity_x velocity_y velocity_z {_numbered('angular_velocity', 3)}",
+        ),
         _IN_OBSERVATION,
     ),
     Preset(("roboturk",), 10, "sawyer", ("front_rgb",), None, _CLOSING, _IN_OBSERVATION),
@@ -149,7 +157,7 @@ PRESETS = (
             f"{_numbered('joint', 6)} x y z qx qy qz qw gripper action_blocked",
             rotations=(Rotation(9, "quat_xyzw"),),
         ),
-        _CLOSING,
+        _CLOSING_EULER,
         _IN_OBSERVATION,
         bgr=("hand_image",),
         size=(640, 480),
@@ -160,7 +168,7 @@ PRESETS = (
         "franka",
         ("image",),
         _vector("observation", "state", _JOINTS),
-        _vector("action", _OPENING, _GRIPPER_POSE),
+        _vector("action", _OPENING, _UNSTATED_TURN),
         _IN_OBSERVATION,
     ),
     Preset(
@@ -192,7 +200,12 @@ PRESETS = (
         10,
         "franka",
         ("image", "wrist_image"),
-        _vector("observation", "state"),
+        _vector(
+            "observation",
+            "state",
+            f"x y z {_numbered('quaternion', 4)} {_numbered('euler', 3)} {_JOINTS} {_numbered('joint_velocity', 7)} "
+            + _numbered("gripper", 3),
+        ),
         _PLAIN_DELTA,
         _IN_STEP,
         bgr=("image", "wrist_image"),
@@ -204,7 +217,7 @@ PRESETS = (
         "franka",
         ("image", "wrist_image"),
         _vector("observation", "state", f"{_JOINTS} gripper {_numbered('pose_matrix', 16)}"),
-        _vector("", "action", "x y z rx ry rz gripper", True),
+        _vector("", "action", _UNSTATED_TURN, True),
         _IN_STEP,
         bgr=("image", "wrist_image"),
         size=(128, 128),
