@@ -66,23 +66,39 @@ class ArrayFrames:
     def read(self, indices: Indices) -> Iterator[VideoFrame]:
         from robodata.video.color import from_array
 
-        index, start, stop = 0, 0, 0
+        start, stop, at_fault = 0, 0, (0, 0)
         wanted = np.asarray(indices, np.int64)
         try:
             with self.open() as array:
                 for index in wanted.tolist():
                     if not start <= index < stop:
                         start, stop = index, _batch_end(array, wanted, index)
+                        at_fault = (start, min(stop, self.length) - 1)
                         batch = array[start:stop]
+                    at_fault = (index, index)
                     picture = np.asarray(batch[index - start])
                     picture = np.moveaxis(picture, 0, -1) if self.channels_first else picture
                     yield from_array(_depth(picture) if self.depth else _colour(picture))
         except (OSError, ValueError) as error:
-            raise DataError.at(self.where, f"picture {index} cannot be read: {error}") from None
+            first, last = at_fault
+            which = f"picture {first}" if first == last else f"one of the pictures {first} to {last}"
+            raise DataError.at(self.where, f"{which} cannot be read: {error}") from None
+
+
+@dataclass(frozen=True)
+class OneByOne:
+    """The array, for `ArrayFrames`, of pictures that are each unpacked on their own and gain nothing from batches."""
+
+    picture: Callable[[int], np.ndarray]
+
+    def __getitem__(self, rows: slice) -> list[np.ndarray]:
+        return [self.picture(row) for row in range(rows.start, rows.stop)]
 
 
 def _batch_end(array: Any, wanted: np.ndarray, index: int) -> int:
     """Where a read from `index` should end: with its storage chunk if that spans frames, else with its run."""
+    if isinstance(array, OneByOne):
+        return index + 1
     frame_bytes = max(1, int(np.prod(array.shape[1:])) * array.dtype.itemsize)
     chunk = (getattr(array, "chunks", None) or (1,))[0]
     if chunk > 1:

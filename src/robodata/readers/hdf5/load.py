@@ -17,7 +17,7 @@ from robodata.episode import Episode, EpisodeRef, FrameSource
 from robodata.errors import DataError
 from robodata.readers.hdf5.access import file_at, open_file, text_of
 from robodata.readers.hdf5.layout import Column, Layout, Pictures
-from robodata.video.frames import ArrayFrames, EncodedFrames, Swapped, Turned
+from robodata.video.frames import ArrayFrames, EncodedFrames, OneByOne, Swapped, Turned
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,10 @@ def _opened(path: Path, key: str, form: str) -> Iterator[Any]:
         dataset = file[key]
         if not _is_written(dataset):
             raise DataError.at(f"{path} ({key})", "some pictures were never written, as when a recording is cut short")
-        yield _Files(dataset) if form == "files" else _Gzipped(dataset) if _Gzipped.fits(dataset) else dataset
+        if form == "files":
+            yield _Files(dataset)
+        else:
+            yield OneByOne(functools.partial(_inflated, dataset)) if _is_gzip_by_picture(dataset) else dataset
 
 
 def _is_written(dataset: h5py.Dataset) -> bool:
@@ -84,31 +87,23 @@ def _is_written(dataset: h5py.Dataset) -> bool:
     return dataset.id.get_num_chunks() >= needed
 
 
-class _Gzipped:
-    """A dataset of one gzip chunk a picture. libdeflate unpacks those in under half the time that HDF5 takes."""
+def _is_gzip_by_picture(dataset: h5py.Dataset) -> bool:
+    only_gzip = dataset.compression == "gzip" and dataset.id.get_create_plist().get_nfilters() == 1
+    plain_numbers = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
+    return only_gzip and plain_numbers and dataset.chunks == (1, *dataset.shape[1:])
 
-    def __init__(self, dataset: h5py.Dataset) -> None:
-        self._dataset, self.shape, self.dtype = dataset, dataset.shape, dataset.dtype
 
-    @staticmethod
-    def fits(dataset: h5py.Dataset) -> bool:
-        only_gzip = dataset.compression == "gzip" and dataset.id.get_create_plist().get_nfilters() == 1
-        plain_numbers = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
-        return only_gzip and plain_numbers and dataset.chunks == (1, *dataset.shape[1:])
+def _inflated(dataset: h5py.Dataset, row: int) -> np.ndarray:
+    """A picture that is one gzip chunk. libdeflate unpacks it in under half the time that HDF5 takes."""
+    import deflate
 
-    def __getitem__(self, rows: slice) -> list[np.ndarray]:
-        return [self._picture(row) for row in range(*rows.indices(self.shape[0]))]
-
-    def _picture(self, row: int) -> np.ndarray:
-        import deflate
-
-        shape = self.shape[1:]
-        try:
-            is_raw, data = self._dataset.id.read_direct_chunk((row, *(0 for _ in shape)))
-            data = data if is_raw else deflate.zlib_decompress(data, math.prod(shape) * self.dtype.itemsize)
-            return np.frombuffer(data, self.dtype).reshape(shape)
-        except (deflate.DeflateError, RuntimeError, ValueError):
-            raise OSError(f"the compressed data of row {row} is damaged") from None
+    shape = dataset.shape[1:]
+    try:
+        is_raw, data = dataset.id.read_direct_chunk((row, *(0 for _ in shape)))
+        data = data if is_raw else deflate.zlib_decompress(data, math.prod(shape) * dataset.dtype.itemsize)
+        return np.frombuffer(data, dataset.dtype).reshape(shape)
+    except (deflate.DeflateError, RuntimeError, ValueError):
+        raise OSError("its compressed data are damaged") from None
 
 
 @dataclass(frozen=True)

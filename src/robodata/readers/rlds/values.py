@@ -16,7 +16,7 @@ from robodata.episode import FrameSource
 from robodata.errors import DataError, count, some
 from robodata.readers.rlds.example import BYTES, FLOATS, INTEGERS, MAX_ITEM_BYTES, Example
 from robodata.readers.rlds.features import STEPS, UNKNOWN, Leaf
-from robodata.video.frames import ArrayFrames, EncodedFrames
+from robodata.video.frames import ArrayFrames, EncodedFrames, OneByOne
 
 MAX_STEPS = 1_000_000
 MAX_COLUMN_BYTES = 1 << 30  # of one episode
@@ -192,7 +192,7 @@ def pictures(leaf: Leaf, example: Example, steps: int, where: str, depth: bool) 
     where = f"{where}, {leaf.key}"
     if leaf.encoding == "image" and leaf.dtype != "float32":
         return EncodedFrames(functools.partial(_files, leaf, example, where), steps, where)
-    return ArrayFrames(functools.partial(_arrays, leaf, example, steps), steps, where, depth)
+    return ArrayFrames(functools.partial(_arrays, leaf, example), steps, where, depth)
 
 
 @dataclass(frozen=True)
@@ -218,29 +218,16 @@ def _files(leaf: Leaf, example: Example, where: str) -> Iterator[_Files]:
         yield _Files(leaf, item, where)
 
 
-@dataclass(frozen=True)
-class _Arrays:
-    """As much of an array as `ArrayFrames` needs."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    picture: Callable[[int], np.ndarray]
-
-    def __getitem__(self, steps: slice) -> list[np.ndarray]:
-        return [self.picture(step).reshape(self.shape[1:]) for step in range(steps.start, steps.stop)]
-
-
 @contextmanager
-def _arrays(leaf: Leaf, example: Example, steps: int) -> Iterator[_Arrays]:
-    arrays = functools.partial(_Arrays, (steps, *leaf.shape), leaf.array_type)
+def _arrays(leaf: Leaf, example: Example) -> Iterator[OneByOne]:
     if leaf.encoding == "none":
-        yield arrays(_Cursor(leaf, example.blocks(_stored_key(leaf), _kind(leaf))))
+        yield OneByOne(_Cursor(leaf, example.blocks(_stored_key(leaf), _kind(leaf))))
         return
     with example.items(_stored_key(leaf)) as item:
         if leaf.encoding == "image":
-            yield arrays(lambda step: _float_picture(leaf, item(step)))
+            yield OneByOne(lambda step: _float_picture(leaf, item(step)))
         else:
-            yield arrays(lambda step: _raw_array(leaf, item, [step]))
+            yield OneByOne(lambda step: _raw_array(leaf, item, [step]).reshape(leaf.shape))
 
 
 def _float_picture(leaf: Leaf, data: bytes) -> np.ndarray:
@@ -268,4 +255,4 @@ class _Cursor:
             parts = [*(parts if self._end > start else ()), _typed(self._leaf, block)]
             self._end += len(block)
         self._held = np.concatenate(parts)[start - self._end :]
-        return self._held[: self._leaf.size]
+        return self._held[: self._leaf.size].reshape(self._leaf.shape)
