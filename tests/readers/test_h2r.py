@@ -138,7 +138,7 @@ FAULTS = {
     "other width": (_with(qpos=np.zeros((6, 8), np.float32)), "float32[8]"),
     "NaN": (_with(action=np.where(np.eye(6, 7, -4), np.nan, 0).astype("f")), "NaN at frame 4, column 0"),
     "infinity": (_with(gripper_state=np.full(6, np.inf, np.float32)), "infinity at frame 0, column 6"),
-    "half a state": (_with(gripper_state=None), "has no observation.state"),
+    "half a state": (_with(gripper_state=None), "has no gripper_state, which is part of observation.state"),
     "other size": (lambda path: h2r.write_episode(path, 1, 6, (80, 48)), "80x48"),
     "no frames": (lambda path: h2r.write_episode(path, 1, 0), "no frames"),
     "bad picture": (_late_bad_picture, "picture 5"),

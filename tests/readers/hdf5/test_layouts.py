@@ -114,7 +114,10 @@ def test_robomimic_with_two_arms_targets_and_language():
     assert (source.schema.fps, source.episodes[0].task) == (100, "fermer le tiroir à clé")
 
 
-@pytest.mark.parametrize(("attributes", "form"), [({}, "quat_wxyz"), ({"/": {"format_version": 1}}, "quat_xyzw")])
+@pytest.mark.parametrize(
+    ("attributes", "form"),
+    [({}, "quat_wxyz"), ({"/": {"format_version": 0}}, "quat_wxyz"), ({"/": {"format_version": 1}}, "quat_xyzw")],
+)
 def test_isaac_lab(attributes, form):
     source = api.open(hdf5.isaac("a.hdf5", PICTURES, attributes))
     features = source.schema.features
@@ -195,6 +198,34 @@ def test_libero_orientation(orient, convention, expected):
 def test_libero_instructions(words):
     path = hdf5.libero("a.h5", PICTURES, {"problem_info": json.dumps({"language_instruction": words})})
     assert api.open(path).episodes[0].task == "open the drawer"
+
+
+def test_one_layout_is_not_read_as_another():
+    for name in "ac":
+        hdf5.robomimic(f"in/{name}.hdf5", {0: PICTURES})
+    hdf5.libero("in/b.hdf5", PICTURES)  # its pictures would stay upside down
+    source = api.open("in")
+    causes = [[fault.cause for fault in ref.faults] for ref in source.episodes]
+    assert causes == [[], ["has the layout of libero, and other files that of robomimic"], []] and not source.faults
+
+
+def test_half_a_state_is_refused_with_flags_that_work():
+    h2r.write_episode("a.hdf5", 0, 4, changes={"gripper_state": None, "action": None})
+    (fault,) = api.open("a.hdf5").episodes[0].faults
+    assert fault.cause == "has no gripper_state, which is part of observation.state"
+    source = api.open("a.hdf5", api.Describe(map=tuple(fault.remedy.split(" --map ")[1:])))
+    assert np.array_equal(hdf5.first_episode(source).columns["action"], h2r.state(0, 4)[:, :6])
+
+
+def test_rows_that_were_never_written_do_not_pass_for_zeros():
+    def cut_short(key):
+        with h5py.File(hdf5.aloha("a.h5", PICTURES, changes={key: None}), "r+") as file:
+            file.create_dataset(key, (4, 14), "f", chunks=(2, 14))[:2] = 1
+        return hdf5.first_episode(api.open("a.h5"))
+
+    assert "observations/effort were never written" in cut_short("observations/effort").notices[0]
+    with pytest.raises(api.DataError, match=r"a\.h5: some rows of action were never written"):
+        cut_short("action")
 
 
 def test_bad_and_foreign_files_do_not_change_the_detection():

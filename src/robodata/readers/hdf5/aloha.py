@@ -59,7 +59,7 @@ def scan(path: Path, describe: Describe) -> Source:
         # The rows of compress_len are not labelled with their cameras, and a JPEG says where it ends.
         yield core.Found(_known, robot=robot, skip=("compress_len",), notices=tuple(notices))
 
-    source = core.scan(path, describe, survey, _FPS)
+    source = core.scan(path, describe, "aloha", survey, _FPS)
     if describe.color or not any(c.bgr for ref in source.episodes if ref.detail for c in ref.detail.cameras):
         return source
     notice = (

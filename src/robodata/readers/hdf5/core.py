@@ -17,6 +17,7 @@ from robodata.options import Describe
 from robodata.readers.agree import Entries, agree
 from robodata.readers.files import episode_numbers, root_of
 from robodata.readers.hdf5 import access, naming
+from robodata.readers.hdf5.detect import GENERIC, layout_of_file
 from robodata.readers.hdf5.layout import Arrays, Known, Layout, lay_out
 from robodata.readers.hdf5.load import Loader, read_texts
 from robodata.readers.mapping import KeyMap, read_map
@@ -55,12 +56,12 @@ class _Listed:
         self.ref = replace(self.ref, faults=(*self.ref.faults, Problem("", cause, remedy, feature)))
 
 
-def scan(path: Path, describe: Describe, survey: Survey, usual_fps: Fraction | None = None) -> Source:
+def scan(path: Path, describe: Describe, form: str, survey: Survey, usual_fps: Fraction | None = None) -> Source:
     """List every HDF5 file under `path`. A file that cannot be listed counts as one faulty episode."""
     files, root = list(access.hdf5_files(path)), root_of(path)
     if not files:
         raise DataError.at(path, "holds no HDF5 files (.hdf5 or .h5)" if path.is_dir() else "is not an HDF5 file")
-    listing = _Listing(describe, read_map(describe.map))
+    listing = _Listing(form, describe, read_map(describe.map))
     for file in files:
         listing.add_file(file, file.relative_to(root).as_posix(), survey)
     listing.check_map()
@@ -81,6 +82,7 @@ def scan(path: Path, describe: Describe, survey: Survey, usual_fps: Fraction | N
 
 @dataclass
 class _Listing:
+    form: str
     describe: Describe
     keymap: KeyMap
     items: list[_Listed] = field(default_factory=list)
@@ -91,6 +93,7 @@ class _Listing:
     def add_file(self, path: Path, name: str, survey: Survey) -> None:
         try:
             with access.open_file(path) as file:
+                self._check_form(file)
                 for found in list(survey(file, path, self.keymap)):
                     ref = EpisodeRef(0, name, 0, found.group, split=found.split, subsets=found.subsets)
                     try:
@@ -99,6 +102,16 @@ class _Listing:
                         self._add_unreadable(ref, error)
         except (DataError, *access.DAMAGE) as error:
             self._add_unreadable(EpisodeRef(0, name, 0), error)
+
+    def _check_form(self, file: h5py.File) -> None:
+        """Layouts differ in colour order and in which way is up, so one is never read as another unasked."""
+        try:
+            own = self.form if self.describe.src else layout_of_file(file)
+        except (DataError, *access.DAMAGE):
+            return  # it is reported with the episode that it concerns
+        if own not in (self.form, GENERIC):
+            cause = f"has the layout of {own}, and other files that of {self.form}"
+            raise DataError.at("", cause, "pass the files of each layout as a path of their own")
 
     def _add_unreadable(self, ref: EpisodeRef, error: Exception) -> None:
         damaged = (Problem("", f"the HDF5 file is damaged: {error}"),)

@@ -35,17 +35,21 @@ def demos_of(file: h5py.File) -> list[str]:
 def layout_of(path: Path) -> str | None:
     """The layout that most of the first readable files have. Files of no known layout count only if all are such."""
     files = list(itertools.islice(hdf5_files(path), _FILES_TRIED))
-    votes = Counter(itertools.islice(filter(None, map(_layout_of_file, files)), _FILES_ASKED))
+    votes = Counter(itertools.islice(filter(None, map(_vote, files)), _FILES_ASKED))
     return next((name for name, _ in votes.most_common() if name != GENERIC), GENERIC if files else None)
 
 
-def _layout_of_file(path: Path) -> str | None:
+def _vote(path: Path) -> str | None:
     try:
         with open_file(path) as file:
-            demos = demos_of(file)[:_DEMOS_TRIED] or ["*"]
-            for layout, keys in _SIGNS:
-                if all(any(member(file, key.replace("*", demo)) is not None for demo in demos) for key in keys):
-                    return layout
+            return layout_of_file(file)
     except (DataError, *DAMAGE):
         return None
+
+
+def layout_of_file(file: h5py.File) -> str:
+    demos = demos_of(file)[:_DEMOS_TRIED] or ["*"]
+    for layout, keys in _SIGNS:
+        if all(any(member(file, key.replace("*", demo)) is not None for demo in demos) for key in keys):
+            return layout
     return GENERIC

@@ -17,6 +17,7 @@ from robodata.errors import DataError, Problem, some
 from robodata.options import Describe
 from robodata.readers.files import natural, read_text
 from robodata.readers.hdf5 import access, core
+from robodata.readers.hdf5.detect import GENERIC
 from robodata.readers.hdf5.layout import Arrays, Known, Meaning
 from robodata.readers.hdf5.roles import doubt, guess_roles
 from robodata.readers.mapping import KeyMap, find_key, read_map
@@ -35,7 +36,7 @@ def detect(path: Path) -> bool:
 
 
 def scan(path: Path, describe: Describe) -> Source:
-    source = core.scan(path, describe, _survey)
+    source = core.scan(path, describe, GENERIC, _survey)
     beside = (source.root / name for name in dict.fromkeys(ref.file for ref in source.episodes))
     source = replace(source, files=[*source.files, *filter(Path.is_file, (p.with_suffix(".json") for p in beside))])
     ref = next((ref for ref in source.episodes if ref.detail and ref.length), None)

@@ -53,7 +53,7 @@ def detect(path: Path) -> bool:
 
 
 def scan(path: Path, describe: Describe) -> Source:
-    source = core.scan(path, describe, _survey, _FPS)
+    source = core.scan(path, describe, "h2r", _survey, _FPS)
     held = {camera.key for ref in source.episodes if ref.detail for camera in ref.detail.cameras}
     missing = [key for key in _CAMERAS.values() if f"cam_data/{key}" not in held]
     notices = (f"no file has cam_data/{missing[0]}",) if len(missing) == 1 else ()

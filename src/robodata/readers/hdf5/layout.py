@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Feature, Rotation
-from robodata.errors import UsageError, some
+from robodata.errors import DataError, UsageError, some
 from robodata.readers.hdf5 import naming
 from robodata.readers.hdf5.access import Array
 from robodata.readers.mapping import KeyMap, Mapped, find_key
@@ -48,7 +48,7 @@ class Pictures:
 class Known:
     """What a format says of an episode's datasets. Whatever it does not mention is kept under its own name."""
 
-    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each used if all its keys exist
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each has all its keys or none
     cameras: tuple[Pictures, ...] = ()
     meanings: Mapping[str, Meaning] = field(default_factory=dict)
     per_frame: tuple[str, ...] = ()  # starts of keys for which another number of rows is a fault, not a constant
@@ -146,6 +146,7 @@ class _Draft:
 
     def add_known(self) -> None:
         mapped = set(self.used)
+        self._refuse_halves()
         for feature, keys in self.known.columns.items():
             usable = all(key in self.arrays and is_column(self.arrays[key]) for key in keys)
             usable = usable and self.known.left_out.keys().isdisjoint(keys)
@@ -156,6 +157,19 @@ class _Draft:
         for camera in self.known.cameras:
             if camera.key in self.arrays and camera.key not in mapped:
                 self._add_camera(replace(camera, feature=self._free(camera.feature)))
+
+    def _refuse_halves(self) -> None:
+        """Part of a state or an action is neither passed off as the whole nor quietly renamed."""
+        halves, lacking = {}, {}
+        for feature, keys in self.known.columns.items():
+            held = [key for key in keys if key in self.arrays]
+            if feature not in self.taken and 0 < len(held) < len(keys):
+                halves[feature] = "+".join(held)
+                lacking.update({key: feature for key in keys if key not in held and key not in lacking})
+        if halves:
+            cause = " and ".join(f"has no {key}, which is part of {feature}" for key, feature in lacking.items())
+            flags = " ".join(f"--map {feature}={keys}" for feature, keys in halves.items())
+            raise DataError.at("", cause, f"to do without it, pass {flags}")
 
     def add_pictures(self, key: str) -> bool:
         """Deal with a dataset that nothing has claimed, unless it may be a column."""

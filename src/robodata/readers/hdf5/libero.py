@@ -39,7 +39,7 @@ def detect(path: Path) -> bool:
 
 
 def scan(path: Path, describe: Describe) -> Source:
-    return core.scan(path, describe, functools.partial(_survey, describe.orient is None), _FPS)
+    return core.scan(path, describe, "libero", functools.partial(_survey, describe.orient is None), _FPS)
 
 
 def _survey(turns: bool, file: h5py.File, path: Path, keymap: KeyMap) -> Iterator[core.Found]:

@@ -13,11 +13,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from robodata.episode import Episode, EpisodeRef, FrameSource
-from robodata.errors import DataError
+from robodata.episode import ACTION, STATE, Episode, EpisodeRef, FrameSource
+from robodata.errors import DataError, Problem
 from robodata.readers.hdf5.access import file_at, open_file, text_of
 from robodata.readers.hdf5.layout import Column, Layout, Pictures
 from robodata.video.frames import ArrayFrames, EncodedFrames, OneByOne, Swapped, Turned
+
+_NEVER_WRITTEN = "were never written, as when a recording is cut short"
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,21 @@ class Loader:
             group = file[ref.key or "/"]
             columns = {column.feature: _read_column(group, column, ref.length) for column in layout.columns}
             texts = read_texts(group[layout.task], ref.length) if layout.task else []
+            blank = [(c.feature, key) for c in layout.columns for key in c.keys if not _is_written(group[key])]
         cameras = {pictures.feature: self._frames(ref, pictures) for pictures in layout.cameras}
         tasks = [text or ref.task or "" for text in texts] if len(texts) == ref.length else []
-        return Episode(ref.length, columns, cameras, np.array(tasks, object))
+        # A recorder may leave a flag or a reward unwritten on purpose, but not what the robot did.
+        faults = tuple(
+            Problem("", f"some rows of {key} {_NEVER_WRITTEN}", f"pass --drop {feature}", feature)
+            for feature, key in blank
+            if feature in (STATE, ACTION)
+        )
+        notices = tuple(
+            f"some rows of {key} were never written, and hold HDF5's fill value"
+            for feature, key in blank
+            if feature not in (STATE, ACTION)
+        )
+        return Episode(ref.length, columns, cameras, np.array(tasks, object), notices, faults)
 
     def _frames(self, ref: EpisodeRef, pictures: Pictures) -> FrameSource:
         path, key = self.root / ref.file, f"{ref.key}/{pictures.key}".lstrip("/")
@@ -72,7 +86,7 @@ def _opened(path: Path, key: str, form: str) -> Iterator[Any]:
     with open_file(path) as file:
         dataset = file[key]
         if not _is_written(dataset):
-            raise DataError.at(f"{path} ({key})", "some pictures were never written, as when a recording is cut short")
+            raise DataError.at(f"{path} ({key})", f"some pictures {_NEVER_WRITTEN}")
         if form == "files":
             yield _Files(dataset)
         else:
@@ -80,7 +94,7 @@ def _opened(path: Path, key: str, form: str) -> Iterator[Any]:
 
 
 def _is_written(dataset: h5py.Dataset) -> bool:
-    """HDF5 reads storage that was never written as zeros, which would pass for black pictures."""
+    """HDF5 reads storage that was never written as zeros, which would pass for black pictures or a still robot."""
     if dataset.chunks is None:
         return dataset.id.get_storage_size() > 0
     needed = math.prod(-(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from robodata.episode import ACTION, STATE, Rotation, Source
 from robodata.errors import DataError, some
@@ -36,12 +37,12 @@ def detect(path: Path) -> bool:
 
 
 def scan(path: Path, describe: Describe) -> Source:
-    return core.scan(path, describe, _survey)
+    return core.scan(path, describe, "robomimic", _survey)
 
 
 def _survey(file: h5py.File, path: Path, keymap: KeyMap) -> Iterator[core.Found]:
-    # Isaac Lab wrote quaternions w first until it gave its files a version.
-    order = "xyzw" if "format_version" in file.attrs else "wxyz"
+    # Isaac Lab wrote quaternions w first until version 1 of its files.
+    order = "xyzw" if np.any(file.attrs.get("format_version", 0)) else "wxyz"
     for found, action in demonstrations(file, keymap):
         meta = access.json_attribute(file[found.group], "ep_meta") if _is_local(file, found.group) else {}
         yield replace(found, known=functools.partial(_known, action, order), task=text_of(meta.get("lang")))
