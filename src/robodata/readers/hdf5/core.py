@@ -14,6 +14,7 @@ import h5py
 from robodata.episode import ACTION, Camera, EpisodeRef, Feature, Schema, Source, rate_number
 from robodata.errors import DataError, Problem, UsageError, some
 from robodata.options import Describe
+from robodata.readers import guesses
 from robodata.readers.agree import Entries, agree
 from robodata.readers.files import episode_numbers, root_of
 from robodata.readers.hdf5 import access, naming
@@ -160,7 +161,7 @@ class _Listing:
                 self.keys[self.keymap.task] = None
                 return text
             item.fault(f"has no dataset or attribute {self.keymap.task}, which --map names as the task")
-        return found.task or access.text_of(access.attribute(group, naming.TASK_NAMES))
+        return found.task or access.text_of(access.attribute(group, guesses.TASKS))
 
     def readable(self) -> list[tuple[_Listed, Entries]]:
         return [(item, item.entries) for item in self.items if item.entries is not None]

@@ -12,6 +12,7 @@ import numpy as np
 
 from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Feature, Rotation
 from robodata.errors import DataError, UsageError, some
+from robodata.readers import guesses
 from robodata.readers.hdf5 import naming
 from robodata.readers.hdf5.access import Array
 from robodata.readers.mapping import KeyMap, Mapped, find_key
@@ -104,7 +105,7 @@ def lay_out(arrays: Arrays, known: Known, keymap: KeyMap) -> tuple[Layout, int]:
 
 def _task_key(arrays: Arrays) -> str | None:
     texts = {naming.parts_of(key)[-1].lower(): key for key, array in arrays.items() if array.is_text}
-    return next((texts[name] for name in naming.TASK_NAMES if name in texts), None)
+    return next((texts[name] for name in guesses.TASKS if name in texts), None)
 
 
 class _Draft:
@@ -131,7 +132,8 @@ class _Draft:
                 raise UsageError(f"{said}: {keys[0]} holds pictures, which make a camera of their own")
             if mapped.camera in self.taken:
                 raise UsageError(f"--map gives {mapped.camera} twice")
-            camera = usual or self._guessed(keys[0], "depth" if kind == "depth" else "colour", not mapped.depth_unit)
+            unsaid = mapped.depth_unit is None and mapped.bgr is None
+            camera = usual or self._guessed(keys[0], "depth" if kind == "depth" else "colour", unsaid)
             camera = replace(camera, feature=mapped.camera, depth_unit=mapped.depth_unit or camera.depth_unit)
             self._add_camera(camera if mapped.bgr is None else replace(camera, bgr=mapped.bgr))
             return
@@ -217,7 +219,9 @@ class _Draft:
 
     def _add_camera(self, camera: Pictures) -> None:
         array = self.arrays[camera.key]
-        form: Form = "files" if array.still else "planes" if naming.has_planes(array) else "array"
+        form: Form = "files" if array.still else "planes" if guesses.channels_first(array.shape) else "array"
+        if form == "planes":
+            self.notices.append(f"{camera.key} is read as (frames, channels, height, width)")
         self.cameras.append(replace(camera, form=form, upside_down=self.known.upside_down))
         self.taken.add(camera.feature)
         self.used.add(camera.key)
@@ -231,10 +235,11 @@ class _Draft:
 
     def _guessed(self, key: str, kind: naming.Kind, say: bool = True) -> Pictures:
         if kind != "depth":
-            return Pictures("", key, bgr="bgr" in key.lower())
-        unit: Literal["m", "mm"] = "m" if self.arrays[key].dtype.kind == "f" else "mm"
-        if say:
-            self.notices.append(f"{key} is taken for depth in {unit}; a mapping file can set its depth_unit")
+            notice = guesses.named_bgr(key)
+            self.notices += [notice] if notice and say else []
+            return Pictures("", key, bgr=bool(notice))
+        unit, notice = guesses.depth_unit(key, self.arrays[key].dtype)
+        self.notices += [notice] if say else []
         return Pictures("", key, depth_unit=unit)
 
     def _entry(self, feature: str, keys: tuple[str, ...]) -> Feature:

@@ -15,6 +15,7 @@ import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, FrameSource
 from robodata.errors import DataError, Problem
+from robodata.readers.guesses import replaced_bytes
 from robodata.readers.hdf5.access import file_at, open_file, text_of
 from robodata.readers.hdf5.layout import Column, Layout, Pictures
 from robodata.video.frames import ArrayFrames, EncodedFrames, OneByOne, Swapped, Turned
@@ -50,6 +51,8 @@ class Loader:
             for feature, key in blank
             if feature not in (STATE, ACTION)
         )
+        written = () if ref.task_from == "user" else tasks or [ref.task or ""]
+        notices += tuple(replaced_bytes(columns, written))
         return Episode(ref.length, columns, cameras, np.array(tasks, object), notices, faults)
 
     def _frames(self, ref: EpisodeRef, pictures: Pictures) -> FrameSource:

@@ -6,9 +6,9 @@ import re
 from typing import Literal
 
 from robodata.episode import CAMERA_PREFIX
+from robodata.readers.guesses import channels_first, holds_labels
 from robodata.readers.hdf5.access import Array
 
-TASK_NAMES = ("language_instruction", "instruction", "task_description", "task", "prompt", "lang", "language_raw")
 RATE_NAMES = ("fps", "frame_rate", "framerate", "control_freq", "control_frequency", "frequency", "freq", "hz")
 ROBOT_NAMES = ("robot_type", "robot", "robot_name", "embodiment")
 OBSERVATION_WORDS = ("obs", "observation", "observations")
@@ -16,7 +16,6 @@ OBSERVATION_WORDS = ("obs", "observation", "observations")
 _LEAST_SIDE = 5  # a smaller array is a matrix, such as a camera's pose
 _PICTURE_WORDS = re.compile(r"image|img|rgb|bgr|colou?r|cam|video|frame|gr[ae]y|mono|pixel")
 _DEPTH_WORDS = re.compile(r"depth|distance_to_")
-_LABEL_WORDS = re.compile(r"segment|(\b|_)(seg|masks?|labels?)(\b|_)")
 _CAMERA_FOLDERS = {*OBSERVATION_WORDS, "images", "image", "cameras", "camera", "sensor_data", "rgb", "color", "depth"}
 _USUAL_NAMES = {
     "reward": "next.reward",
@@ -36,11 +35,6 @@ def parts_of(key: str) -> list[str]:
     return [re.sub(r"[^\w-]", "_", part) for part in re.split(r"[/.]", key) if part] or ["_"]
 
 
-def has_planes(array: Array) -> bool:
-    """Whether pictures are stored channel first."""
-    return len(array.shape) == 4 and array.shape[1] in (1, 3, 4) and array.shape[3] not in (1, 3, 4)
-
-
 def geometry(array: Array) -> tuple[int, int, int] | None:
     """(width, height, channels), if the dataset has a shape that pictures can have."""
     if array.still:
@@ -48,7 +42,7 @@ def geometry(array: Array) -> tuple[int, int, int] | None:
     shape = array.shape
     if not array.is_number or len(shape) not in (3, 4) or 0 in shape[1:]:
         return None
-    height, width, channels = (*shape[2:], shape[1]) if has_planes(array) else (*shape[1:], 1)[:3]
+    height, width, channels = (*shape[2:], shape[1]) if channels_first(shape) else (*shape[1:], 1)[:3]
     return (width, height, channels) if channels in (1, 3, 4) else None
 
 
@@ -57,14 +51,14 @@ def picture_kind(key: str, array: Array) -> Kind | None:
     size, name = geometry(array), key.lower()
     if size is None or (min(size[:2]) < _LEAST_SIDE and not array.still):
         return None
-    if _LABEL_WORDS.search(name):
+    if holds_labels(key):
         return "labels"
     if size[2] == 1 and (array.still or (_DEPTH_WORDS.search(name) and array.dtype.itemsize > 1)):
         return "depth"
     is_bytes = array.dtype.itemsize == 1 and array.dtype.kind == "u"
     if array.still or (is_bytes and (len(array.shape) == 4 or _PICTURE_WORDS.search(name))):
         return "colour"
-    return "colour" if size[2] > 1 and re.search(r"image|img|rgb|bgr", name.rpartition("/")[2]) else None
+    return "colour" if size[2] > 1 and re.search(r"image|img|rgb|bgr", name) else None
 
 
 def camera_name(key: str, kind: Kind | None) -> str:

@@ -6,14 +6,11 @@ import re
 import shlex
 
 from robodata.episode import ACTION, STATE
+from robodata.readers.guesses import ARM_STATES, GRIPPERS, WHOLE_STATES
 from robodata.readers.hdf5 import naming
 from robodata.readers.hdf5.layout import Arrays, is_column
 
-# Last parts of keys, the likeliest first.
-_WHOLE_STATES = ("state", "robot_state", "proprio", "proprioception", "agent_pos")
-_ARM_STATES = ("qpos", "joint_positions", "joint_position", "joint_pos", "joints", "ee_pose", "eef_pose", "tcp_pose")
 _FLAT_STATES = (*naming.OBSERVATION_WORDS, "states", "flat")
-_GRIPPERS = ("gripper", "gripper_position", "gripper_pos", "gripper_qpos", "gripper_state", "gripper_width")
 _ACTION_HINTS = re.compile(r"(\b|_)(act|action|cmd|command|ctrl|control|target|leader|master|desired|teleop)s?(\b|_)")
 _NEITHER = re.compile(
     r"(\b|_)(time|timestamp|stamp|step|index|reward|done|success|fail|terminal|terminated|truncated|timeout"
@@ -50,10 +47,10 @@ def guess_roles(arrays: Arrays) -> dict[str, tuple[str, ...]]:
     action = action or [key for key in actions if naming.parts_of(key)[0].lower() in ("action", "actions")]
     if len(action) == 1:
         roles[ACTION] = (action[0],)
-    state = _named(states, (*_WHOLE_STATES, *_ARM_STATES, *_FLAT_STATES))
+    state = _named(states, (*WHOLE_STATES, *ARM_STATES, *_FLAT_STATES))
     if len(state) == 1:
         beside = [key for key in states if key.rpartition("/")[0] == state[0].rpartition("/")[0]]
-        roles[STATE] = (*state, *(_named(beside, _GRIPPERS) if _named(state, _ARM_STATES) else ()))
+        roles[STATE] = (*state, *(_named(beside, GRIPPERS) if _named(state, ARM_STATES) else ()))
     return roles
 
 
@@ -70,7 +67,7 @@ def doubt(arrays: Arrays, length: int) -> tuple[str, str] | None:
         return None
     if ACTION in missing and not actions and (STATE in roles or len(states) > 1):
         actions, states = states[-1:], states[:-1]
-    offered = {STATE: _named(states, (*_WHOLE_STATES, *_ARM_STATES)) or states, ACTION: actions, **roles}
+    offered = {STATE: _named(states, (*WHOLE_STATES, *ARM_STATES)) or states, ACTION: actions, **roles}
     flags = " ".join(f"--map {shlex.quote(role + '=' + '+'.join(keys))}" for role, keys in offered.items() if keys)
     shown = list(arrays)[:_KEYS_SHOWN]
     width = max(map(len, shown))

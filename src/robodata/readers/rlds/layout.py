@@ -10,6 +10,7 @@ import numpy as np
 
 from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Camera, Feature, Schema
 from robodata.errors import UsageError, count
+from robodata.readers import guesses
 from robodata.readers.mapping import KeyMap, Mapped
 from robodata.readers.rlds import roles
 from robodata.readers.rlds.features import STEPS, Leaf
@@ -174,14 +175,12 @@ class _Builder:
         leaf, preset = self.leaves[key], self.preset
         camera = Camera(leaf.shape[1], leaf.shape[0], bgr=bool(mapped.bgr))
         if roles.can_be_depth(leaf):
-            camera = replace(
-                camera, bgr=False, depth_unit=mapped.depth_unit or ("m" if "float" in leaf.dtype else "mm")
-            )
-            if not mapped.depth_unit:
-                self.notices.append(
-                    f"RLDS states no unit of depth, so {name} is taken to be in {camera.depth_unit}; "
-                    "`depth_unit` in a --map file changes that"
-                )
+            unit, notice = guesses.depth_unit(key, leaf.array_type)
+            camera = replace(camera, bgr=False, depth_unit=mapped.depth_unit or unit)
+            self.notices += [] if mapped.depth_unit else [notice]
+        elif mapped.bgr is None and (by_name := guesses.named_bgr(key)):
+            camera = replace(camera, bgr=True)
+            self.notices.append(by_name)
         elif mapped.bgr is None and preset and key.removeprefix(_OBSERVATION) in preset.bgr:
             camera = replace(camera, bgr=(camera.width, camera.height) == preset.size)
             self.notices.append(

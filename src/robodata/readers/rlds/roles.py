@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from robodata.readers import guesses
 from robodata.readers.rlds.features import Leaf
 from robodata.readers.rlds.presets import Vector
 
-_STATES = ("state", "robot_state", "proprio", "robot_obs", "qpos", "agent_pos", "states")
-_JOINTS = ("joint_position", "joint_positions", "joint_pos", "joint_states", "joint_state")
-_POSES = ("cartesian_position", "base_pose_tool_reached", "end_effector_pose", "eef_pose", "ee_pose", "ee_position")
-_GRIPPERS = ("gripper_position", "gripper_state", "gripper_states", "gripper_closed", "gripper_pos", "gripper")
-_TEXTS = ("language_instruction", "natural_language_instruction", "instruction", "task", "task_description", "language")
 _LEAST_SIDE = 16  # a smaller array is more likely a matrix than a picture
 
 Leaves = Mapping[str, Leaf]  # by their keys without `steps/`
@@ -26,10 +22,10 @@ def state(leaves: Leaves) -> Vector | None:
         keys = (f"{group}{name}" for group in ("observation/", "") for name in names)
         return tuple(key for key in keys if is_vector(leaves.get(key)))[:1]
 
-    if whole := first(_STATES) or first(("observation",)):
+    if whole := first((*guesses.WHOLE_STATES, "states", "observation")):
         return Vector(whole)
-    arm = first(_JOINTS) or first(_POSES)
-    return Vector(arm + first(_GRIPPERS)) if arm else None
+    arm = first(guesses.ARM_STATES)
+    return Vector(arm + first(guesses.GRIPPERS)) if arm else None
 
 
 def action(leaves: Leaves) -> Vector | None:
@@ -49,7 +45,7 @@ def action(leaves: Leaves) -> Vector | None:
 def text(leaves: Leaves) -> tuple[str, ...]:
     texts = [key for key, leaf in leaves.items() if leaf.dtype == "string" and leaf.encoding == "none"]
     texts = sorted((key for key in texts if leaves[key].full_shape in ((), (1,))), key=lambda k: not leaves[k].per_step)
-    return tuple(key for name in _TEXTS for key in texts if key.rpartition("/")[2] == name)[:1]
+    return tuple(key for name in guesses.TASKS for key in texts if key.rpartition("/")[2] == name)[:1]
 
 
 def can_be_colour(leaf: Leaf) -> bool:
@@ -68,10 +64,11 @@ def _is_plane(leaf: Leaf) -> bool:
 
 def is_camera(leaf: Leaf) -> bool:
     """Whether a leaf is taken for a camera unasked. Masks are not: a video codec would blur their numbers."""
-    name = leaf.key.lower()
-    if any(word in name.rpartition("/")[2] for word in ("segmentation", "mask")):
+    if guesses.holds_labels(leaf.key):
         return False
     if leaf.encoding == "image":
         return can_be_colour(leaf) or can_be_depth(leaf)
-    pictured = (can_be_colour(leaf) and leaf.shape[2:] in ((3,), (4,))) or (can_be_depth(leaf) and "depth" in name)
+    pictured = (can_be_colour(leaf) and leaf.shape[2:] in ((3,), (4,))) or (
+        can_be_depth(leaf) and "depth" in leaf.key.lower()
+    )
     return pictured and min(leaf.shape[:2]) >= _LEAST_SIDE

@@ -12,6 +12,7 @@ import numpy as np
 from robodata.episode import Episode, EpisodeRef, FrameSource, Schema, Source
 from robodata.errors import DataError, Problem
 from robodata.options import Describe
+from robodata.readers.guesses import replaced_bytes
 from robodata.readers.mapping import read_map
 from robodata.readers.rlds import values
 from robodata.readers.rlds.example import Example
@@ -153,10 +154,7 @@ class _Loader:
             except ValueError as error:
                 raise DataError.at(where, f"{_MISMATCH}: {error}", "pass --task TEXT or --map task=KEY") from None
             episode = replace(episode, tasks=tasks)
-        texts = {name: held for name, held in episode.columns.items() if held.dtype == object}
-        for name, held in {**texts, "the task": episode.tasks}.items():
-            if any("\ufffd" in text for text in set(held.flat)):
-                notices.append(f"bytes that are not UTF-8 are replaced in {name}")
+        notices += replaced_bytes(episode.columns, episode.tasks)
         number, listed = ref.detail
         if number + 1 == listed and not record.last:
             notices.append(f"the shard goes on after the last record that {INFO} lists; the rest is left out")
