@@ -1,7 +1,7 @@
 """What the well-known datasets do not say about themselves, as a table.
 
 Keys are relative to `steps/`. Values are never rescaled, and grippers keep each dataset's own convention.
-Columns are named, and orientations marked, only as far as the TFDS catalog or code that handles the set spells them out.
+Columns are named, and orientations marked, only as far as the TFDS catalog or published code spells them out.
 """
 
 from __future__ import annotations
