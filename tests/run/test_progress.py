@@ -49,6 +49,17 @@ def test_a_terminal_gets_one_bar_that_notices_do_not_garble(site, columns):
     assert [line[:41] for line in notices] == (["note: a worker died on h2r/episode_3.hdf5"] if columns else [])
 
 
+def test_any_note_gets_a_line_of_its_own_beside_the_bar(site):
+    screen, terminal = os.openpty()
+    run = site.start("--workers", 9999, "--task", "wave", "--episodes", 0, stderr=terminal, env={"TERM": "xterm"})
+    os.close(terminal)
+    data, thread = collected(screen)
+    assert run.wait() == 0
+    thread.join()
+    os.close(screen)
+    assert re.search(r"% \|[^\r\n]*\r *\r+note: using \d+ workers? instead of 9999: [^\r|]*\r\n", data.decode())
+
+
 def test_a_batch_job_gets_timed_lines(site):
     site.order("wait-0")
     run = site.start("--workers", 1, env={"ROBODATA_LOG_SECONDS": "0.05"})

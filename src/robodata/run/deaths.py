@@ -7,7 +7,7 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from robodata.errors import RobodataError
+from robodata.errors import RobodataError, log
 from robodata.run import disk
 
 BEFORE_EPISODES = "its first episode"
@@ -28,8 +28,8 @@ class Death:
             death.log.write_bytes(output + f"\ndied on {where}: {cause}\n".encode(errors="backslashreplace"))
         return death
 
-    def notice(self) -> str:
-        return (
+    def report(self) -> None:
+        log.warning(
             f"a worker died on {self.where}: {self.cause}. Its unit is tried once more; "
             f"its log is {self.log} until the output is finished"
         )
@@ -38,7 +38,7 @@ class Death:
         return RobodataError(
             f"a worker died on {self.where}, at the second try of its unit: {self.cause}\n"
             f"  its log is {self.log}\n"
-            "      if memory ran out, lower --workers; if the episode is at fault, leave it out with --exclude"
+            "      if memory ran out, lower --workers; if the episode is at fault, start anew with --exclude"
         )
 
 

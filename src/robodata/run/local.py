@@ -126,7 +126,7 @@ class Pool(contextlib.AbstractContextManager["Pool"]):
                     deaths[task.unit.number] += 1
                     if deaths[task.unit.number] > RETRIES:
                         raise death.error()
-                    progress.say(death.notice())
+                    death.report()
                     waiting.appendleft(task)
         finally:
             self._stop(self._workers)

@@ -94,7 +94,7 @@ def _settle(ray: Any, ended: Any, task: Task, traces: Path, logs: Path, progress
         deaths.append(Death.logged(state["where"], cause, task.unit.number, log.read_bytes(), logs))
         _remove_trace(log)
     for death in deaths[:-1] if failure else deaths:
-        progress.say(death.notice())
+        death.report()
     if failure:
         raise (deaths[-1] if deaths else Death.logged(BEFORE_EPISODES, failure, task.unit.number, b"", logs)).error()
     if outcome is not None:

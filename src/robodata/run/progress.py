@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import sys
 import threading
@@ -50,14 +51,16 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
                 leave=False,
                 **size,
             )
-        self._thread = threading.Thread(target=self._show, args=(_DRAW_SECONDS if self._bar else _interval(),))
-        self._thread.daemon = True
+            log.addFilter(self._above_bar)
+        interval = _interval() if self._bar is None else _DRAW_SECONDS
+        self._thread = threading.Thread(target=self._show, args=(interval,), daemon=True)
         self._thread.start()
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._thread.join()
         if self._bar is not None:
+            log.removeFilter(self._above_bar)
             self._bar.close()
 
     def update(self, unit: int, frames: float) -> None:
@@ -68,10 +71,11 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
         self.update(unit.number, unit.frames)
         self._units_done += 1
 
-    def say(self, notice: str) -> None:
-        """Give a notice without garbling the bar."""
-        with contextlib.nullcontext() if self._bar is None else self._bar.external_write_mode(sys.stderr):
-            log.warning(notice)
+    def _above_bar(self, record: logging.LogRecord) -> bool:
+        """A filter that logs the record itself, with the bar out of the way. So any handler may be in use."""
+        with self._bar.external_write_mode(sys.stderr):
+            log.callHandlers(record)
+        return False
 
     def _show(self, interval: float) -> None:
         while not self._stop.wait(interval):
