@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,34 @@ def test_overwrite_never_removes_a_file_that_the_command_reads():
         )
 
 
+def test_overwrite_never_removes_a_file_that_the_source_links_to():
+    h2r.write_h2r("out/raw", [3])
+    Path("out/meta").mkdir()
+    Path("out/meta/robodata.json").write_text("{}")
+    Path("h2r").mkdir()
+    Path("h2r/episode_0.hdf5").symlink_to("../out/raw/episode_0.hdf5")
+    with pytest.raises(robodata.DataError, match=r"holds .*out.raw.episode_0\.hdf5, which h2r links to"):
+        robodata.convert("h2r", "out", run=robodata.Run(overwrite=True))
+
+
+@pytest.mark.parametrize(
+    ("file", "overwrite", "notice"),
+    [
+        ("meta/robodata.json", False, "out: the output exists; pass --overwrite to replace it"),
+        ("meta/robodata.json", True, "out: the output exists, and --overwrite replaces it"),
+        ("meta/notes.txt", True, "out: exists and is not a dataset"),
+    ],
+)
+def test_a_dry_run_tells_of_an_existing_output_once_and_gives_the_plan(file, overwrite, notice, caplog):
+    h2r.write_h2r("h2r", [3])
+    Path("out/meta").mkdir(parents=True)
+    Path("out", file).write_text("{}")
+    before = digests(".")
+    result = robodata.convert("h2r", "out", run=robodata.Run(dry_run=True, overwrite=overwrite))
+    assert "writes   1 episode" in result.message and result.message.count(notice) == 1 and not caplog.text
+    assert digests(".") == before
+
+
 def test_an_output_that_cannot_be_made_is_an_error():
     h2r.write_h2r("h2r", [3])
     Path("file").touch()
@@ -42,6 +71,7 @@ def test_a_finished_output_of_several_is_accepted_only_if_it_is_this_jobs():
     run_job(job)
     again = run_job(job, keep_finished=True)
     assert (again.episodes, again.frames, again.published, again.workers) == (2, 7, True, 0)
+    assert not run_job(replace(job, run=robodata.Run(dry_run=True)), keep_finished=True).published
     h2r.write_h2r("h2r", [3, 5])
     with pytest.raises(robodata.DataError, match="the output exists"):
         run_job(job, keep_finished=True)

@@ -98,6 +98,9 @@ def test_obeying_the_advice_to_skip_keeps_the_finished_work(site):
 def test_an_episode_skipped_earlier_is_not_left_out_of_a_run_that_skips_nothing(site, undisturbed):
     site.order("bad-0")
     assert "Skipped 1 episode" in site.convert("--on-error", "skip", "--shard", "0/1").stdout
+    site.convert("--shard", "0/1", status=1)  # the flag was forgotten, which costs no unit
+    assert site.finished_units() == ALL
+    assert "shard 0 of 1 is missing" in site.finalize(status=1).stderr
     site.revoke("bad-0")
     site.take_reads()
     site.convert()

@@ -8,6 +8,7 @@ from support import h2r
 from support.runs import LENGTHS, STAGING, ended
 
 import robodata
+from robodata.run import disk
 
 
 def test_three_shards_at_once_write_what_one_run_does(site, undisturbed):
@@ -67,6 +68,16 @@ def test_finalizing_a_large_job_reads_no_video(monkeypatch):
     files = {video.stat().st_ino for video in staged}
     robodata.finalize("out")
     assert len(files) > 2 and {video.stat().st_ino for video in Path("out").rglob("*.mp4")} == files
+
+
+def test_a_shard_makes_an_earlier_runs_quick_units_count_on_other_machines(monkeypatch):
+    h2r.write_h2r("h2r", [3])
+    robodata.convert("h2r", "out", run=robodata.Run(shard="0/1"))
+    (marker,) = STAGING.rglob("synced")
+    marker.rename(marker.with_name(f"cached-{disk.boot()}"))
+    assert robodata.convert("h2r", "out", run=robodata.Run(shard="0/1")).resumed_units == 1
+    monkeypatch.setattr(disk, "boot", lambda: "another")
+    assert robodata.finalize("out").episodes == 1
 
 
 def test_a_shard_without_units_succeeds(caplog):

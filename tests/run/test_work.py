@@ -1,5 +1,6 @@
 """One unit, done in this process."""
 
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -7,10 +8,10 @@ from pathlib import Path
 import pytest
 from support import digests, h2r
 
-from robodata import Choose, RobodataError
+from robodata import Choose, DataError, RobodataError
 from robodata.options import Job
 from robodata.plan.build import make_plan
-from robodata.run.work import Task, is_finished, run_task
+from robodata.run.work import DONE, Task, is_finished, run_task
 
 
 @pytest.fixture
@@ -38,6 +39,29 @@ def test_an_attempt_whose_files_were_removed_meanwhile_is_never_finished(task):
     with pytest.raises(FileNotFoundError):
         run_task(task, remove_files)
     assert not task.folder.exists()
+
+
+@pytest.mark.parametrize(
+    ("place", "said"),
+    [
+        ("{here}/h2r/episode_0.hdf5", ""),
+        ("{here}/h2r/episode_0.hdf5 (cam_data/top)", "cam_data/top: "),
+        ("{here}/h2r/episode_0.hdf5, rows 0 to 2", "rows 0 to 2: "),
+        ("{here}/h2r/top.mp4", "h2r/top.mp4: "),
+        ("/mnt{here}/top.mp4", "/mnt{here}/top.mp4: "),
+    ],
+)
+def test_a_fault_names_its_episode_once_and_by_the_short_path(task, place, said):
+    def load(_):
+        raise DataError.at(place.format(here=Path.cwd()), f"cannot open '{Path.cwd()}/h2r/x'", "mend it")
+
+    task = replace(task, sources={0: replace(task.sources[0], load=load)})
+    cause = f"{said.format(here=Path.cwd())}cannot open 'h2r/x'"
+    with pytest.raises(DataError) as error:
+        run_task(task, lambda *_: None)
+    assert str(error.value) == f"h2r/episode_0.hdf5: {cause}\n      mend it"
+    run_task(replace(task, skip_errors=True), lambda *_: None)
+    assert json.loads((task.folder / DONE).read_text())["skipped"][0] == ["h2r/episode_0.hdf5", cause]
 
 
 def test_a_reader_that_does_not_pickle_is_named(task):

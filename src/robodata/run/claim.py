@@ -69,7 +69,7 @@ def _announced(runs: Path, name: str) -> Iterator[Path]:
                 (draft / _OWNER).write_text(json.dumps({**owner, "beat": 0}), encoding="ascii")
                 disk.rename(draft, own)
                 break
-            except FileNotFoundError:  # a run that was ending has just removed the empty folders
+            except (FileNotFoundError, FileExistsError):  # another run has just removed the empty folders
                 if not tries_left:
                     raise
         yield own

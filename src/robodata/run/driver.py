@@ -28,7 +28,7 @@ from robodata.run.progress import Progress, batch_line, stage
 from robodata.run.resources import check_disk, worker_count
 from robodata.run.shards import Shard
 from robodata.run.staging import Staging
-from robodata.run.work import DONE, Task, for_worker, is_finished
+from robodata.run.work import DONE, Task, for_worker, is_finished, make_durable
 
 if TYPE_CHECKING:
     from robodata.plan.build import Plan
@@ -42,10 +42,10 @@ def run_job(job: Job, keep_finished: bool = False) -> Result:
         if not job.run.dry_run and not _on_ray(job) and usable_cores() > 1:
             pool.start_one()
         run = _Run(job, job.output, ending, keep_finished)
-        if keep_finished and (result := run.finished_earlier()):
-            return result
         if job.run.dry_run:
             return run.describe()
+        if keep_finished and (result := run.finished_earlier()):
+            return result
         return run.whole(pool) if shard is None else run.one_shard(shard, pool)
 
 
@@ -53,29 +53,39 @@ def finalize_shards(output: Path) -> Result:
     """Plan the shards' job again, in the folder where they ran, and publish it if they did all of its units."""
     ending, staging = Ending(output), Staging(output.resolve())
     with explained(ending):
-        receipt, latest = staging.published(), shards.latest_plan(staging)
-        if receipt and (latest is None or latest[0].plan == receipt["plan"]):
-            with staging.claim(WHOLE, output) as held:
+        if not staging.folder.is_dir():
+            raise _no_shards(output)
+        with staging.claim(WHOLE, output) as held:  # first, since another finalize may be about to end
+            receipt, latest = staging.published(), shards.latest_plan(staging)
+            if receipt and (latest is None or latest[0].plan == receipt["plan"]):
                 staging.clear(held)
-            staging.forget()
-            return replace(Result.from_json(receipt["result"]), output=output)
-        if latest is None:
-            cause = "is finished already" if disk.names_in(output / "meta") else "no shard has been run for this output"
-            raise DataError.at(output, cause, "finalize takes the -o of commands that were run with --shard K/N")
-        staging, started = latest
-        if started.version != __version__:
-            raise DataError.at(output, f"its shards ran with robodata {started.version}", "finalize with that version")
-        ending.staging, ending.units, ending.resumes = staging, started.units, False
-        with staging.claim(WHOLE, output) as held, _in_folder(started.folder):
-            shards.require_all(staging, started, output)
-            run = _Run(replace(Job.from_json(started.job), output=staging.output), output, ending)
-            if run.staging != staging:
-                cause = "a source has changed since the shards ran, or lies at another path on this machine"
-                raise DataError.at(output, cause, "undo that, or run all shards again")
-            ending.resumes = True
-            result = run.publish(held)
+                result = replace(Result.from_json(receipt["result"]), output=output)
+            elif latest is None:
+                raise _no_shards(output)
+            else:
+                result = _publish_shards(*latest, held, ending)
         staging.forget()
         return result
+
+
+def _publish_shards(staging: Staging, started: shards.Started, held: Claim, ending: Ending) -> Result:
+    output = ending.output
+    if started.version != __version__:
+        raise DataError.at(output, f"its shards ran with robodata {started.version}", "finalize with that version")
+    ending.staging, ending.units, ending.resumes = staging, started.units, False
+    shards.require_all(staging, started, output)
+    with _in_folder(started.folder):
+        run = _Run(replace(Job.from_json(started.job), output=staging.output), output, ending)
+        if run.staging != staging:
+            cause = "a source has changed since the shards ran, or lies at another path on this machine"
+            raise DataError.at(output, cause, "undo that, or run all shards again")
+        ending.resumes = True
+        return run.publish(held)
+
+
+def _no_shards(output: Path) -> DataError:
+    cause = "is finished already" if disk.names_in(output / "meta") else "no shard has been run for this output"
+    return DataError.at(output, cause, "finalize takes the -o of commands that were run with --shard K/N")
 
 
 class _Run:
@@ -95,7 +105,7 @@ class _Run:
         check_output(job, keep_finished)
         with self._stage("plan", "listing the episodes"):
             self.plan = make_plan(job)
-        check_place(job, (source.root for source in self.plan.sources))
+        check_place(job, self.plan.sources)
         self.staging = replace(staging, plan=_plan_name(self.plan))
         self._units = self.plan.units
 
@@ -112,7 +122,9 @@ class _Run:
 
     def describe(self) -> Result:
         from robodata.plan.describe import describe_plan
+        from robodata.run.output import note_existing
 
+        note_existing(self.plan.job, self.plan.report)
         episodes, frames = sum(len(unit.episodes) for unit in self._units), sum(unit.frames for unit in self._units)
         return self._result(episodes, frames, False, describe_plan(self.plan))
 
@@ -129,8 +141,7 @@ class _Run:
                     result = self.publish(held)
                 except BaseException:
                     with contextlib.suppress(OSError):
-                        if not self.staging.has_work():
-                            disk.discard(self.staging.work, held.folder)
+                        self.staging.drop_if_empty(held)
                     raise
         self.staging.forget()
         return result
@@ -179,8 +190,8 @@ class _Run:
         shards.record_start(job, len(plan.units), staging, held)
 
         tasks = _tasks(plan, [unit for unit in self._units if unit.number not in done], staging, held)
-        for number in own - done:  # finished, but not in a way that this run can use
-            disk.discard(staging.unit(number), held.folder)
+        for number in done if job.run.shard else ():  # finalize may run on another machine
+            make_durable(staging.unit(number))
         if label or _on_ray(job):
             batch_line(f"{label or job.command}: starting on {len(tasks):,} of {count(len(plan.units), 'unit')}")
         try:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from robodata.errors import DataError
+from robodata.episode import Source
+from robodata.errors import DataError, Report
 from robodata.formats import lerobot, provenance
 from robodata.options import Job
 from robodata.run import disk
@@ -19,8 +21,20 @@ _ELSEWHERE = "pass -o with another folder"
 def check_output(job: Job, keep_finished: bool = False) -> None:
     """The checks that need no plan. With `keep_finished`, a dataset that may be this job's own is judged later."""
     check_place(job)
-    if not Staging(job.output.resolve()).published() and not (keep_finished and written_by(job)):
+    if not (job.run.dry_run or Staging(job.output.resolve()).published() or (keep_finished and written_by(job))):
         check_free(job)
+
+
+def note_existing(job: Job, report: Report) -> None:
+    """For a dry run: what the real one would make of something at the output."""
+    try:
+        check_free(job)
+    except DataError as error:
+        for problem in error.problems:
+            report.notice(f"{problem}; {problem.remedy}")
+    else:
+        if disk.names_in(job.output):
+            report.notice(f"{job.output}: the output exists, and --overwrite replaces it")
 
 
 def written_by(job: Job) -> str | None:
@@ -35,12 +49,16 @@ def totals(dataset: Path) -> tuple[int, int]:
     return len(lengths), sum(lengths)
 
 
-def check_place(job: Job, roots: Iterable[Path] = ()) -> None:
+def check_place(job: Job, sources: Sequence[Source] = ()) -> None:
     """Refuse an output that would touch an input, or that cannot be published by a rename."""
     output = job.output.resolve()
-    for name in (*job.sources, *map(str, roots)):
+    for name in (*job.sources, *(str(source.root) for source in sources)):
         if Path(name).resolve().is_relative_to(output):
             raise DataError.at(job.output, f"the output is or holds the source {name}", _ELSEWHERE)
+    for source in sources if job.run.overwrite and output.is_dir() else ():
+        for file in dict.fromkeys((*(ref.file for ref in source.episodes), *source.files)):
+            if Path(real := os.path.realpath(source.root / file)).is_relative_to(output):
+                raise DataError.at(job.output, f"the output holds {real}, which {source.name} links to", _ELSEWHERE)
     for other in (job.describe.tasks, *job.describe.map, job.arms.keeps, job.arms.trajs, job.export.weights):
         if other and Path(other).resolve().is_relative_to(output) and Path(other).exists():
             raise DataError.at(job.output, f"the output is or holds {other}, which this command reads", _ELSEWHERE)

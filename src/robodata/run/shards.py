@@ -15,6 +15,7 @@ from robodata.options import GROUPS, Job, flag_name
 from robodata.run import disk
 from robodata.run.claim import WHOLE, Claim
 from robodata.run.staging import Staging
+from robodata.run.work import is_finished
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,12 @@ def _shown(value: Any) -> str:
 
 def require_all(staging: Staging, started: Started, shown: Path) -> None:
     """Raise unless every unit is finished, naming the shards to run."""
-    missing = set(range(started.units)) - staging.finished()
+    may_skip = [True] * started.units  # as the last run that took each unit was told
+    for run in starts(staging):
+        shard = run.shard or Shard(0, 1)
+        for unit in range(shard.index, started.units, shard.count):
+            may_skip[unit] = run.job["run"]["on_error"] == "skip"
+    missing = [unit for unit in range(started.units) if not is_finished(staging.unit(unit), may_skip[unit])]
     if not missing:
         return
     headline = f"cannot finalize {shown}: {len(missing):,} of {count(started.units, 'unit')} unfinished"

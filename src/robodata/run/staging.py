@@ -92,6 +92,7 @@ class Staging:
 
     def publish(self, build: Path, held: Claim, receipt: dict[str, Any]) -> None:
         """Give a finished dataset the output's name. `receipt` is what `published` returns until `clear`."""
+        held.check()
         disk.discard(self._old, held.folder)
         disk.write_record(self._receipt, {**receipt, "plan": self.plan, "folder": _identity(build)}, held.folder)
         held.check()
@@ -116,13 +117,20 @@ class Staging:
         for folder in (self._old, self.folder / "plans", self.logs):
             disk.discard(folder, held.folder)
 
+    def drop_if_empty(self, held: Claim) -> None:
+        """After a failure, for a run that holds the whole output: leave no folder for a plan without finished work."""
+        if not self.has_work():
+            disk.discard(self.work, held.folder)
+            with contextlib.suppress(OSError):
+                self.work.parent.rmdir()
+
     def forget(self) -> None:
         self._receipt.unlink(missing_ok=True)
         self.tidy()
 
     def tidy(self) -> None:
-        """Remove the folder if nothing is left in it."""
-        for folder in (self.folder / "runs", self.folder / "plans", self.folder):
+        """Remove the folder if nothing is left in it. This needs no claim, so it touches only what a claim remakes."""
+        for folder in (self.folder / "runs", self.folder):
             with contextlib.suppress(OSError):
                 folder.rmdir()
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import errno
 import json
+import os
 import pickle
+import re
 import shutil
 import time
 from collections.abc import Callable, Mapping
@@ -12,11 +14,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from robodata.errors import DataError, RobodataError, some
+from robodata.errors import DataError, Problem, RobodataError, some
 from robodata.run import disk
 
 if TYPE_CHECKING:
-    from robodata.episode import Episode, Source
+    from robodata.episode import Episode, EpisodeRef, Source
     from robodata.plan.units import Unit
     from robodata.writers import Writer
 
@@ -69,6 +71,13 @@ def is_finished(folder: Path, with_skips: bool = True) -> bool:
     return safe and DONE in names and (with_skips or _SKIPS not in names)
 
 
+def make_durable(folder: Path) -> None:
+    """Let a whole unit count after a restart, and on other machines."""
+    if not (folder / _SYNCED).exists():
+        disk.sync_tree(folder)
+        (folder / _SYNCED).touch()
+
+
 def run_task(task: Task, observe: Observer) -> None:
     """Write the unit in a folder of its own and rename that. Of two attempts at one unit, the first to end counts."""
     started = time.monotonic()
@@ -84,13 +93,17 @@ def run_task(task: Task, observe: Observer) -> None:
             file.write(json.dumps(record))
         if record["skipped"]:
             (attempt / _SKIPS).touch()
-        if durable := task.shared or time.monotonic() - started > _WORTH_SYNCING_SECONDS:
-            disk.sync_tree(attempt)
-        (attempt / (_SYNCED if durable else _CACHED.format(boot=disk.boot()))).touch()
+        if task.shared or time.monotonic() - started > _WORTH_SYNCING_SECONDS:
+            make_durable(attempt)
+        else:
+            (attempt / _CACHED.format(boot=disk.boot())).touch()
+        # An earlier run's unit that this one cannot use goes only now, so that a run that fails takes nothing away.
+        if task.folder.exists() and not is_finished(task.folder, task.skip_errors):
+            disk.discard(task.folder, task.scratch)
         try:
             disk.rename(attempt, task.folder)
         except OSError:
-            if not is_finished(task.folder):
+            if not is_finished(task.folder, task.skip_errors):
                 raise
     finally:
         shutil.rmtree(attempt, ignore_errors=True)
@@ -120,12 +133,23 @@ def _write_episodes(task: Task, folder: Path, observe: Observer) -> dict[str, An
         except DataError as error:
             if fault := _machine_fault(error):
                 raise fault from None
+            problems = [_of_episode(p, source, ref) for p in error.problems or [Problem("", error.headline)]]
             if not task.skip_errors:
-                raise
-            causes = [p.cause if p.where == where else str(p) for p in error.problems] or [error.headline]
-            skipped.append([where, "; ".join(causes)])
+                raise DataError("", problems) from None
+            skipped.append([where, "; ".join(problem.cause for problem in problems)])
         done += ref.length
     return {"episodes": episodes, "skipped": skipped, "notices": notices, "data": writer.close()}
+
+
+def _of_episode(problem: Problem, source: Source, ref: EpisodeRef) -> Problem:
+    """A fault under its episode's name. Its own place, such as a camera or a video file, leads the cause."""
+    here = re.compile(rf"(?<![^\s'\"(]){re.escape(f'{Path.cwd()}{os.sep}')}")  # where a path begins with it
+    where, file, place = source.where(ref), source.where(replace(ref, key="")), here.sub("", problem.where)
+    if place in (where, file):
+        place = ""
+    elif within := re.fullmatch(rf"{re.escape(file)}(?: \((.*)\)|, (.*))", place):
+        place = within[1] or within[2]
+    return replace(problem, where=where, cause=str(Problem(place, here.sub("", problem.cause))))
 
 
 def _machine_fault(error: BaseException | None) -> BaseException | None:
