@@ -1,6 +1,7 @@
 """Decoders are kept between reads, and no read can disturb another."""
 
 import multiprocessing
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +15,7 @@ from support.training import STREAMS, write_video
 
 from robodata.errors import DataError
 from robodata.video.color import Converter
-from robodata.video.decode import VideoClip
+from robodata.video.decode import VideoClip, decode
 from robodata.video.pool import DecoderPool
 
 LENGTH = 30
@@ -86,6 +87,34 @@ def test_a_replaced_or_damaged_file(clips):
         list(clip.read([5]))
     shutil.copy(clips[1].path, clip.path)
     assert seen(clip.read([5])) == [(1, 5)]
+
+
+@pytest.mark.parametrize(("damaged", "read"), [(12, 12), (12, 14), (4, 2)])
+def test_a_picture_that_the_decoder_paints_over_is_refused_with_those_that_depend_on_it(damaged, read):
+    path = Path("in.mp4").resolve()
+    with av.open(str(path), "w") as container:
+        encoder, options = STREAMS["h264 with B-frames"]
+        stream = container.add_stream(encoder, rate=30, options=options)
+        stream.codec_context.width = stream.codec_context.height = 64
+        for noise in np.random.default_rng(0).integers(256, size=(LENGTH, 64, 64, 3), dtype=np.uint8):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(noise, "rgb24")))
+        container.mux(stream.encode(None))
+    clip, data = VideoClip(path, 0, LENGTH), bytearray(path.read_bytes())
+    track = clip.track
+    offset, size = (column[track.sample_of[damaged]] for column in (track.offsets, track.sizes))
+    data[offset + size // 2 : offset + size] = bytes(size - size // 2)
+    path.write_bytes(data)
+    with pytest.raises(DataError, match=rf"in\.mp4: frame {damaged} is damaged"):
+        list(clip.read([read]))
+    assert len(list(clip.read([0, 24, 29]))) == 3
+
+
+def test_a_file_that_is_cut_short_while_its_index_is_held(clips):
+    track = VideoClip(Path(shutil.copy(clips[0].path, "in.mp4")).resolve(), 0, LENGTH).track
+    list(decode(track, np.arange(1)))
+    os.truncate(track.path, track.offsets[-1] + 1)
+    with pytest.raises(DataError, match="cut short"):
+        list(decode(track, np.arange(LENGTH)))
 
 
 def test_the_pool_keeps_the_latest_and_drops_one_that_failed():

@@ -14,7 +14,9 @@ from robodata.video.mp4 import Track, read_track
 from robodata.video.pool import DecoderPool
 
 if TYPE_CHECKING:
-    from av import VideoCodecContext, VideoFrame
+    from io import BufferedReader
+
+    from av import Packet, VideoCodecContext, VideoFrame
 
 _DECODERS: DecoderPool[VideoCodecContext] = DecoderPool(8)
 
@@ -68,18 +70,19 @@ def decode(track: Track, frames: np.ndarray) -> Iterator[VideoFrame]:
         return
     try:
         with _DECODERS.borrow(_decoder_key(track), lambda: _open_decoder(track)) as decoder:
+            # On to the end: a picture that is shown after the last one wanted can be its damaged reference.
             for picture in _pictures(track, decoder, _sample_runs(track, frames)):
                 number = picture.pts  # a consumer may restamp the picture before its repeat is due
-                while wanted[done] == number:
+                while done < len(wanted) and wanted[done] == number:
                     yield picture
                     done += 1
-                    if done == len(wanted):
-                        return
     except av.FFmpegError as error:
-        raise DataError.at(track.path, f"frame {wanted[done]} cannot be decoded: {error.strerror}") from None
+        frame = wanted[min(done, len(wanted) - 1)]
+        raise DataError.at(track.path, f"frame {frame} cannot be decoded: {error.strerror}") from None
     except OSError as error:
         raise DataError.at(track.path, f"cannot be read: {error.strerror}") from None
-    raise DataError.at(track.path, f"frame {wanted[done]} cannot be decoded")
+    if done < len(wanted):
+        raise DataError.at(track.path, f"frame {wanted[done]} cannot be decoded")
 
 
 def _decoder_key(track: Track) -> Hashable:
@@ -115,16 +118,27 @@ def _sample_runs(track: Track, frames: np.ndarray) -> list[tuple[int, int]]:
 
 
 def _pictures(track: Track, decoder: VideoCodecContext, runs: list[tuple[int, int]]) -> Iterator[VideoFrame]:
-    import av
-
     with track.path.open("rb") as file:
         for start, stop in runs:
             decoder.flush_buffers()
-            rows = (column[start:stop].tolist() for column in (track.offsets, track.sizes, track.frame_of))
-            for offset, size, frame in zip(*rows):
-                packet = av.Packet(size)
-                file.seek(offset)
-                file.readinto(packet)  # type: ignore[arg-type]
-                packet.pts = frame
-                yield from decoder.decode(packet)
-            yield from decoder.decode(None)
+            for packet in _packets(track, file, start, stop):
+                for picture in decoder.decode(packet):
+                    # H.264's decoder paints over damage and only flags it. What leads an open GOP is never wanted.
+                    if picture.is_corrupt and picture.pts >= track.frame_of[start]:
+                        raise DataError.at(track.path, f"frame {picture.pts} is damaged")
+                    yield picture
+
+
+def _packets(track: Track, file: BufferedReader, start: int, stop: int) -> Iterator[Packet | None]:
+    """Those of a run of samples, and then the None that drains a decoder."""
+    import av
+
+    rows = (column[start:stop].tolist() for column in (track.offsets, track.sizes, track.frame_of))
+    for offset, size, frame in zip(*rows):
+        packet = av.Packet(size)
+        file.seek(offset)
+        if file.readinto(packet) < size:  # type: ignore[arg-type]
+            raise DataError.at(track.path, "the file has been cut short since it was opened")
+        packet.pts = frame
+        yield packet
+    yield None
