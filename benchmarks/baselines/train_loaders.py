@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 import torch
 from torch.utils.data import DataLoader, Dataset
+from torchcodec.decoders import VideoDecoder  # here, or lerobot's workers would import it on the clock
 
 HISTORY = FUTURE = 8
 BATCH = 32
@@ -35,8 +36,6 @@ class WholeEpisodes(Dataset):
         return self.meta.total_episodes
 
     def __getitem__(self, number):
-        from torchcodec.decoders import VideoDecoder
-
         episode, fps, batch = self.meta.episodes[number], self.meta.fps, {}
         steps = np.random.choice(episode["length"], max(1, episode["length"] // (5 * fps)), replace=False)
         for key in self.meta.video_keys:
@@ -49,8 +48,6 @@ class WholeEpisodes(Dataset):
 
 
 def whole_loader(arguments):
-    import torchcodec.decoders  # noqa: F401 (before the clock starts)
-
     return WholeEpisodes(arguments.dataset), {"shuffle": True, "batch_size": None}
 
 
