@@ -1,8 +1,7 @@
 """Trains a tiny policy on the demo recording for a few steps on the CPU.
 
 robodata demo demo
-robodata convert demo -o demo_lerobot
-python examples/tiny_policy.py demo_lerobot
+python examples/tiny_policy.py demo/h2r_lerobot
 """
 
 import argparse

@@ -119,6 +119,11 @@ def test_equal_ranks_stay_equal_when_an_episode_is_skipped(train, ruined):
         ({"camera": "wrist_left"}, "needs a main and a wrist camera"),
         ({"state_key": "state"}, "unknown state_key"),
         ({"episodes": [1, 8]}, "has no episode 8"),
+        ({"episodes": "0-1"}, "episodes takes numbers"),
+        ({"episodes": 3}, "episodes takes numbers"),
+        ({"share_statistics": "auto"}, "True, False or None"),
+        ({"describe": {"src_fps": 3}}, "takes a robodata.Describe"),
+        ({"split": ["train"]}, "split takes names"),
         ({"split": "val"}, "unknown split"),
         ({"rank": 2, "world_size": 2}, "world_size must be"),
         ({"world_size": 2}, "rank must be"),
@@ -138,6 +143,16 @@ def test_nothing_to_train_on(train, droid):
         train.WindowDataset(droid, episodes=[2])
     with pytest.raises(robodata.UsageError, match="too few for 2 equal ranks"):
         iter(train.WindowDataset(droid, episodes=[1], equal_ranks=True, rank=0, world_size=2))
+
+
+@extras
+def test_a_folder_of_several_datasets_is_refused(train):
+    write_droid("all/a", [3])
+    assert len(train.WindowDataset("all")) == 1
+    write_droid("all/b", [3])
+    for path in ("all", ["all/a", "all/b"]):
+        with pytest.raises(robodata.UsageError, match="robodata merge"):
+            train.WindowDataset(path)
 
 
 def test_without_torch_the_import_says_what_to_install():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import h2r, hdf5
 from support.stamps import read_stamp
 from support.training import LENGTHS, every_step, keys, write_droid
 
@@ -44,6 +45,21 @@ def test_length_takes_the_first_episodes_and_short_ones_are_passed_over(train, d
     assert keys(dataset) == every_step(LENGTHS[:3])
     assert "1 episode under 2 steps passed over: 2" in caplog.text
     assert dataset.skipped == []
+
+
+def test_episodes_can_be_any_integers(train, droid):
+    import torch
+
+    for episodes in (torch.tensor([7, 1]), np.array([1, 7]), iter([1, 7, 7])):
+        assert sorted(found["episode_index"] for found in train.WindowDataset(droid, episodes=episodes)) == [1, 7]
+
+
+def test_a_split_can_be_any_of_robomimics_masks(train):
+    masks = {"mask/train": [b"demo_0", b"demo_1"], "mask/valid": [b"demo_2"], "mask/half": [b"demo_1", b"demo_2"]}
+    path = hdf5.robomimic("lift.hdf5", {number: h2r.stamps(number, 3, 0) for number in range(3)}, masks)
+    for split, episodes in (("train", [0, 1]), ("half", [1, 2])):
+        dataset = train.IndexedWindowDataset(path, split=split, input_modality="none")
+        assert [found["episode_index"] for found in dataset] == episodes
 
 
 def test_indices_are_a_sequences(train, droid):
@@ -88,7 +104,7 @@ def test_the_buffer_is_bounded_in_bytes(train, tmp_path, modality):
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 9])
 @pytest.mark.parametrize("equal", [False, True])
-def test_ranks_and_workers_never_overlap(train, droid, monkeypatch, ranks, equal):
+def test_ranks_and_workers_never_overlap(train, droid, monkeypatch, caplog, ranks, equal):
     from types import SimpleNamespace
 
     found = {}
@@ -101,23 +117,30 @@ def test_ranks_and_workers_never_overlap(train, droid, monkeypatch, ranks, equal
         assert len(dataset) == sum(len(found[rank, worker]) for worker in range(3))
     together, whole = [key for part in found.values() for key in part], every_step(LENGTHS)
     assert len(set(together)) == len(together) == len(whole) - equal * (len(whole) % ranks)
+    idle = sum(not any(found[rank, worker] for worker in range(3)) for rank in range(ranks))
+    assert caplog.text.count("has no sample") == idle
     if equal:
         assert all(len(part) == len(found[0, worker]) for (_, worker), part in found.items())
     else:
         assert sum(len({episode for episode, _ in part}) for part in found.values()) == 7
 
 
-def test_persistent_workers_follow_the_epoch_after_the_main_process_has_decoded(train, droid_v3):
+@pytest.mark.parametrize(("start", "workers"), [(None, 2), ("spawn", 1)])
+def test_persistent_workers_follow_the_epoch_after_the_main_process_has_decoded(train, droid_v3, start, workers):
     from torch.utils.data import DataLoader
 
     dataset = pickle.loads(pickle.dumps(train.WindowDataset(droid_v3)))
     alone = [sorted(epoch(dataset, number)) for number in range(2)]
-    loader = DataLoader(dataset, None, num_workers=2, persistent_workers=True, timeout=120)
+    loader = DataLoader(
+        dataset, None, num_workers=workers, persistent_workers=True, timeout=120, multiprocessing_context=start
+    )
     for number in range(2):
         dataset.set_epoch(number)
         samples = list(loader)
         assert sorted(keys(samples)) == alone[number]
         assert [read_stamp(found["image"].numpy())[:2] for found in samples] == keys(samples)
+        own = {key: found["future_actions"] for found in dataset for key in keys([found])}
+        assert all(found["future_actions"].equal(own[key]) for found, key in zip(samples, keys(samples)))
 
 
 def test_two_real_ranks_of_two_workers(droid_v3):

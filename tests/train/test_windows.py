@@ -1,5 +1,7 @@
 """What a sample holds, against a plain statement of it and against lerobot."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import h2r, official, sample
@@ -125,6 +127,15 @@ def test_the_first_language_instruction_is_the_instruction(train, first):
 
     dataset = train.WindowDataset(write_droid("d", [3], change=instruct), full_sequence=True)
     assert [found["instruction"] for found in dataset] == ["pour the café"] * 3
+
+
+def test_an_empty_instruction_is_pointed_out_and_can_be_labelled(train, caplog):
+    root = write_droid("d", [2, 2], change=lambda n, columns: columns.update(language_instruction=["go" * n] * 2))
+    assert [found["instruction"] for found in train.IndexedWindowDataset(root)] == ["", "go"]
+    assert "the instruction is empty in 1 episode: 0." in caplog.text
+    Path("tasks.json").write_text('{"0": "wipe"}')
+    dataset = train.IndexedWindowDataset(root, describe=robodata.Describe(tasks="tasks.json"))
+    assert [found["instruction"] for found in dataset] == ["wipe", "go"]
 
 
 def test_a_task_that_changes_is_that_of_the_step(train):

@@ -1,7 +1,7 @@
 """Reads a dataset's numbers once, in the order in which they are stored, so that any step is then cheap to reach.
 
 Training visits episodes at random, which parquet's large row groups make slow. So states and actions are copied to an
-unnamed temporary file and mapped into memory, where forked workers share them.
+unnamed temporary file and mapped into memory, where workers share them.
 """
 
 from __future__ import annotations
@@ -18,10 +18,10 @@ import numpy as np
 from robodata.edit import conformed, keep_as
 from robodata.episode import Episode, EpisodeRef, FrameSource, Source
 from robodata.errors import DataError, Problem, Report, UsageError, count, log, some
-from robodata.readers.opening import open_source
 from robodata.stats.numeric import DatasetStats
-from robodata.train.choose import INSTRUCTION, choose_cameras, choose_columns, choose_episodes
+from robodata.train.choose import INSTRUCTION, choose_cameras, choose_columns, choose_episodes, choose_source
 from robodata.train.normalize import Statistics, fit, shared_columns
+from robodata.train.rows import MappedRows
 from robodata.train.settings import Settings
 from robodata.video.decode import VideoClip
 
@@ -44,7 +44,7 @@ class Catalog:
     source: Source
     cameras: Sequence[str]  # the main one first
     entries: Sequence[Entry]
-    rows: np.ndarray  # a record a step: `state` and `action` as stored, and `text`, a number in `texts`
+    rows: MappedRows  # a record a step: `state` and `action` as stored, and `text`, a number in `texts`
     texts: Sequence[str]
     statistics: Statistics
     broken: Sequence[int]  # the numbers of the chosen episodes that were left out
@@ -66,7 +66,7 @@ def advised(problems: Sequence[Problem]) -> list[Problem]:
 
 
 def build_catalog(settings: Settings) -> Catalog:
-    source = open_source(os.fspath(settings.path), settings.describe)
+    source = choose_source(settings)
     headline = f"cannot train on {source.name}"
     if whole := [fault for fault in source.faults if fault.feature is None]:
         raise DataError(headline, whole)
@@ -82,10 +82,13 @@ def build_catalog(settings: Settings) -> Catalog:
         )
     for notice in source.notices:
         log.warning(f"{source.name}: {notice}")
+    chosen = choose_episodes(source, settings)
+    if settings.split is None and len(splits := dict.fromkeys(ref.split for ref in chosen)) > 1:
+        log.warning(f"{source.name}: the splits {', '.join(splits)} are all used; split= chooses among them")
 
     with tempfile.TemporaryFile() as file:
         survey = _Survey(source, settings, columns, cameras, file)
-        survey.run({ref.number for ref in choose_episodes(source, settings)})
+        survey.run({ref.number for ref in chosen})
         faults = [fault for faults in survey.broken.values() for fault in faults]
         if faults and settings.on_error == "raise":
             raise DataError(headline, advised(list(dict.fromkeys(faults))))
@@ -94,7 +97,7 @@ def build_catalog(settings: Settings) -> Catalog:
         if not survey.entries:
             raise DataError(f"{headline}: no sound episode of at least 2 steps is left")
         file.flush()
-        rows = np.asarray(np.memmap(file, survey.record, "r"))
+        rows = MappedRows(os.dup(file.fileno()), survey.record)
     narrowed = conformed(keep_as(source, {key: key for key in cameras}))
     texts, statistics = list(survey.texts), survey.statistics()
     return Catalog(
@@ -126,6 +129,7 @@ class _Survey:
         self.record = np.dtype([*zip(_NUMBERS, kinds, [(width,) for width in widths]), ("text", np.int32)])
         self._shared = shared_columns(features[0], features[1], self.settings.share_statistics)
         self._totals: dict[str, DatasetStats] = {}
+        self._wordless: list[int] = []
         if (given := self.settings.statistics) is not None:
             for key, width, scale in zip(self.columns, widths, (given.state, given.action)):
                 if scale.low is not None and len(scale.low) != width:
@@ -166,6 +170,11 @@ class _Survey:
                 self._keep(episode, rows)
         if short:
             log.warning(f"{self.source.name}: {count(len(short), 'episode')} under 2 steps passed over: {some(short)}")
+        if wordless := self._wordless:
+            log.warning(
+                f"{self.source.name}: the instruction is empty in {count(len(wordless), 'episode')}: {some(wordless)}. "
+                "Leave them out with episodes=, or label them with describe=robodata.Describe(tasks=FILE)"
+            )
         if uncounted:
             log.warning(f"{self.source.name}: the statistics leave out the unreadable episode {some(uncounted)}")
 
@@ -185,7 +194,9 @@ class _Survey:
         stated = episode.columns[INSTRUCTION].reshape(-1)[0] if INSTRUCTION in episode.columns else None
         if isinstance(stated, bytes):
             stated = stated.decode(errors="replace")
-        texts = [stated] if isinstance(stated, str) else episode.tasks
+        texts = [stated] if isinstance(stated, str) and episode.ref.task_from != "user" else episode.tasks
+        if not str(texts[0]).strip():
+            self._wordless.append(episode.ref.number)
         rows["text"] = [self.texts.setdefault(str(text), len(self.texts)) for text in texts]
         sources = [episode.cameras[key] for key in self.cameras]
         clips = tuple(replace(source, stats=None) for source in sources if isinstance(source, VideoClip))

@@ -1,18 +1,39 @@
-"""Finds the columns, cameras and episodes that the settings ask for."""
+"""Finds the dataset, columns, cameras and episodes that the settings ask for."""
 
 from __future__ import annotations
 
+import os
 import re
 
 from robodata.episode import EpisodeRef, Schema, Source
-from robodata.errors import UsageError, log, some, unknown
+from robodata.errors import UsageError, some, unknown
+from robodata.hub import is_remote
 from robodata.options import comma_list
 from robodata.plan.select import find_cameras
+from robodata.readers.opening import METADATA_ONLY, Wanted, open_source, open_sources
 from robodata.train.settings import Settings
 
 INSTRUCTION = "language_instruction"
 # Tried in turn. "hand" must be a word of its own, as in robomimic's "eye_in_hand" and not in "handheld".
 _WRIST_NAMES = ("wrist", r"(?<![a-z])(hand|gripper)(?![a-z])|(hand|gripper)cam|inhand")
+
+
+def choose_source(settings: Settings) -> Source:
+    """The dataset. Of one on the Hub, only the files that these settings need are fetched."""
+    name, describe = os.fspath(settings.path), settings.describe
+    source, *others = open_sources(name, describe, wanted=METADATA_ONLY)
+    if others:
+        members = some(member.name for member in (source, *others))
+        raise UsageError(f"{name} holds several datasets: {members}. Name one, or join them with `robodata merge`")
+    if not is_remote(name):
+        return source
+    every = source.schema.cameras.keys()
+    unused, chosen = every - choose_cameras(source.schema, settings), choose_episodes(source, settings)
+    if settings.statistics is None and settings.normalization != "none":
+        whole = open_source(name, describe, Wanted(without=every))  # the statistics are those of all episodes
+        if whole.format != "lerobot":  # its pictures came with its numbers
+            return whole
+    return open_source(name, describe, Wanted([ref.number for ref in chosen], unused))
 
 
 def choose_columns(schema: Schema, settings: Settings) -> list[str]:
@@ -56,20 +77,17 @@ def _named(name: str | None, cameras: list[str]) -> str | None:
 
 def choose_episodes(source: Source, settings: Settings) -> list[EpisodeRef]:
     refs = list(source.episodes)
-    splits = dict.fromkeys(ref.split for ref in refs)
     if settings.split is not None:
+        splits = dict.fromkeys(name for ref in refs for name in (ref.split, *ref.subsets))
         wanted = comma_list(settings.split)
         for name in wanted:
             if name not in splits:
                 raise unknown("split", name, splits)
-        refs = [ref for ref in refs if ref.split in wanted]
+        refs = [ref for ref in refs if not {ref.split, *ref.subsets}.isdisjoint(wanted)]
     if settings.episodes is not None:
         numbers = set(settings.episodes)
         if missing := numbers - {ref.number for ref in refs}:
             within = f"{settings.path}" if settings.split is None else f"the split {settings.split}"
-            raise UsageError(f"episodes: {within} has no episode {some(map(repr, sorted(missing)))}")
+            raise UsageError(f"episodes: {within} has no episode {some(sorted(missing))}")
         refs = [ref for ref in refs if ref.number in numbers]
-    refs = refs[: settings.length]
-    if settings.split is None and len(used := dict.fromkeys(ref.split for ref in refs)) > 1:
-        log.warning(f"{source.name}: the splits {', '.join(used)} are all used; split= chooses among them")
-    return refs
+    return refs[: settings.length]

@@ -119,7 +119,13 @@ class WindowDataset(_Windows, IterableDataset):
     def __iter__(self) -> Iterator[Sample]:
         worker, epoch = get_worker_info(), int(self._epoch)
         number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
-        share = self._rank_share(epoch).part(number, workers, whole_episodes=not self.equal_ranks)
+        share = self._rank_share(epoch)
+        if not share and not number:
+            log.warning(
+                f"rank {self._rank()[0]} has no sample in epoch {epoch}, as there are too few episodes to go round. "
+                "equal_ranks=True divides episodes"
+            )
+        share = share.part(number, workers, whole_episodes=not self.equal_ranks)
         failed: set[int] = set()
         works = self._works(share.pieces(), epoch, failed)
         if self.shuffle:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import numbers
+import operator
 import os
+import reprlib
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -22,6 +24,13 @@ _CHOICES = {
     "normalization": ("min_max", "quantile", "none"),
     "decoder": ("auto", "torchcodec", "pyav"),
     "on_error": ("raise", "skip"),
+}
+_KINDS: dict[str, tuple[Any, str]] = {
+    "path": (str | os.PathLike, "one dataset (`robodata merge` joins several)"),
+    "describe": (Describe, "a robodata.Describe"),
+    "share_statistics": (bool | None, "True, False or None"),
+    "statistics": (Statistics | None, "another dataset's .statistics, or the result of Statistics.load"),
+    "split": (str | None, 'names, such as "train" or "train,val"'),
 }
 
 
@@ -71,9 +80,16 @@ class Settings:
             check_whole(name, getattr(self, name), least)
         if self.length is not None:
             check_whole("length", self.length, 1)
+        for name, (kind, wording) in _KINDS.items():
+            if not isinstance(value := getattr(self, name), kind):
+                raise UsageError(f"{name} takes {wording}, not {reprlib.repr(value)}")
+        if self.episodes is not None:
+            try:
+                self.episodes = frozenset(map(operator.index, self.episodes))
+            except TypeError:
+                given = reprlib.repr(self.episodes)
+                raise UsageError(f"episodes takes numbers, such as range(10) or [0, 2], not {given}") from None
         if self.load_future_image and self.input_modality == "none":
             raise UsageError('load_future_image needs a camera, and input_modality="none" reads none')
         if self.wrist_camera is not None and self.view_mode == "single":
             raise UsageError('wrist_camera does not apply with view_mode="single"; name the one view with camera=')
-        if not isinstance(self.statistics, Statistics | None):
-            raise UsageError("statistics takes another dataset's .statistics, or the result of Statistics.load")

@@ -58,7 +58,7 @@ class OpenEpisode:
 
     def drafts(self, steps: np.ndarray) -> list[Draft]:
         settings, entry, statistics = self._settings, self._entry, self._catalog.statistics
-        rows, last = self._catalog.rows[entry.start :][: entry.ref.length], entry.ref.length - 1
+        rows, last = self._catalog.rows.array[entry.start :][: entry.ref.length], entry.ref.length - 1
         # Each window reaches from t - H to t + F - 1; the states are those from t - H + 1 to t.
         history = settings.history_len
         wanted = steps[:, None] + np.arange(-history, settings.future_len)
