@@ -111,3 +111,18 @@ def test_a_scrambled_header_gives_an_index_or_a_data_error():
         else:
             assert (track.offsets + track.sizes).max() <= len(data) and track.signature
     assert refused > 50
+
+
+def test_a_cut_keeps_its_encoders_decoding_delay(tmp_path):
+    """lerobot's merge joins files without mending their decoding times, which must still rise at the joint."""
+    options = {"x265-params": "log-level=none:keyint=2:bframes=1:b-adapt=0:scenecut=0:open-gop=0"}
+    track = read_track(write_video(tmp_path / "in.mp4", "libx265", options, {}))
+    splice([covering_span(track, 4, 6)], Fraction(30), tmp_path / "cut.mp4")
+
+    def first_times(name):
+        with av.open(str(tmp_path / name)) as container:
+            packet = next(container.demux(video=0))
+            return packet.dts * packet.time_base, packet.pts * packet.time_base
+
+    assert first_times("cut.mp4") == first_times("in.mp4")
+    assert first_times("in.mp4")[0] < 0

@@ -73,3 +73,12 @@ def test_depth_survives_v21(recorded):
     assert any("v2.1 loaders do not know depth" in notice for notice in result.notices)
     robodata.convert("old", "new")
     assert np.array_equal(millimetres("new"), millimetres(recorded / "near"))
+
+
+def test_lerobot_merges_our_depth_video_with_its_own(recorded, tmp_path):
+    from lerobot.datasets.dataset_tools import merge_datasets
+
+    video = recorded / "video"
+    robodata.merge([video], "ours", choose=Choose(exclude="1"))
+    merge_datasets([official.load("ours"), official.load(video)], "a/b", tmp_path / "both")
+    assert np.array_equal(millimetres(tmp_path / "both"), millimetres("ours", video))

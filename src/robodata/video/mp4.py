@@ -21,6 +21,7 @@ _CODECS = {b"av01": "av1", b"avc1": "h264", b"avc3": "h264", b"hvc1": "hevc", b"
 _CODECS[b"mp4v"] = "mpeg4"
 _ENTRY_HEADER = 86  # bytes of a visual sample entry before its child boxes
 _MAX_HEADER = 1 << 30
+_MAX_DELAY = 16  # the most frames that H.264 and HEVC let a decoder hold
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Track:
     frame_of: np.ndarray  # by sample
     sample_of: np.ndarray  # by frame
     times: np.ndarray  # seconds, by frame; negative for frames that an edit list hides
+    delay: int = 0  # frames by which its encoder let decoding run ahead of display
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -97,12 +99,14 @@ def _read_track(path: Path, file_size: int, _modified: int) -> Track:
     if entries != 1:
         raise DataError.at(path, "the video changes its codec parameters midway", "re-encode it with ffmpeg")
 
+    delay = 0
     if b"mvex" in top:
         offsets, sizes, keyframes, times = _fragmented_samples(path)
     else:
         offsets, sizes = _locations(table, file_size)
         keyframes = _rows(table[b"stss"], 1)[:, 0] - 1 if b"stss" in table else np.arange(len(sizes))
-        times = _ticks(table, len(sizes)) / _timescale(media[b"mdhd"])
+        ticks, delay = _ticks(table, len(sizes))
+        times = ticks / _timescale(media[b"mdhd"])
         times += _edit_shift(track, _timescale(top[b"mvhd"]), _timescale(media[b"mdhd"]))
     if not len(sizes):
         raise DataError.at(path, "holds no pictures")
@@ -113,7 +117,7 @@ def _read_track(path: Path, file_size: int, _modified: int) -> Track:
     frame_of[sample_of] = np.arange(len(sample_of))
     entry, matrix = bytes(table[b"stsd"][8 : 8 + entry_size]), bytes(track[b"tkhd"][-44:-8])
     keyframes = np.union1d(keyframes[keyframes < len(sizes)], [0])
-    return Track(path, entry, matrix, offsets, sizes, keyframes, frame_of, sample_of, times[sample_of])
+    return Track(path, entry, matrix, offsets, sizes, keyframes, frame_of, sample_of, times[sample_of], delay)
 
 
 def _movie_box(file: BinaryIO, path: Path, file_size: int) -> memoryview:
@@ -182,14 +186,16 @@ def _locations(table: dict[bytes, memoryview], file_size: int) -> tuple[np.ndarr
     return _expand(chunks - before[first_sample], per_chunk, samples) + before, sizes
 
 
-def _ticks(table: dict[bytes, memoryview], samples: int) -> np.ndarray:
+def _ticks(table: dict[bytes, memoryview], samples: int) -> tuple[np.ndarray, int]:
+    """When each sample is shown, and by how many frames decoding runs ahead."""
     runs = _rows(table[b"stts"], 2, ">i4")
     durations = _expand(runs[:, 1], runs[:, 0], samples)
-    ticks = np.cumsum(durations) - durations
-    if b"ctts" in table:
-        runs = _rows(table[b"ctts"], 2, ">i4")
-        ticks += _expand(runs[:, 1], runs[:, 0], samples)
-    return ticks
+    decoded = np.cumsum(durations) - durations
+    if b"ctts" not in table or not samples:
+        return decoded, 0
+    runs = _rows(table[b"ctts"], 2, ">i4")
+    shown = decoded + _expand(runs[:, 1], runs[:, 0], samples)
+    return shown, int(np.clip(round(shown.min() / max(1, durations[0])), 0, _MAX_DELAY))
 
 
 def _edit_shift(track: dict[bytes, memoryview], movie_scale: int, media_scale: int) -> float:

@@ -75,7 +75,10 @@ def splice(spans: Sequence[Span], fps: Fraction, path: Path) -> None:
         keys = span.track.keyframes
         frames.append(span.track.frame_of[span.start : span.stop] - span.start + base)
         keyframes.append(keys[(keys >= span.start) & (keys < span.stop)] - span.start + base)
-    tables = (spans[0].track, fps, sizes, np.concatenate(frames), np.concatenate(keyframes))
+    lag = np.concatenate(frames) - np.arange(len(sizes))
+    # Less than the encoder's own delay may do, but lerobot's merge fails where the next file's is longer.
+    delay = max(-int(lag.min()), *(span.track.delay for span in spans))
+    tables = (spans[0].track, fps, sizes, lag, delay, np.concatenate(keyframes))
 
     brand = _box(b"ftyp", b"isom", struct.pack(">I", 512), b"isomiso2mp41")
     data_header = struct.pack(">I4sQ", 1, b"mdat", 16 + int(sizes.sum()))
@@ -118,15 +121,13 @@ def _table(kind: bytes, rows: object, dtype: str = ">u4", lead: bytes = b"") -> 
 
 
 def _movie(
-    track: Track, fps: Fraction, sizes: np.ndarray, frames: np.ndarray, keyframes: np.ndarray, data_start: int
+    track: Track, fps: Fraction, sizes: np.ndarray, lag: np.ndarray, delay: int, keyframes: np.ndarray, data_start: int
 ) -> bytes:
-    """The `moov` box. Its length does not depend on `data_start`."""
+    """The `moov` box. `lag` is each sample's frame less its own number. The length does not depend on `data_start`."""
     # FFmpeg's own choice of time scale: lerobot's merge misplaces frames when two files' scales differ.
     factor = 1 << (9999 // fps.numerator).bit_length()
     timescale, tick = fps.numerator * factor, fps.denominator * factor
     duration = len(sizes) * tick
-    lag = frames - np.arange(len(frames))
-    delay = -int(lag.min())  # frames by which decoding must run ahead of display
     entry = _box(track.entry[4:8], track.header, *(_box(kind, body) for kind, body in track.config.items()))
     samples = _box(
         b"stbl",
