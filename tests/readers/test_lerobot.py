@@ -330,3 +330,13 @@ def test_rows_of_one_large_row_group_in_any_order_and_in_bounded_memory():
         values = source.read(source.episodes[number]).columns["wide"]
         assert np.array_equal(values, wide["wide"](number, lengths[number]))
         assert pa.total_allocated_bytes() - before < sum(lengths) * 24 * 8 / 4
+
+
+def test_language_columns_whose_inferred_type_differs_from_file_to_file():
+    said = {"role": "user", "content": "hello", "tool_calls": None}
+    calls = {**said, "content": None, "tool_calls": [{"name": "say"}]}
+    events = [[[], []], [[said], []], [[], [calls, said]]]
+    for path, rows in zip(sorted(record("ds", [2, 2, 2], cameras={}).glob("data/*/*")), events):
+        pq.write_table(pq.read_table(path).append_column("language_events", pa.array(rows)), path)
+    api.merge(["ds"], "out")
+    assert Plain("out").rows["language_events"].to_pylist() == [row for rows in events for row in rows]

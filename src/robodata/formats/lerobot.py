@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -124,6 +125,19 @@ def storage_type(arrow_type: pa.DataType) -> pa.DataType:
     if pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type):
         return pa.list_(storage_type(arrow_type.value_type))
     return arrow_type
+
+
+def common_type(types: Iterable[pa.DataType]) -> pa.DataType | None:
+    """One type that holds the values of all, if there is any.
+
+    lerobot infers a language column's type for each file, so a field that a file leaves empty has none there.
+    """
+    first, *others = distinct = dict.fromkeys(types)
+    try:
+        schemas = [pa.schema({"column": storage_type(kind)}) for kind in distinct]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type if others else first
+    except pa.ArrowException:
+        return None
 
 
 def _flat(values: np.ndarray) -> pa.Array:

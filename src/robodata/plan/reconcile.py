@@ -10,12 +10,11 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from robodata.edit import conformed, keep_as
 from robodata.episode import Camera, Feature, Source, rate_number
 from robodata.errors import Report, some
-from robodata.formats.lerobot import storage_type
+from robodata.formats.lerobot import common_type
 from robodata.options import Job
 from robodata.plan.joints import compare_ranges, in_one_order
 from robodata.writers import needs_of
@@ -184,14 +183,9 @@ def _common_feature(key: str, sources: Sequence[Source], report: Report) -> Feat
 
 def _common_type(key: str, sources: Sequence[Source], report: Report) -> Any:
     types = _holders(sources, lambda source: source.schema.features[key].arrow_type)
-    if len(types) < 2:
-        return next(iter(types), None)
-    try:
-        schemas = [pa.schema({key: storage_type(arrow_type)}) for arrow_type in types]
-        return pa.unify_schemas(schemas, promote_options="permissive").field(key).type
-    except pa.ArrowException:
+    if (common := common_type(types)) is None:
         report.fault(key, _each_has(types), f"pass --drop {key}")
-        return None
+    return common
 
 
 def _adapted(source: Source, common: Mapping[str, Feature], cameras: Sequence[str], robot: str | None) -> Source:

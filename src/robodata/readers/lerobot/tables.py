@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from robodata.episode import Camera, Feature
 from robodata.errors import DataError, Problem, count, some
-from robodata.formats.lerobot import DATA_PATH, V21_DATA_PATH, from_arrow
+from robodata.formats.lerobot import DATA_PATH, V21_DATA_PATH, common_type, from_arrow
 from robodata.readers.files import walk
 from robodata.readers.lerobot import meta
 from robodata.readers.lerobot.features import stored_entries
@@ -39,7 +39,7 @@ class TableScan:
     info: Mapping[str, Any]
     listed: Mapping[int, meta.Listed]
     notices: list[str]
-    _entries: list[tuple[pa.Schema, Mapping[str, Feature | Camera]]] = field(default_factory=list)
+    _entries: list[tuple[pa.Schema, dict[str, Feature | Camera]]] = field(default_factory=list)
 
     def episodes(self) -> dict[int, Found]:
         found: dict[int, Found] = {}
@@ -65,6 +65,7 @@ class TableScan:
             own = meta.file_number(path) if by_number else None
             number = max(found, default=-1) + 1 if own is None or own in found else own
             found[number] = Found(TableFile(path), self._relative(path), faults=(fault,), exact=False)
+        self._unify_language()
         self._note_differences(found)
         return dict(sorted(found.items()))
 
@@ -153,6 +154,18 @@ class TableScan:
         entries = stored_entries(schema, first_row, self.info["features"], annotated, self.notices)
         self._entries.append((schema, entries))
         return entries
+
+    def _unify_language(self) -> None:
+        """Gives each language column the one type that holds what all files have in it."""
+        held: dict[str, list[tuple[dict[str, Feature | Camera], Feature]]] = {}
+        for _, entries in self._entries:
+            for key, entry in entries.items():
+                if isinstance(entry, Feature) and entry.dtype == "language":
+                    held.setdefault(key, []).append((entries, entry))
+        for key, holders in held.items():
+            if (common := common_type(feature.arrow_type for _, feature in holders)) is not None:
+                for entries, feature in holders:
+                    entries[key] = replace(feature, arrow_type=common)
 
     def _note_differences(self, found: Mapping[int, Found]) -> None:
         lengths = {number: episode.length for number, episode in found.items() if episode.entries is not None}
