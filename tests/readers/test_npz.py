@@ -147,3 +147,11 @@ def test_float_pictures_of_either_scale(top):
 
 def test_a_file_that_may_hold_several_episodes_is_said():
     assert "save one file for each" in planned(write_npz("in", [np.zeros((3, 20, 4))]))[1]
+
+
+def test_pictures_of_labels_are_kept_only_when_mapped():
+    write_npz("in", [{"actions": np.zeros(3), "segmentation": np.zeros((3, 16, 16), np.uint8)}])
+    (episode,), notices = planned("in")
+    assert not episode.cameras
+    assert "segmentation is left out" in notices
+    assert planned("in", describe=Describe(map=("labels=segmentation",)))[0][0].cameras

@@ -19,6 +19,7 @@ from robodata.errors import DataError, Problem, some
 from robodata.formats import npz
 from robodata.formats.npz import Header, Index
 from robodata.options import Describe
+from robodata.readers import guesses
 from robodata.readers.agree import Entries, agree
 from robodata.readers.files import episode_numbers, root_of, walk
 from robodata.readers.mapping import KeyMap, Mapped, read_map
@@ -36,7 +37,6 @@ _USUAL = {
     "next.reward": ("rewards", "reward"),
     "next.done": ("dones", "done", "terminals", "terminal"),
 }
-_TASK_KEYS = ("task", "language_instruction", "instruction", "language", "prompt")
 _FPS_KEY = "fps"
 _PICTURE_WORDS = re.compile(r"image|img|rgb|pixel|cam|depth|video", re.IGNORECASE)
 _LEAST_SIDE = 8
@@ -123,7 +123,7 @@ def _unreadable(ref: EpisodeRef, error: DataError, source: Source) -> EpisodeRef
 
 
 def _task_key(headers: Headers, keymap: KeyMap) -> str | None:
-    keys = (keymap.task,) if keymap.task else _TASK_KEYS
+    keys = (keymap.task,) if keymap.task else ("task", *guesses.TASKS)
     return next((key for key in keys if key in headers and headers[key].dtype.kind in "SU"), None)
 
 
@@ -153,19 +153,15 @@ def _camera(mapped: Mapped, header: Header) -> Camera | None:
     """The camera that an array holds, if it has the shape of pictures and the type or the name."""
     shape, words = header.shape[1:], " ".join((mapped.feature, *mapped.keys)).lower()
     if len(shape) == 3:
-        shape = shape[1:] if _channels_first(header) else shape[:2] if shape[2] in (1, 3, 4) else ()
+        shape = shape[1:] if guesses.channels_first(header.shape) else shape[:2] if shape[2] in (1, 3, 4) else ()
     if len(mapped.keys) > 1 or len(shape) != 2 or header.dtype.kind not in "iuf":
         return None
     declared = mapped.feature.startswith(CAMERA_PREFIX) or mapped.depth_unit
     if not (declared or (min(shape) >= _LEAST_SIDE and (header.dtype == np.uint8 or _PICTURE_WORDS.search(words)))):
         return None
     is_depth = "depth" in words and header.dtype != np.uint8 and math.prod(header.shape[1:]) == math.prod(shape)
-    unit = mapped.depth_unit or (("m" if header.dtype.kind == "f" else "mm") if is_depth else None)
+    unit = mapped.depth_unit or (guesses.depth_unit(mapped.keys[0], header.dtype)[0] if is_depth else None)
     return Camera(shape[1], shape[0], bgr=bool(mapped.bgr), depth_unit=unit)
-
-
-def _channels_first(header: Header) -> bool:
-    return len(header.shape) == 4 and header.shape[1] in (1, 3, 4) and header.shape[3] not in (1, 3, 4)
 
 
 def _wanted(headers: Headers, keymap: KeyMap, index: Index) -> list[Mapped]:
@@ -221,6 +217,8 @@ def _survey(headers: Headers, keymap: KeyMap, index: Index, where: str) -> tuple
             notices.append("`pos` is left out: it numbers the frames of another dataset, for use with --trajs")
         elif any(mapped.feature in (other.feature, other.camera) for other in wanted):
             notices.append(f"{key} is left out, as {mapped.feature} is made of other keys")
+        elif _camera(mapped, header) and guesses.holds_labels(key):
+            notices.append(f"{key} is left out, as a video would blur its labels; --map NAME={key} keeps it")
         elif header.dtype.hasobject or _camera(mapped, header) or (per_frame(key) and header.dtype.kind in "biufSU"):
             wanted.append(mapped)
         else:
@@ -234,9 +232,7 @@ def _survey(headers: Headers, keymap: KeyMap, index: Index, where: str) -> tuple
         parts = [headers[key] for key in mapped.keys]
         if camera := _camera(mapped, parts[0]):
             if camera.depth_unit and not mapped.depth_unit:
-                notices.append(
-                    f"{mapped.keys[0]} is taken for depth in {camera.depth_unit}; a --map file can say otherwise"
-                )
+                notices.append(guesses.depth_unit(mapped.keys[0], parts[0].dtype)[1])
             name = mapped.feature if mapped.keys[0] in index.arrays else mapped.camera
             mapped = replace(mapped, feature=name, depth_unit=camera.depth_unit)
         entries[mapped.feature] = camera or _feature(mapped, parts, index)
@@ -315,7 +311,7 @@ def _load(root: Path, ref: EpisodeRef) -> Episode:
     for camera in layout.cameras:
         (key,) = camera.keys
         opener = functools.partial(npz.open_rows, path, key, colour=not camera.depth_unit)
-        first = _channels_first(headers[key])
+        first = guesses.channels_first(headers[key].shape)
         cameras[camera.feature] = ArrayFrames(opener, length, f"{path} ({key})", bool(camera.depth_unit), first)
-    episode = Episode(length, columns, cameras)
-    return replace(episode, tasks=_texts(arrays[layout.task][:length])) if layout.task else episode
+    tasks = _texts(arrays[layout.task][:length]) if layout.task else np.empty(0, object)
+    return Episode(length, columns, cameras, tasks, tuple(guesses.replaced_bytes(columns, [*tasks, ref.task or ""])))
