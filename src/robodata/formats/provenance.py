@@ -9,6 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from robodata.formats.columns import table_of
+
 # The version, options, sources, notices and skipped episodes of the run.
 RECORD = "meta/robodata.json"
 RECORD_VERSION = 1
@@ -68,6 +70,5 @@ def read_ancestors(root: Path) -> dict[str, Provenance]:
 
 
 def write_ancestors(ancestors: dict[str, Provenance], root: Path) -> None:
-    columns = [list(ancestors), [a.record for a in ancestors.values()], [a.origins for a in ancestors.values()]]
-    table = pa.table(columns, schema=_ANCESTORS_SCHEMA)
+    table = table_of([{"id": key, **vars(own)} for key, own in ancestors.items()], _ANCESTORS_SCHEMA)
     pq.write_table(table, root / ANCESTORS, compression="zstd", use_dictionary=False, write_statistics=False)

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robodata._version import __version__
 from robodata.episode import Source
 from robodata.errors import DataError, Problem, count, some
 from robodata.formats import provenance
+from robodata.formats.columns import table_of
 from robodata.plan.build import Plan
 from robodata.readers.files import read_text
 from robodata.readers.tasks import read_task_table
@@ -56,9 +56,9 @@ def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
             episodes += len(unit.episodes)
             frames += sum(row["length"] for row in unit.episodes)
             if len(rows) >= _ORIGINS_A_GROUP:
-                origins.write_table(pa.Table.from_pylist(rows, provenance.ORIGINS_SCHEMA))
+                origins.write_table(table_of(rows, provenance.ORIGINS_SCHEMA))
                 rows = []
-        origins.write_table(pa.Table.from_pylist(rows, provenance.ORIGINS_SCHEMA))
+        origins.write_table(table_of(rows, provenance.ORIGINS_SCHEMA))
     for notice, places in notices.items():
         plan.report.notice(f"{count(len(places), 'episode')}: {notice}: {some(places, 3)}")
     if not episodes:
