@@ -9,6 +9,7 @@ import pytest
 from support import h2r, robodata, sample
 from support.damage import data_file, edit_cells, edit_json, repaint, video_file
 from support.h2r import ROBOT
+from support.motions import write_npz
 from support.stamps import stamps
 
 from robodata import Arms, Change, Choose, DataError, Describe, Run, convert, merge, resample, validate
@@ -149,6 +150,44 @@ MAPPING = """
 "observation.state" = "qpos"
 action = { keys = ["action"], delta = true }
 """
+
+
+def awkward_values(length):
+    random, frame = np.random.default_rng(length), np.arange(length)
+    last, turns = frame == length - 1, random.normal(size=(length, 4))
+    turns /= np.linalg.norm(turns, axis=1, keepdims=True)
+    return {
+        "state": random.normal(size=(length, 3)).astype(np.float16),
+        "actions": random.normal(size=(length, 3)),
+        "rewards": (frame % 7 == 3) * (1.0 + frame),
+        "final_reward": 5.0 * last,
+        "dense_reward": 1 + random.random(length),
+        "discount": 0.99 * ~last,
+        "success": frame % 11 == 5,
+        "is_first": frame == 0,
+        "clock": 1.7e9 + frame / 30,
+        "unnamed": turns,
+        "hand": turns * (frame != length // 2)[:, None],  # once lost
+    }
+
+
+@pytest.mark.parametrize(("arm", "fps"), [("stride_4", 47), ("speed_0.7", 11), ("speed_2.7", 70)])
+def test_marks_may_move_and_small_floats_round_but_nothing_else(arm, fps):
+    raw = write_npz("raw", [*map(awkward_values, (31, 2, 5, 20))], hand={"names": ["qx", "qy", "qz", "qw"]})
+    convert(raw, "once", arms=Arms(arm=arm), run=ONE)
+    convert("once", "twice", change=Change(fps=fps), run=ONE)
+    clean("once", raw)
+    clean("twice", raw)
+    wrong = {"observation.clock": 0.1, "observation.dense_reward": 0.01, "next.reward": 40}
+    for key, error in wrong.items():
+        edit_cells(Path("twice", data_file(0)), key, [3], lambda value, error=error: value + error)
+    assert {error.feature for error in validate("twice", raw).errors if error.code == "value-differs"} == set(wrong)
+
+
+def test_what_only_the_source_has_is_said(chain):
+    merge([chain / "a"], "part", choose=Choose(episodes="1", drop=(ROBOT, "action")), run=ONE)
+    assert f"In {chain / 'a'} but not in the dataset: 1 episode; action, {ROBOT}." in clean("part", chain / "a")
+    assert "not in the dataset" not in clean(chain / "a", chain / "raw_a")
 
 
 def test_a_shift_of_one_frame_shows_in_real_footage():

@@ -28,7 +28,7 @@ from support.damage import (
 )
 from support.h2r import HUMAN, ROBOT
 
-from robodata import Change, Describe, Run, convert, validate
+from robodata import Change, DataError, Describe, Run, convert, validate
 from robodata.checks.findings import CODES
 
 INFO, STATS, TASKS = "meta/info.json", "meta/stats.json", "meta/tasks.parquet"
@@ -91,6 +91,17 @@ def give_another_task():
     edit_cells(EPISODES, "tasks", [2], lambda _: ["push"])
 
 
+def halve_the_rate():
+    """Consistently too."""
+    edit_json(INFO, lambda data: data.update(fps=15))
+    for number, length in enumerate(LENGTHS):
+        edit_cells(data_file(number), "timestamp", range(length), lambda time: 2 * time)
+    for camera in (HUMAN, ROBOT):
+        repaint(video_file(camera), list, rate=15)
+        for end in ("from", "to"):
+            edit_cells(EPISODES, f"videos/{camera}/{end}_timestamp", ALL, lambda time: 2 * time)
+
+
 def leave_an_old_file():
     shutil.copy(data_file(3), data_file(4))
     edit_cells(data_file(4), "episode_index", range(15), lambda _: 4)
@@ -119,6 +130,10 @@ PLANTED = {
     "upside down": Planted(pictures(lambda p: [x[::-1] for x in p]), "picture-turned", VIDEO, ALL, "against"),
     "another episode's pictures": Planted(pictures(lambda p: p[:32] + p[:9] + p[41:]), "picture-differs", VIDEO, (2,), "against"),
     "a changed colour range": Planted(pictures(lambda p: [x // 8 * 6 + 16 for x in p]), "picture-differs", VIDEO, ALL, "against"),
+    "limited range taken for full": Planted(pictures(lambda p: [(16.5 + x * 0.859).astype("u1") for x in p]), "picture-range", VIDEO, ALL, "against"),
+    "a frozen camera": Planted(pictures(lambda p: p[:13] + p[12:13] * 19 + p[32:]), "picture-frozen", VIDEO, (1,), "against"),
+    "names in another order": Planted(info(lambda i: i["features"]["observation.state"]["names"].reverse()), "names-differ", INFO, ALL, "against"),
+    "a wrong rate": Planted(halve_the_rate, "rate-differs", INFO, ALL, "against"),
     "a changed value": Planted(cells(data_file(1), "action", [7], lambda v: [v[0] + 1e-5, *v[1:]]), "value-differs", data_file(1), (1,), "against"),
     "a clock off by one in 1.7e9": Planted(cells(data_file(0), "observation.timestamp", [3], lambda v: v + 1), "value-differs", data_file(0), (0,), "against"),
     "a wrong task": Planted(give_another_task, "task-differs", data_file(2), (2,), "against"),
@@ -165,6 +180,8 @@ PLANTED = {
     "a truncated info.json": Planted(lambda: cut(INFO, 0.5), "info-invalid", INFO),
     "a path out of the dataset": Planted(info(lambda i: i.update(data_path="../" + i["data_path"])), "info-invalid", INFO),
     "averaged quantiles": Planted(average_the_quantiles, "stats-quantiles", STATS),
+    "a NaN quantile": Planted(stats("action", q99=[np.nan] * 7), "stats-wrong", STATS),
+    "no std": Planted(lambda: edit_json(STATS, lambda data: data["action"].pop("std")), "stats-wrong", STATS),
     "a stale mean": Planted(stats("action", mean=[0.0] * 7), "stats-wrong", STATS),
     "a stale episode maximum": Planted(cells(EPISODES, "stats/action/max", [2], lambda v: [x + 1 for x in v]), "stats-wrong", EPISODES, (2,)),
     "stale index statistics": Planted(stats("index", max=[11]), "stats-inexact", STATS),
@@ -233,6 +250,10 @@ def test_command_line(copy):
         ("task-differs", [2])
     ]
     assert "has no meta/info.json" in robodata("validate", "../raw", status=1).stderr
+    Path(INFO).unlink()
+    edit_json("meta/robodata.json", lambda record: record.update(format="tokens"))
+    with pytest.raises(DataError, match="a tokens export, which robodata cannot read back"):
+        validate(".")
 
 
 def test_the_plain_check_needs_neither_a_decoder_nor_pandas(sound):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 
 from robodata.checks.contents import Contents
 from robodata.checks.dataset import MALFORMED, cause_of
-from robodata.checks.expected import expected_tasks, expected_values, source_name
+from robodata.checks.expected import expected_rate, expected_tasks, expected_values, source_name
 from robodata.checks.findings import Findings
 from robodata.checks.likeness import Pair, compare_pictures
 from robodata.checks.lineage import Hop, Link, command_of, read_chains
@@ -21,7 +22,7 @@ from robodata.checks.pool import each
 from robodata.episode import STATE, Camera, Episode, EpisodeRef, Source
 from robodata.errors import DataError, RobodataError, count, some
 from robodata.formats import provenance
-from robodata.formats.lerobot import INDEX_FEATURES
+from robodata.formats.lerobot import INDEX_FEATURES, INFO
 from robodata.hub import is_remote
 
 _EVEN_SAMPLES, _FAST_SAMPLES = 5, 3
@@ -117,11 +118,26 @@ class Comparison:
             work = [(o, t) for o, t in self._in_place(around) if t.hops[-1].link.folder / t.hops[-1].file == path]
         if work := work or list(self._recognised(name)):
             self._compare(name, work)
+            if left_out := self._left_out(work):
+                self.found.checked.append(f"In {name} but not in the dataset: {left_out}.")
         elif self._traces:
             names = some(dict.fromkeys(link.source["name"] for link in self._traces))
             self.found.add(
                 "source-unrelated", f"no episode came from {name}; the sources are {names}", provenance.RECORD
             )
+
+    def _left_out(self, work: Sequence[tuple[_Opened, _Trace]]) -> str:
+        """What would be lost with the source, whether or not it was left out on purpose."""
+        used = {(opened, trace.hops[-1].number) for opened, trace in work}
+        episodes = sum(len(opened.source.episodes) for opened in {opened for opened, _ in work}) - len(used)
+        keys: dict[str, None] = {}
+        for opened, hops in {(opened, trace.hops[-1].link): (opened, trace.hops) for opened, trace in work}.values():
+            schema, kept = opened.source.schema, self._kept(hops)
+            keys.update((key, None) for key in (*schema.features, *schema.cameras) if key not in kept)
+        return "; ".join(filter(None, (episodes > 0 and count(episodes, "episode"), keys and some(keys))))
+
+    def _kept(self, hops: Sequence[Hop]) -> set[str]:
+        return {source_name(key, hops) for key in self.contents.dataset.info.dtypes}
 
     def _numbers(self, links: Sequence[Link]) -> set[int]:
         return {trace.hops[-1].number for link in links for trace in self._traces[link]}
@@ -189,6 +205,7 @@ class Comparison:
             if not _fits(hop, episode.length):
                 raise DataError.at(episode.where, f"has {episode.length} frames, but had {hop.source_length}")
             faults = [
+                *self._rate(source, trace),
                 *self._values(source, episode, trace, stored, file),
                 *self._tasks(source, episode, trace, stored, file),
             ]
@@ -205,10 +222,14 @@ class Comparison:
 
     def _narrowed(self, source: Source, trace: _Trace) -> Source:
         """A fault in a feature that was left out must not stop the source from being read."""
-        kept = {source_name(key, trace.hops) for key in self.contents.dataset.info.dtypes}
-        schema = source.schema
+        schema, kept = source.schema, self._kept(trace.hops)
         features, cameras = ({k: v for k, v in part.items() if k in kept} for part in (schema.features, schema.cameras))
         return replace(source, schema=replace(schema, features=features, cameras=cameras))  # type: ignore[arg-type]
+
+    def _rate(self, source: Source, trace: _Trace) -> Iterator[_Fault]:
+        fps, expected = self.contents.dataset.info.fps, expected_rate(source.schema, trace.hops)
+        if expected and not math.isclose(fps, expected, rel_tol=1e-4):
+            yield _Fault("rate-differs", f"fps is {fps:g}, but {source.name} gives {expected:g}", INFO)
 
     def _values(
         self, source: Source, episode: Episode, trace: _Trace, stored: Mapping[str, np.ndarray], file: str
@@ -223,6 +244,12 @@ class Comparison:
                 yield _Fault("value-differs", f"{episode.where} has no {key} of this shape", file, key)
                 continue
             bounds = expected[key]
+            # A merge may give columns the names of another source, but never the same names in another order.
+            names = self.contents.dataset.info.names(key)
+            if names != bounds.names and sorted(names) == sorted(bounds.names):
+                at = next(at for at, name in enumerate(names) if name != bounds.names[at])
+                cause = f"{key}[{at}] is named {names[at]}, but is {bounds.names[at]} in {source.name}"
+                yield _Fault("names-differ", cause, INFO, key)
             if bounds.low.dtype == object and values.dtype != object:  # a text that is stored as a task number
                 values = _texts(tasks, values)
             if len(wrong := np.argwhere(bounds.outside(values, len(trace.hops)))):

@@ -62,6 +62,12 @@ class Info:
         details = entry.get("info") or entry.get("video_info")
         return details if isinstance(details, dict) else {}
 
+    def names(self, key: str) -> tuple[str, ...]:
+        """Of a feature's columns, which may be a list, or lists within a list or a mapping."""
+        names = self.raw["features"][key].get("names")
+        parts = list(names.values()) if isinstance(names, dict) else names if isinstance(names, list) else []
+        return tuple(str(name) for part in parts for name in (part if isinstance(part, list) else [part]))
+
     def is_depth(self, camera: str) -> bool:
         return any(self.details(camera).get(name) for name in ("is_depth_map", "video.is_depth_map"))
 

@@ -6,6 +6,7 @@ resampler may do better than a straight line (a switch, a wrapping angle, a rota
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,7 @@ from robodata.readers.tasks import task_key
 Mixture = dict[int, float]  # the weight of each source frame in one picture
 
 _SNAP = 0.02  # a position this little past a frame shows that frame alone
+_MARK = re.compile(r"first|last|done|terminal|terminated|truncated|success|reward|discount")
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,10 @@ class Bounds:
 
     low: np.ndarray
     high: np.ndarray
+    names: tuple[str, ...] = ()
     rotations: tuple[tuple[int, ...], ...] = ()  # the columns of each
-    computed: bool = False  # by arithmetic, whose rounding must be allowed for
+    rounding: float = 0  # what one computation may lose in the source's number type, as a share of the value
+    computations: int = 0
 
     def at(self, rows: np.ndarray) -> Bounds:
         return replace(self, low=self.low[rows], high=self.high[rows])
@@ -38,9 +42,10 @@ class Bounds:
         low, high = self.low, self.high
         if object in (low.dtype, stored.dtype):
             return np.asarray(stored != low)
-        if self.computed:
+        if self.computations:
             size = np.maximum(np.abs(low), np.abs(high))
-            slack = 1e-6 * np.where(np.isfinite(size), size, 0).max(axis=0) + 1e-9
+            share = self.computations * max(self.rounding, _rounding(stored))
+            slack = share * np.where(np.isfinite(size), size, 0).max(axis=0) + 1e-9
             return ~((low - slack <= stored) & (stored <= high + slack))
         # A merge may narrow float64 to float32, in the last hop or in one before it.
         kinds = [stored.dtype, np.dtype(np.float32)][: min(hops, 2)] if stored.dtype.kind == "f" else []
@@ -48,6 +53,10 @@ class Bounds:
         for kind in kinds:
             inside |= (low.astype(kind) <= stored) & (stored <= high.astype(kind))
         return ~inside
+
+
+def _rounding(values: np.ndarray) -> float:
+    return max(4 * float(np.finfo(values.dtype).eps), 1e-12) if values.dtype.kind == "f" else 0
 
 
 def nearest(positions: np.ndarray) -> np.ndarray:
@@ -70,6 +79,16 @@ def expected_tasks(texts: np.ndarray, hops: Sequence[Hop]) -> np.ndarray:
             new = {text: table.get(task_key(text), text) for text in set(texts)}
             texts = np.array([new[text] for text in texts], object)
     return texts
+
+
+def expected_rate(source: Schema, hops: Sequence[Hop]) -> float | None:
+    """None if it was set by trajectory files."""
+    fps = source.fps and float(source.fps)
+    for hop in reversed(hops):
+        options = hop.link.options
+        fps = None if hop.link.resample.get("trajs") else options["describe"]["src_fps"] or fps
+        fps = options["change"]["fps"] or fps
+    return fps
 
 
 def mixture_of(frame: int, hops: Sequence[Hop], blends: bool) -> Mixture:
@@ -106,8 +125,9 @@ def expected_values(episode: Episode, schema: Schema, hops: Sequence[Hop]) -> di
                 columns[key] = _reordered(columns[key], order)
         sums: Mapping[str, Sequence[int]] = resample.get("sums") or {}
         if hop.frames is not None or sums:
+            positions = hop.positions
             columns = {
-                key: _summed(bounds, hop.positions, sums[key]) if key in sums else _resampled(bounds, hop.positions)
+                key: _summed(bounds, positions, sums[key]) if key in sums else _resampled(key, bounds, positions)
                 for key, bounds in columns.items()
             }
         if resample.get("actions") == "next-state" and STATE in columns:
@@ -119,31 +139,36 @@ def _exactly(values: np.ndarray, feature: Feature) -> Bounds:
     flat = values.reshape(len(values), -1)
     flat = flat.astype(object) if flat.dtype.kind in "US" else flat
     spans = (range(r.start, r.start + (4 if r.form.startswith("quat") else 3)) for r in feature.rotations)
-    return Bounds(flat, flat, tuple(map(tuple, spans)))
+    names = feature.names if feature.names and len(feature.names) == flat.shape[1] else ()
+    return Bounds(flat, flat, tuple(names), tuple(map(tuple, spans)), _rounding(flat))
 
 
 def _reordered(bounds: Bounds, order: list[int]) -> Bounds:
     rotations = tuple(tuple(order.index(column) for column in columns) for columns in bounds.rotations)
-    return Bounds(bounds.low[:, order], bounds.high[:, order], rotations, bounds.computed)
+    names = bounds.names and tuple(bounds.names[column] for column in order)
+    return replace(bounds, low=bounds.low[:, order], high=bounds.high[:, order], names=names, rotations=rotations)
 
 
 def _rotations(bounds: Bounds) -> list[list[int]]:
-    """The columns of each declared rotation, and of each run of four that has the length of a quaternion."""
+    """The columns of each declared rotation, and of each run of four with a quaternion's names or length."""
     found = [list(columns) for columns in bounds.rotations]
+    endings = "".join(name[-1:].lower() or " " for name in bounds.names)
+    found += [list(range(m.start(), m.start() + 4)) for m in re.finditer("(?=xyzw|wxyz)", endings)]
     if bounds.low.shape[1] >= 4:
         squares = sliding_window_view(bounds.low.astype(np.float64) ** 2, 4, axis=1).sum(axis=2)
         found += [list(range(at, at + 4)) for at in np.flatnonzero((np.abs(squares - 1) < 0.01).all(axis=0))]
     return found
 
 
-def _resampled(bounds: Bounds, positions: np.ndarray) -> Bounds:
+def _resampled(key: str, bounds: Bounds, positions: np.ndarray) -> Bounds:
     result = bounds.at(nearest(positions))
     if bounds.low.dtype.kind == "f" and (between := positions % 1 != 0).any():
         low, high = result.low.astype(np.float64), result.high.astype(np.float64)
         low[between], high[between] = _between(bounds, positions[between])
-        result = replace(bounds, low=low, high=high, computed=True)
-    if bounds.low.shape[1] == 1 and bounds.low.dtype != object:
-        _allow_flag(bounds, result)
+        result = replace(bounds, low=low, high=high, computations=bounds.computations + 1)
+        result = replace(result, rotations=tuple(dict.fromkeys(map(tuple, _rotations(bounds)))))  # ranges hide them
+    if bounds.low.shape[1] == 1 and bounds.low.dtype != object and (bounds.low.dtype == bool or _MARK.search(key)):
+        _allow_marks(bounds, positions, result)
     return result
 
 
@@ -159,6 +184,9 @@ def _between(bounds: Bounds, positions: np.ndarray) -> tuple[np.ndarray, np.ndar
     low, high = np.where(loose, least, line), np.where(loose, most, line)
     for columns in _rotations(bounds):  # an arc stays this close to its ends
         reach = np.linalg.norm((most - least)[:, columns], axis=1, keepdims=True) + 0.005
+        if len(columns) == 4:  # the result has length 1, even if its ends have not
+            ends = np.linalg.norm([low_a[:, columns], low_b[:, columns]], axis=2, keepdims=True)
+            reach += 2 * np.abs(ends - 1).max(axis=0)
         low[:, columns], high[:, columns] = least[:, columns] - reach, most[:, columns] + reach
     return low, high
 
@@ -173,31 +201,36 @@ def _wraps(values: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return wraps
 
 
-def _allow_flag(source: Bounds, result: Bounds) -> None:
-    """A mark of the first or last frame, such as `next.done`, may move to the first or last frame that is kept."""
-    marked = np.flatnonzero((source.low != 0) | (source.high != 0)).tolist()
-    alone = marked in ([0], [len(source.low) - 1])
-    if alone:
-        zero = np.zeros_like(result.low)
-        result.low[:], result.high[:] = np.minimum(result.low, zero), np.maximum(result.high, zero)
-    if alone or ((source.low >= 0) & (source.high <= 1) & (source.low % 1 == 0)).all():
-        for end in (0, -1):
-            result.low[end] = np.minimum(result.low[end], source.low[end])
-            result.high[end] = np.maximum(result.high[end], source.high[end])
+def _allow_marks(source: Bounds, positions: np.ndarray, result: Bounds) -> None:
+    """A flag or sparse reward that a dropped frame had may move to the frame before it, and one of an end to that end.
+
+    A column that is never 0 has no such marks.
+    """
+    idle = ((source.low <= 0) & (source.high >= 0))[:, 0]
+    if not idle.any():
+        return
+    takes = ((result.low <= 0) & (result.high >= 0))[:, 0]
+    takes[-1] = True
+    rows = positions.astype(np.int64)
+    for extreme, own, values in ((np.minimum, result.low, source.low), (np.maximum, result.high, source.high)):
+        passed = extreme(extreme.reduceat(values, rows), values[np.append(rows[1:], -1)])
+        own[takes] = extreme(own, passed)[takes]
+        if idle[1:].all():
+            own[0], own[1:] = extreme(own[0], values[0]), extreme(own[1:], np.zeros_like(own[1:]))
+        if idle[:-1].all():
+            own[:-1] = extreme(own[:-1], np.zeros_like(own[:-1]))
 
 
 def _summed(bounds: Bounds, positions: np.ndarray, grippers: Sequence[int]) -> Bounds:
     """Each kept action covers those up to the next; a gripper takes its last command. Turns are not checked."""
     edges = np.append(positions, len(bounds.low))
     last = np.maximum(np.ceil(edges[1:]) - 1, np.floor(edges[:-1])).astype(np.int64)
-    sides = []
+    sides, turns = [], [column for columns in _rotations(bounds) for column in columns]
     for values, unbounded in ((bounds.low, -np.inf), (bounds.high, np.inf)):
         known = np.isfinite(values).all(axis=0)
         running = np.cumsum(np.insert(np.where(known, values, 0).astype(np.float64), 0, 0, axis=0), axis=0)
         side = np.diff([np.interp(edges, np.arange(len(running)), column) for column in running.T]).T
         side[:, list(grippers)] = values[last][:, list(grippers)]
-        side[:, [*np.flatnonzero(~known), *(column for columns in _rotations(bounds) for column in columns)]] = (
-            unbounded
-        )
+        side[:, [*np.flatnonzero(~known), *turns]] = unbounded
         sides.append(side)
-    return Bounds(sides[0], sides[1], bounds.rotations, computed=True)
+    return replace(bounds, low=sides[0], high=sides[1], computations=bounds.computations + 1)

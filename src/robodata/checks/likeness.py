@@ -32,6 +32,7 @@ _LOSS = 12.0  # root mean square over a thumbnail
 _CELL_LOSS = 64.0  # of one cell's brightness
 _VISIBLE = 6.0  # the least difference by which a cell tells two pictures apart
 _PLAIN = 30.0  # a difference so large that one frame settles the matter
+_LIMITED = 219 / 255  # the share of the levels that limited-range video uses, from 16 up
 
 
 @dataclass(frozen=True)
@@ -148,13 +149,13 @@ def compare_pictures(pairs: Mapping[str, Pair], hops: Sequence[Hop], frames: np.
         rows = frames[start : start + _CHUNK].tolist()
         candidates = {key: _candidates(pair, hops, rows) for key, pair in pairs.items()}
         for key, pair in pairs.items():
+            first = candidates[key][0][0]
             pictures = thumbnails(pair.frames, rows, _thumbnail_size(pair, hops), pair.camera)
             for at, (frame, seen) in enumerate(zip(rows, pictures)):
                 expected, rivals = candidates[key][at]
-                rivals["picture-colours", "its source with red and blue swapped"] = expected[..., ::-1]
-                rivals["picture-turned", "its source upside down"] = expected[::-1]
-                rivals["picture-turned", "its source turned by 180 degrees"] = expected[::-1, ::-1]
-                rivals["picture-turned", "its source mirrored"] = expected[:, ::-1]
+                rivals.update(_twins(expected))
+                if np.abs(first - expected).max() > _PLAIN:
+                    rivals["picture-frozen", f"the picture of frame {rows[0]} still"] = first
                 for other, theirs in candidates.items():
                     if other != key and theirs[at][0].shape == expected.shape:
                         rivals["picture-camera", f"the picture of {other}"] = theirs[at][0]
@@ -163,6 +164,20 @@ def compare_pictures(pairs: Mapping[str, Pair], hops: Sequence[Hop], frames: np.
                     seen, expected, rivals = seen * scale, expected * scale, {r: p * scale for r, p in rivals.items()}
                 judges[key].weigh(frame, seen, expected, rivals)
     return {key: fault for key, judge in judges.items() if (fault := judge.verdict())}
+
+
+def _twins(picture: np.ndarray) -> Iterator[tuple[Fault, np.ndarray]]:
+    """What the usual mistakes would make of a picture."""
+    yield ("picture-colours", "its source with red and blue swapped"), picture[..., ::-1]
+    yield ("picture-turned", "its source upside down"), picture[::-1]
+    yield ("picture-turned", "its source turned by 180 degrees"), picture[::-1, ::-1]
+    yield ("picture-turned", "its source mirrored"), picture[:, ::-1]
+    if picture.shape[2] == 3:
+        ranges = {"washed out": 16 + picture * _LIMITED, "with too much contrast": (picture - 16) / _LIMITED}
+        for look, twin in ranges.items():
+            twin = twin.clip(0, 255)
+            if (np.abs(twin - picture) > _VISIBLE).mean() > 0.2:  # a codec dulls small highlights too
+                yield ("picture-range", f"its source {look}, as if full and limited range were confused"), twin
 
 
 def _candidates(pair: Pair, hops: Sequence[Hop], rows: list[int]) -> list[tuple[np.ndarray, dict[Fault, np.ndarray]]]:

@@ -113,12 +113,25 @@ class StatisticsCheck:
             if key not in stats:
                 if key in (STATE, ACTION):
                     self._found.add("stats-missing", f"{key} has no statistics", STATS, feature=key)
+            elif cause := self._malformed(key, stats[key]):
+                self._found.add("stats-wrong", cause, STATS, feature=key)
             elif frames and sum(totals.rows) == frames:
                 parts = {name: np.stack([part[name] for part in totals.parts]) for name in EPISODE_FIGURES}
                 true = {name: figure[None] for name, figure in _pooled(parts, np.array(totals.rows), 0).items()}
                 stored = {name: stats[key][name].reshape(1, -1) for name in EPISODE_FIGURES if name in stats[key]}
                 if self._compare(key, stored, true, STATS, np.empty(0, np.int64)):
                     self._check_quantiles(key, totals, frames)
+
+    def _malformed(self, key: str, stored: Figures) -> str:
+        """What would stop a policy from normalising with the state's or the action's figures."""
+        if key not in (STATE, ACTION) or self._found.has("value-not-finite", key):
+            return ""
+        if absent := [name for name in EPISODE_FIGURES if name not in stored]:
+            return f"{key} has no {absent[0]}"
+        for name in (name for name in QUANTILES if name in stored):
+            if stored[name].size != stored["mean"].size or not np.isfinite(stored[name]).all():
+                return f"the {name} of {key} is not one finite number for each column"
+        return ""
 
     def _compare(self, key: str, stored: Figures, true: Figures, file: str, episodes: np.ndarray) -> bool:
         """Both are (n, width). Returns whether they agree."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from robodata.checks.contents import Contents, decode_all
-from robodata.checks.dataset import read_dataset
+from robodata.checks.dataset import MALFORMED, read_dataset
 from robodata.checks.findings import Findings, Validation, quoted
 from robodata.checks.official import load_with_lerobot, require_lerobot
 from robodata.checks.statistics import check_picture_stats
@@ -14,7 +16,17 @@ from robodata.checks.tables import check_tables
 from robodata.checks.videos import check_videos
 from robodata.errors import DataError, count
 from robodata.formats.lerobot import INFO, is_dataset
+from robodata.formats.provenance import RECORD
 from robodata.hub import is_remote
+
+_WRITE_ONLY = ("robometer", "tokens")
+
+
+def _advice(root: Path, name: str) -> str:
+    with contextlib.suppress(*MALFORMED):
+        if (form := json.loads((root / RECORD).read_bytes())["format"]) in _WRITE_ONLY:
+            return f"it is a {form} export, which robodata cannot read back; validate checks only LeRobot datasets"
+    return f"validate checks one LeRobot dataset; for anything else run: robodata inspect {quoted(name)}"
 
 
 def run_checks(
@@ -31,8 +43,7 @@ def run_checks(
     if not root.exists():
         raise DataError.at(name, "no such file or folder")
     if not is_dataset(root):
-        remedy = f"validate checks one LeRobot dataset; for other formats run: robodata inspect {quoted(name)}"
-        raise DataError.at(name, f"has no {INFO}", remedy)
+        raise DataError.at(name, f"has no {INFO}", _advice(root, name))
     found = Findings(name)
     dataset = read_dataset(root, found)
     if dataset is None:

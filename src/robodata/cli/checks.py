@@ -10,10 +10,10 @@ from typing import Annotated, Any
 import typer
 
 from robodata import checks
-from robodata.cli.flags import with_groups
+from robodata.cli.flags import SWITCH, with_groups
 from robodata.errors import UsageError
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+AsJson = Annotated[bool, typer.Option("--json", metavar=SWITCH, help="Print the result as JSON.")]
 
 
 @with_groups("describe")
@@ -57,8 +57,10 @@ def validate(
         list[str] | None,
         typer.Option("--against", metavar="SOURCE", help="Compare with a source, however far back. Repeatable."),
     ] = None,
-    deep: Annotated[bool, typer.Option("--deep", help="Decode, and compare, every picture.")] = False,
-    lerobot: Annotated[bool, typer.Option("--lerobot", help="Also load it with LeRobotDataset, offline.")] = False,
+    deep: Annotated[bool, typer.Option("--deep", metavar=SWITCH, help="Decode, and compare, every picture.")] = False,
+    lerobot: Annotated[
+        bool, typer.Option("--lerobot", metavar=SWITCH, help="Also load it with LeRobotDataset, offline.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check a LeRobot dataset's metadata against its files, and its frames against their source. Errors exit 1.
