@@ -3,6 +3,7 @@
 import importlib.util
 import ipaddress
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -66,6 +67,7 @@ def test_a_local_ray_retries_a_killed_worker_and_writes_what_a_local_run_does(ra
     summary, errors = run.communicate(timeout=120)
     assert run.returncode == 0 and json.loads(summary)["published"], errors
     assert "a worker died on h2r/episode_3.hdf5: Ray lost it on" in errors
+    assert "\x1b" not in errors and not re.search(r"^\(raylet\)", errors, re.MULTILINE)
     assert site.take_reads() == sorted([*range(12), 3])
     assert site.output() == undisturbed and not site.leftovers()
     until(lambda: all(map(is_gone, family)))

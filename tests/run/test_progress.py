@@ -57,7 +57,7 @@ def test_any_note_gets_a_line_of_its_own_beside_the_bar(site):
     assert run.wait() == 0
     thread.join()
     os.close(screen)
-    assert re.search(r"% \|[^\r\n]*\r *\r+note: using \d+ workers? instead of 9999: [^\r|]*\r\n", data.decode())
+    assert re.search(r"(^|[\r\n])note: using \d+ workers? instead of 9999: [^\r|]*\r\n", data.decode())
 
 
 def test_a_batch_job_gets_timed_lines(site):

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import io
 import json
 import logging
 import os
 import pickle
+import re
 import signal
 import socket
-import sys
 import time
 import traceback
 from collections import deque
@@ -25,7 +26,7 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 from robodata._version import __version__
-from robodata.errors import RobodataError, UsageError, require
+from robodata.errors import RobodataError, UsageError, log, require
 from robodata.options import Run
 from robodata.run import disk
 from robodata.run.deaths import BEFORE_EPISODES, Death
@@ -47,12 +48,20 @@ _LOCAL_ENVIRONMENT = {
 }
 
 
+class _AsNotices(io.StringIO):
+    """Ray prints its warnings to stdout, which is for the closing summary alone."""
+
+    def write(self, text: str) -> int:
+        if plain := re.sub(r"\x1b\[[\d;]*m", "", text).strip():
+            log.warning(f"Ray: {plain}")
+        return len(text)
+
+
 def run_on_ray(tasks: Sequence[Task], run: Run, sizing: Sizing, logs: Path, progress: Progress) -> int:
     """Do all tasks. The first failure stops the rest. Returns how many could run at once."""
     traces = tasks[0].scratch / "traces"
     traces.mkdir()
-    # Ray prints its warnings to stdout, which is for the closing summary alone.
-    with contextlib.redirect_stdout(sys.stderr), _connected(run, sizing, len(tasks)) as (ray, needs):
+    with contextlib.redirect_stdout(_AsNotices()), _connected(run, sizing, len(tasks)) as (ray, needs):
         remote = ray.remote(max_retries=RETRIES, retry_exceptions=True, **needs)(_run_remotely)
         waiting, running = deque(tasks), dict[Any, Task]()
         next_look = 0.0
@@ -88,11 +97,11 @@ def _settle(ray: Any, ended: Any, task: Task, traces: Path, logs: Path, progress
             raise RobodataError(f"a Ray node lacks a package ({cause}); install robodata on every node") from None
         failure = f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}"
     deaths = []
-    for log in sorted(traces.glob(f"{task.unit.number}-*.log")):
-        state = disk.read_record(log.with_suffix(".json")) or {"where": BEFORE_EPISODES, "host": "a node"}
+    for trace in sorted(traces.glob(f"{task.unit.number}-*.log")):
+        state = disk.read_record(trace.with_suffix(".json")) or {"where": BEFORE_EPISODES, "host": "a node"}
         cause = state.get("cause") or f"Ray lost it on {state['host']}"
-        deaths.append(Death.logged(state["where"], cause, task.unit.number, log.read_bytes(), logs))
-        _remove_trace(log)
+        deaths.append(Death.logged(state["where"], cause, task.unit.number, trace.read_bytes(), logs))
+        _remove_trace(trace)
     for death in deaths[:-1] if failure else deaths:
         death.report()
     if failure:
@@ -114,7 +123,7 @@ def _run_remotely(version: str, folder: str, traces: str, pickled: bytes) -> Exc
     for name, value in ONE_THREAD.items():
         os.environ.setdefault(name, value)
     task: Task = pickle.loads(pickled)
-    log = Path(traces, f"{task.unit.number}-{time.time_ns()}.log")
+    trace = Path(traces, f"{task.unit.number}-{time.time_ns()}.log")
     state = {"unit": task.unit.number, "host": host, "pid": os.getpid(), "where": "", "frames": 0.0}
     reported = 0.0
 
@@ -122,15 +131,15 @@ def _run_remotely(version: str, folder: str, traces: str, pickled: bytes) -> Exc
         nonlocal reported
         if more or where != state["where"] or time.monotonic() - reported > _REPORT_SECONDS:
             state.update(where=where, frames=frames, **more)
-            with log.with_suffix(".json").open("r+", encoding="ascii") as file:  # so it is never seen empty
+            with trace.with_suffix(".json").open("r+", encoding="ascii") as file:  # so it is never seen empty
                 file.write(json.dumps(state))
                 file.truncate()
             reported = time.monotonic()
 
     outcome: Exception | None = None
     try:
-        log.with_suffix(".json").touch()
-        with _printing_to(log):
+        trace.with_suffix(".json").touch()
+        with _printing_to(trace):
             observe(BEFORE_EPISODES, 0)
             run_task(task, observe)
     except RobodataError as error:
@@ -138,23 +147,23 @@ def _run_remotely(version: str, folder: str, traces: str, pickled: bytes) -> Exc
     except OSError as error:
         outcome = portable(error)
     except Exception as error:
-        with log.open("a", encoding="utf-8", errors="backslashreplace") as file:
+        with trace.open("a", encoding="utf-8", errors="backslashreplace") as file:
             traceback.print_exc(file=file)
         observe(str(state["where"]), 0, cause=f"{type(error).__name__}: {error}")
         raise
-    _remove_trace(log)
+    _remove_trace(trace)
     return outcome
 
 
-def _remove_trace(log: Path) -> None:
-    for path in (log, log.with_suffix(".json")):
+def _remove_trace(trace: Path) -> None:
+    for path in (trace, trace.with_suffix(".json")):
         with contextlib.suppress(OSError):
             path.unlink()
 
 
 @contextlib.contextmanager
-def _printing_to(log: Path) -> Iterator[None]:
-    with log.open("ab") as file:
+def _printing_to(trace: Path) -> Iterator[None]:
+    with trace.open("ab") as file:
         stderr = os.dup(2)
         os.dup2(file.fileno(), 2)
     faulthandler.enable(2)

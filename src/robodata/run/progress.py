@@ -36,23 +36,8 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
         self._partial: dict[int, int] = {}
         self._started, self._stop = time.monotonic(), threading.Event()
         self._bar: Any = None
-        if _on_terminal():
-            from tqdm import tqdm
-
-            # A terminal that reports no size, as some containers' do, would otherwise get an empty line.
-            size: dict[str, Any] = {"dynamic_ncols": True} if _has_size() else {"ncols": 80, "nrows": 24}
-            self._bar = tqdm(
-                total=self._total,
-                initial=self._before,
-                desc=self._label,
-                unit=" frames",
-                bar_format=_BAR,
-                smoothing=0,
-                leave=False,
-                **size,
-            )
-            log.addFilter(self._above_bar)
-        interval = _interval() if self._bar is None else _DRAW_SECONDS
+        self._terminal = _on_terminal()
+        interval = _DRAW_SECONDS if self._terminal else _interval()
         self._thread = threading.Thread(target=self._show, args=(interval,), daemon=True)
         self._thread.start()
 
@@ -64,12 +49,31 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             self._bar.close()
 
     def update(self, unit: int, frames: float) -> None:
+        if self._terminal and self._bar is None:  # no sooner, since an executor may print as it starts
+            self._open_bar()
         self._frames += int(frames) - self._partial.get(unit, 0)
         self._partial[unit] = int(frames)
 
     def finish(self, unit: Unit) -> None:
         self.update(unit.number, unit.frames)
         self._units_done += 1
+
+    def _open_bar(self) -> None:
+        from tqdm import tqdm
+
+        # A terminal that reports no size, as some containers' do, would otherwise get an empty line.
+        size: dict[str, Any] = {"dynamic_ncols": True} if _has_size() else {"ncols": 80, "nrows": 24}
+        self._bar = tqdm(
+            total=self._total,
+            initial=self._before,
+            desc=self._label,
+            unit=" frames",
+            bar_format=_BAR,
+            smoothing=0,
+            leave=False,
+            **size,
+        )
+        log.addFilter(self._above_bar)
 
     def _above_bar(self, record: logging.LogRecord) -> bool:
         """A filter that logs the record itself, with the bar out of the way. So any handler may be in use."""
@@ -79,9 +83,9 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
 
     def _show(self, interval: float) -> None:
         while not self._stop.wait(interval):
-            if self._bar is None:
+            if not self._terminal:
                 batch_line(self._line())
-            else:
+            elif self._bar is not None:
                 self._bar.n = self._frames
                 self._bar.refresh()
 
