@@ -26,7 +26,7 @@ def run(name, words, output, repeat=1):
 
 
 def two_workers(folder, options):
-    episodes, length = 16, round(150 * options.scale)
+    episodes, length = 16, max(1, round(80 * options.scale))
     print(f"H2R to AV1: {episodes} episodes x {length} frames x 2 cameras, 640x480")
     source = write_h2r(folder / "h2r", footage(options.footage), 4, length)
     for number in range(4, episodes):
@@ -41,11 +41,11 @@ def two_workers(folder, options):
 
 def many_episodes(folder, options):
     """Each dataset is ten copies of the one before, merged."""
-    print("Merging small episodes: 10 frames x 2 cameras, 64x48")
+    print("Merging small episodes: 10 frames x 1 camera, 64x48")
     first = max(1, round(100 * options.scale))
     write_h2r(folder / "h2r", footage(options.footage, (64, 48)), first, 10)
     source = folder / "seed"
-    run("", ["convert", folder / "h2r", "--codec", "h264"], source)
+    run("", ["convert", folder / "h2r", "--cameras", "human", "--codec", "h264"], source)
     runs = []
     for episodes in (10 * first, 100 * first, 1000 * first):
         output = folder / str(episodes)
@@ -117,7 +117,7 @@ def finalize(name, dataset, times, output):
 
 
 def droid(folder, options):
-    episodes, times = max(2, 2 * round(8 * options.scale)), max(2, round(60 * options.scale))
+    episodes, times = max(2, 2 * round(4 * options.scale)), max(2, round(80 * options.scale))
     source = write_droid(folder, footage(options.footage, (320, 180)), episodes)
     megabytes = rlds.shards(source)[0].stat().st_size / episodes / 1e6
     print(
