@@ -55,3 +55,12 @@ def test_a_stale_or_damaged_entry_is_ignored_and_that_is_said(content):
     source = robodata.open(annotated("a", json.dumps(content)))
     assert source.schema.features["action"] == replace(KNOWN, delta=None, rotations=())
     assert len([notice for notice in source.notices if MEANINGS in notice]) == 1
+
+
+@pytest.mark.parametrize(("form", "kept"), [("euler_deg", (TURN,)), ("euler_rad", ())])
+def test_a_rotation_moves_with_its_columns_and_keeps_its_form(form, kept):
+    names = (*KNOWN.names[1:], KNOWN.names[0])
+    entry = {**ENTRY, "names": names, "rotations": [{"start": 0, "form": form}]}
+    other = record("b", cameras={}, names=names, files={MEANINGS: json.dumps({"action": entry})})
+    robodata.merge([annotated("a", json.dumps({"action": ENTRY})), other], "out")
+    assert robodata.open("out").schema.features["action"].rotations == kept

@@ -84,7 +84,12 @@ def _counted(names: Sequence[str]) -> bool:
 
 
 def _reordered(source: Source, key: str, order: list[int], target: Feature) -> Source:
-    feature = replace(source.schema.features[key], names=target.names, rotations=target.rotations, info=target.info)
+    own = source.schema.features[key]
+    moved = ((turn, order.index(turn.start), 4 if turn.form.startswith("quat") else 3) for turn in own.rotations)
+    rotations = tuple(
+        replace(turn, start=at) for turn, at, n in moved if order[at : at + n] == [*range(turn.start, turn.start + n)]
+    )
+    feature = replace(own, names=target.names, rotations=rotations or target.rotations, info=target.info)
     schema = replace(source.schema, features={**source.schema.features, key: feature})
     record = {**source.record, "column_order": {**source.record.get("column_order", {}), key: order}}
     return source.then(_Reorder(key, order), schema=schema, record=record)
