@@ -36,7 +36,7 @@ def scan(path: Path, describe: Describe) -> Source:
     cameras = {key: declared_camera(e) for key, e in declared.items() if e.get("dtype") in ("video", "image")}
     tasks = meta.read_tasks(path, notices)
     described = meta.described_by(path)
-    listed = meta.read_episodes(path, described, list(cameras), notices)
+    listed = meta.read_episodes(path, list(cameras), notices, described)
     found = TableScan(path, info, listed, notices).episodes()
     if not found:
         raise DataError.at(path, "holds no episodes")

@@ -164,9 +164,12 @@ def read_tasks(root: Path, notices: list[str]) -> dict[int, str]:
 
 
 def read_episodes(
-    root: Path, files: Mapping[str, Path], cameras: Sequence[str], notices: list[str]
+    root: Path, cameras: Sequence[str], notices: list[str], files: Mapping[str, Path] | None = None
 ) -> dict[int, Listed]:
-    """The episode table by episode number. A part of it that cannot be read is noted and passed over."""
+    """The episode table by episode number. A part of it that cannot be read is noted and passed over.
+
+    `files` is what `described_by` gives, if the caller has it.
+    """
     listed: dict[int, Listed] = {}
     if not (root / "meta/episodes").is_dir():
         if (root / V21_EPISODES).exists():
@@ -174,7 +177,7 @@ def read_episodes(
             _add_v2_stats(root / V21_EPISODE_STATS, cameras, listed)
         return listed
     picture_stats = {f"stats/{key}/{name}" for key in cameras for name in PICTURE_STATS}
-    for name, path in files.items():
+    for name, path in (files or described_by(root)).items():
         if not (name.startswith("meta/episodes/") and name.lower().endswith(".parquet")):
             continue
         try:
