@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
-from robodata.errors import DataError, Problem
+from robodata.errors import DataError, Problem, short_path
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -162,7 +162,7 @@ class Source:
     record: Mapping[str, Any] = field(default_factory=dict)  # JSON facts about the steps, kept in the provenance
 
     def where(self, ref: EpisodeRef) -> str:
-        path = f"{self.root}{os.sep}{ref.file}".removeprefix(os.getcwd() + os.sep)  # noqa: PTH109 (Path is slow here)
+        path = short_path(f"{self.root}{os.sep}{ref.file}")
         return f"{path} ({ref.key})" if ref.key else path
 
     def then(self, step: Step, **changes: Any) -> Source:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import importlib
 import logging
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,11 @@ from typing import Literal
 log = logging.getLogger("robodata")
 
 _PROBLEMS_SHOWN = 25
+
+
+def short_path(path: str) -> str:
+    """A path as messages and records show it: from the current folder, if it lies under that."""
+    return path.removeprefix(os.getcwd() + os.sep)  # noqa: PTH109 (Path is slow, and this runs for every episode)
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,9 @@ class Problem:
     feature: str | None = None
     kind: Literal["", "absent", "size"] = ""  # --common-features also settles an absent feature, and --size a size
     holders: frozenset[tuple[str, str]] = frozenset()  # of a feature that few episodes have: their files and keys
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "where", short_path(self.where))
 
     def __str__(self) -> str:
         return f"{self.where}: {self.cause}" if self.where else self.cause

@@ -11,7 +11,7 @@ from robodata.edit import conformed, keep_as
 from robodata.episode import EpisodeRef, Source
 from robodata.errors import Report, UsageError, count, some, unknown
 from robodata.options import Choose, Job, comma_list
-from robodata.plan.faults import partly_absent, settle_faults, with_skip_remedy  # noqa: F401
+from robodata.plan.faults import partly_absent, settle_faults
 from robodata.readers.opening import Wanted
 from robodata.writers import needs_of
 

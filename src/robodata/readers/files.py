@@ -57,7 +57,7 @@ def root_of(path: Path) -> Path:
 
 def episode_numbers(names: Sequence[str]) -> list[int]:
     """The numbers in names such as episode_7.hdf5 or demo_7 where they tell all apart; else 0, 1, 2 and so on."""
-    matches = [re.fullmatch(r"(.*?)(\d{1,9})(\.\w+)?", name, re.ASCII) for name in names]
+    matches = [re.fullmatch(r"(.*?)(\d{1,9})", re.sub(r"\.[A-Za-z]\w*$", "", name), re.ASCII) for name in names]
     numbers = [int(match[2]) for match in matches if match]
     if len(set(numbers)) == len(names) and len({match[1] for match in matches if match}) == 1:
         return numbers

@@ -16,7 +16,6 @@ from robodata.readers.folders import find_members
 from robodata.readers.tasks import apply_tasks
 from robodata.video.frames import Swapped, Turned
 
-
 _UNMAPPED = ("lerobot", "ego4d", "egoexo4d")
 
 
