@@ -340,3 +340,11 @@ def test_language_columns_whose_inferred_type_differs_from_file_to_file():
         pq.write_table(pq.read_table(path).append_column("language_events", pa.array(rows)), path)
     api.merge(["ds"], "out")
     assert Plain("out").rows["language_events"].to_pylist() == [row for rows in events for row in rows]
+
+
+def test_language_rows_that_outnumber_the_frames_and_leave_a_field_empty():
+    rows = [[{"content": f"{frame}.{step}", "camera": None} for step in range(3)] for frame in range(5)]
+    path = next(record("ds", [2, 3], version="v3.0", cameras={}).glob("data/*/*"))
+    pq.write_table(pq.read_table(path).append_column("language_persistent", pa.array(rows)), path)
+    api.merge(["ds"], "out")
+    assert Plain("out").rows["language_persistent"].to_pylist() == rows

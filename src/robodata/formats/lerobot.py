@@ -109,7 +109,9 @@ def camera_entry(camera: Camera, fps: int | float, v21: bool = False) -> dict[st
 def to_arrow(values: np.ndarray, feature: Feature) -> pa.Array:
     """A column of shape (frames, *shape) as lerobot reads it: scalars, fixed-size lists, or nested lists."""
     if feature.arrow_type is not None:
-        return pa.array(list(values[:, 0]), storage_type(feature.arrow_type)).cast(feature.arrow_type)
+        column = pa.array(list(values[:, 0]), storage_type(feature.arrow_type))
+        # A cast gives a field of no type, within a list, the wrong length.
+        return column if column.type == feature.arrow_type else column.cast(feature.arrow_type)
     if len(feature.shape) > 1:
         return nested_lists(values)
     flat = _flat(values)
@@ -123,7 +125,7 @@ def storage_type(arrow_type: pa.DataType) -> pa.DataType:
     if pa.types.is_struct(arrow_type):
         return pa.struct([field.with_type(storage_type(field.type)) for field in arrow_type])
     if pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type):
-        return pa.list_(storage_type(arrow_type.value_type))
+        return pa.list_(arrow_type.value_field.with_type(storage_type(arrow_type.value_type)))
     return arrow_type
 
 

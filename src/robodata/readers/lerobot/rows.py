@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 
 from robodata.episode import Feature
 from robodata.errors import DataError
-from robodata.formats.lerobot import from_arrow, storage_type
+from robodata.formats.lerobot import from_arrow
 from robodata.readers.lerobot.meta import inside, open_parquet
 
 _BLOCK_ROWS = 2048  # small row groups are read together, so that short episodes share the cost
@@ -147,7 +147,7 @@ def _row_bytes(footer: Footer, groups: list[int], without: tuple[str, ...]) -> i
 
 def _to_numpy(chunks: pa.ChunkedArray, feature: Feature) -> np.ndarray:
     if feature.dtype == "language":
-        return np.fromiter(chunks.cast(storage_type(chunks.type)).to_pylist(), object, len(chunks))[:, None]
+        return np.fromiter(chunks.to_pylist(), object, len(chunks))[:, None]
     column = chunks.chunk(0) if chunks.num_chunks == 1 else pa.concat_arrays(chunks.chunks)
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
