@@ -56,8 +56,8 @@ def check_place(job: Job, sources: Sequence[Source] = ()) -> None:
         if Path(name).resolve().is_relative_to(output):
             raise DataError.at(job.output, f"the output is or holds the source {name}", _ELSEWHERE)
     for source in sources if job.run.overwrite and output.is_dir() else ():
-        for file in dict.fromkeys((*(ref.file for ref in source.episodes), *source.files)):
-            if Path(real := os.path.realpath(source.root / file)).is_relative_to(output):
+        for path in (*(source.root / file for file in {ref.file for ref in source.episodes}), *source.files):
+            if Path(real := os.path.realpath(path)).is_relative_to(output):
                 raise DataError.at(job.output, f"the output holds {real}, which {source.name} links to", _ELSEWHERE)
     for other in (job.describe.tasks, *job.describe.map, job.arms.keeps, job.arms.trajs, job.export.weights):
         if other and Path(other).resolve().is_relative_to(output) and Path(other).exists():
