@@ -15,7 +15,7 @@ def test_sizes_on_which_encoders_corrupt_their_memory(codec, size):
         h2r.write_episode(f"h2r/episode_{number}.hdf5", number, 12, changes={"cam_data/robot_camera": red})
     robodata.convert("h2r", "out", change=robodata.Change(codec=codec, size=size))
     pictures = np.array(Plain("out").pictures(h2r.ROBOT), int)
-    assert "{3}x{2}".format(0, *pictures.shape) == size and np.abs(pictures - (200, 0, 0)).max() <= 8
+    assert f"{pictures.shape[2]}x{pictures.shape[1]}" == size and np.abs(pictures - (200, 0, 0)).max() <= 8
 
 
 @pytest.mark.parametrize("codec", ["mpeg4", "mjpeg"])
