@@ -122,6 +122,18 @@ def test_the_page(recording, visit):
     assert "7 episodes" in robodata(*shlex.split(command)[1:], "--dry-run").stdout
 
 
+def test_a_camera_that_is_mostly_black_is_dropped_rather_than_its_episodes(visit):
+    for number in range(4):
+        black = {"cam_data/robot_camera": np.zeros((12, 48, 64, 3), np.uint8)} if number else None
+        h2r.write_episode(Path(f"takes/1.0.0/episode_{number}.hdf5"), number, 12, changes=black)
+    source = api.open("takes/1.0.0")
+    suspects = write_page(source, summarize(source), api.Describe(), Path("page.html"))
+    assert suspects.to_json() == {"suspects": [], "exclude": "", "drop": [h2r.ROBOT]}
+    page = visit("page.html")
+    assert page.locator("#reasons .badge").text_content() == f"{h2r.ROBOT} is black in 3 of 4 episodes"
+    assert page.locator("#command").inner_text() == f"robodata convert takes/1.0.0 --drop {h2r.ROBOT} -o takes_clean"
+
+
 def test_ten_thousand_episodes(visit):
     def load(ref):
         values = np.sin(np.arange(ref.length)[:, None] / 5 + np.arange(7)) * (ref.number % 1000 != 7)

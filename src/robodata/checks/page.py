@@ -7,6 +7,7 @@ import dataclasses
 import hashlib
 import io
 import json
+import re
 import string
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -50,8 +51,9 @@ def _page(source: Source, summary: Mapping[str, Any], describe: Describe) -> tup
     details = each(lambda row: _detail(load, refs[row]), shown, "drawing")
     tasks = {text: at for at, text in enumerate(dict.fromkeys(own.task for own in looked))}
     frames, fps = sum(own.length for own in looked), summary["fps"]
-    name = source.root.name if Path(source.name).is_dir() else Path(source.name).stem
+    name = _title(source)
     command = ["robodata", "convert", source.name, *flags_of("describe", dataclasses.asdict(describe))]
+    command += (word for key in suspects.dead for word in ("--drop", key))
     data = {
         "name": name,
         "path": source.name,
@@ -66,6 +68,7 @@ def _page(source: Source, summary: Mapping[str, Any], describe: Describe) -> tup
         "episodes": [[ref.number, own.length, tasks[own.task]] for ref, own in zip(refs, looked)],
         "reasons": REASONS,
         "suspects": suspects.reasons,
+        "dead": [f"{key} {why}" for key, why in suspects.dead.items()],
         "details": {refs[row].number: detail for row, detail in zip(shown, details)},
         "command": " ".join(map(quoted, [*command, "-o", f"{name}_clean"])),
     }
@@ -74,6 +77,14 @@ def _page(source: Source, summary: Mapping[str, Any], describe: Describe) -> tup
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     text = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     return string.Template(template).substitute(style=style, script=script, digest=digest, data=text), suspects
+
+
+def _title(source: Source) -> str:
+    path = Path(source.name)
+    if not path.is_dir():
+        return path.stem
+    path = path.resolve()
+    return path.parent.name if re.fullmatch(r"\d+\.\d+\.\d+", path.name) else path.name  # RLDS has version folders
 
 
 def _chosen(refs: Sequence[EpisodeRef], suspects: Suspects, most: int) -> list[int]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from robodata.checks.findings import ranges
+from robodata.checks.findings import quoted, ranges
 from robodata.checks.likeness import thumbnails
 from robodata.checks.pool import each
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Source
@@ -39,17 +40,23 @@ class Looked:
     task: str
     ranges: Mapping[str, np.ndarray]  # of each column of the state and the action
     reasons: Mapping[str, str]
+    cameras: Mapping[str, tuple[str, str]]  # the reason against each that has one, and what was seen
 
 
 @dataclass(frozen=True)
 class Suspects:
     reasons: Mapping[int, Mapping[str, str]]  # by episode number: each reason, and what was seen
+    dead: Mapping[str, str]  # cameras that it is better to leave out than their episodes, and why
 
     def to_json(self) -> dict[str, Any]:
         listed = [{"episode": number, "reasons": dict(reasons)} for number, reasons in self.reasons.items()]
-        return {"suspects": listed, "exclude": ranges(self.reasons)}
+        return {"suspects": listed, "exclude": ranges(self.reasons), "drop": list(self.dead)}
 
     def __str__(self) -> str:
+        drops = (f"{key} {why}: --drop {quoted(key)}" for key, why in self.dead.items())
+        return "\n".join([*drops, self._verdict()])
+
+    def _verdict(self) -> str:
         if not self.reasons:
             return "No episode looks suspect."
         counts = {text: sum(name in own for own in self.reasons.values()) for name, text in REASONS.items()}
@@ -81,21 +88,33 @@ def look_through(load: Loader) -> tuple[list[Looked], Suspects]:
     refs = load.source.episodes
     looked = list(each(lambda ref: _look(load, ref), refs, "looking", bool(load.source.schema.cameras)))
     median = float(np.median([own.length for own in looked] or [0]))
-    motionless, reasons = _motionless(looked), {}
+    motionless, dead, reasons = _motionless(looked), _dead(looked, len(load.source.schema.cameras)), {}
     for ref, own, still in zip(refs, looked, motionless):
-        found = dict(own.reasons)
+        seen = [fault for key, fault in own.cameras.items() if key not in dead and fault[0] in REASONS]
+        found = {**dict(reversed(seen)), **own.reasons}
         if "unreadable" not in found and own.length < max(2, _SHORT * median):
             found["short"] = f"{count(own.length, 'frame')}; the median is {median:g}"
         elif still:
             found["motionless"] = f"{still} hardly changes"
         if found:
             reasons[ref.number] = {name: found[name] for name in REASONS if name in found}
-    return looked, Suspects(reasons)
+    return looked, Suspects(reasons, dead)
+
+
+def _dead(looked: Sequence[Looked], cameras: int) -> dict[str, str]:
+    """The cameras that are absent from most episodes, or black in most while another camera works."""
+    counts = Counter((key, name) for own in looked for key, (name, _) in own.cameras.items() if name != "frozen")
+    most = {place: number for place, number in counts.items() if number > max(1, len(looked) / 2)}
+    return {
+        key: f"is {name} in {number:,} of {count(len(looked), 'episode')}"
+        for (key, name), number in most.items()
+        if name == "absent" or len(most) < cameras
+    }
 
 
 def _look(load: Loader, ref: EpisodeRef) -> Looked:
     reasons = {"unreadable": ref.faults[0].cause} if ref.faults else {}
-    length, task, spans = ref.length, ref.task or "", {}
+    length, task, spans, cameras = ref.length, ref.task or "", {}, {}
     try:
         episode = load(ref)
         length, task = episode.length, episode.tasks[0] if episode.length else task
@@ -104,27 +123,29 @@ def _look(load: Loader, ref: EpisodeRef) -> Looked:
                 reasons.setdefault("nan", f"{key}, from frame {np.argwhere(~finite)[0, 0]}")
             elif key in (STATE, ACTION) and values.dtype != object and values.size:
                 spans[key] = np.ptp(values.astype(np.float64), axis=0).ravel()
-        for name, text in _camera_faults(load, episode):
-            reasons.setdefault(name, text)
+        for key, name, text in _camera_faults(load, episode):
+            cameras[key] = name, text
     except DataError as error:
         reasons.setdefault("unreadable", error.problems[0].cause if error.problems else error.headline)
-    return Looked(length, task, spans, reasons)
+    return Looked(length, task, spans, reasons, cameras)
 
 
-def _camera_faults(load: Loader, episode: Episode) -> Iterator[tuple[str, str]]:
-    for key in load.cameras(episode):
+def _camera_faults(load: Loader, episode: Episode) -> Iterator[tuple[str, str, str]]:
+    present = load.cameras(episode)
+    yield from ((key, "absent", "") for key in load.source.schema.cameras if key not in present)
+    for key in present:
         camera, frames = load.source.schema.cameras[key], episode.cameras[key]
         if camera.depth_unit:
             continue
         rows = spread(len(frames), _PICTURES)
         pictures = np.stack(list(thumbnails(frames, rows, _THUMBNAIL, camera)))
         if (black := pictures.max(axis=(1, 2, 3)) < _BLACK).sum() > 1:  # one black frame is a camera waking up
-            yield "black", f"{key}, at frames {', '.join(str(row) for row, dark in zip(rows, black) if dark)}"
+            yield key, "black", f"{key}, at frames {', '.join(str(row) for row, dark in zip(rows, black) if dark)}"
             continue
         # Half of the episode without a change, though the robot moved.
         for at in range(len(rows) - 2 if len(rows) == _PICTURES else 0):
             if np.ptp(pictures[at : at + 3], axis=0).max() <= _SAME and _moves(episode, rows[at], rows[at + 2]):
-                yield "frozen", f"{key}, from frame {rows[at]} to {rows[at + 2]}"
+                yield key, "frozen", f"{key}, from frame {rows[at]} to {rows[at + 2]}"
                 break
 
 

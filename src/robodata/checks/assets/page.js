@@ -39,8 +39,8 @@ function drawCommand() {
     else runs.push([number, number]);
   }
   const list = runs.map(([first, last]) => (first === last ? first : `${first}-${last}`)).join(",");
-  byId("command").textContent = `${data.command} --exclude ${list}`;
-  byId("exclusion").hidden = !runs.length;
+  byId("command").textContent = list ? `${data.command} --exclude ${list}` : data.command;
+  byId("exclusion").hidden = !list && !data.dead.length;
   byId("copy").textContent = "Copy";
 }
 function drawSuspects() {
@@ -56,6 +56,7 @@ function drawSuspects() {
     } });
     if (number) byId("reasons").append(make("label", { className: "badge" }, box, `${label}: ${whole(number)}`));
   }
+  byId("reasons").append(...data.dead.map((note) => text("badge", note)));
   byId("copy").onclick = () => {
     getSelection().selectAllChildren(byId("command"));
     navigator.clipboard?.writeText(byId("command").textContent).then(() => (byId("copy").textContent = "Copied"), () => {});
