@@ -134,7 +134,7 @@ class Comparison:
         for opened, hops in {(opened, trace.hops[-1].link): (opened, trace.hops) for opened, trace in work}.values():
             schema, kept = opened.source.schema, self._kept(hops)
             keys.update((key, None) for key in (*schema.features, *schema.cameras) if key not in kept)
-        return "; ".join(filter(None, (episodes > 0 and count(episodes, "episode"), keys and some(keys))))
+        return "; ".join([count(episodes, "episode")] * (episodes > 0) + ([some(keys)] if keys else []))
 
     def _kept(self, hops: Sequence[Hop]) -> set[str]:
         return {source_name(key, hops) for key in self.contents.dataset.info.dtypes}

@@ -16,6 +16,7 @@ import pyarrow as pa
 from robodata.checks.findings import Findings
 from robodata.errors import DataError
 from robodata.formats import lerobot
+from robodata.formats.columns import values_of
 from robodata.formats.lerobot import V21_EPISODE_STATS, V21_EPISODES, V21_TASKS
 from robodata.readers.lerobot.meta import fill, open_parquet
 
@@ -203,7 +204,7 @@ def _v3_episodes(info: Info, parts: Sequence[pa.Table], file: str) -> Episodes:
     def column(name: str, whole: bool = True) -> np.ndarray:
         if not all(name in part.column_names and not part[name].null_count for part in parts):
             raise ValueError(f"{name} is missing, or empty in some rows")
-        values = np.concatenate([part[name].to_numpy() for part in parts])
+        values = np.concatenate([values_of(part[name].combine_chunks()) for part in parts])
         if values.dtype.kind not in ("iu" if whole else "iuf") or not np.isfinite(values).all():
             raise ValueError(f"{name} holds {values.dtype} values, not {'integers' if whole else 'finite numbers'}")
         return values.astype(np.int64 if whole else np.float64)
@@ -237,7 +238,7 @@ def _v3_stats(info: Info, parts: Sequence[pa.Table]) -> dict[tuple[str, str], np
             values = values.flatten()
         if len(values) % len(column):
             raise ValueError(f"{name} does not have one shape in all episodes")
-        return values.to_numpy(zero_copy_only=False).astype(np.float64).reshape(len(column), -1)
+        return values_of(values).astype(np.float64).reshape(len(column), -1)
 
     names = {(key, figure): f"stats/{key}/{figure}" for key in info.numeric for figure in EPISODE_FIGURES}
     parts = [part for part in parts if len(part)]

@@ -83,7 +83,7 @@ def expected_tasks(texts: np.ndarray, hops: Sequence[Hop]) -> np.ndarray:
 
 def expected_rate(source: Schema, hops: Sequence[Hop]) -> float | None:
     """None if it was set by trajectory files."""
-    fps = source.fps and float(source.fps)
+    fps = None if source.fps is None else float(source.fps)
     for hop in reversed(hops):
         options = hop.link.options
         fps = None if hop.link.resample.get("trajs") else options["describe"]["src_fps"] or fps

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from robodata.checks.findings import flags_of, quoted
 from robodata.episode import Source
 from robodata.formats import provenance
+from robodata.formats.columns import values_of
 from robodata.hub import is_remote
 from robodata.options import Describe
 from robodata.readers.opening import Wanted, open_sources
@@ -107,7 +108,7 @@ class _Run:
         if not 0 <= episode < len(self.rows):
             return None
         row, cell = self.rows[episode], self._frames[episode]
-        frames = cell.values.to_numpy() if cell.is_valid else None
+        frames = values_of(cell.values) if cell.is_valid else None
         if len(frames if frames is not None else range(row["source_length"])) != row["length"]:
             raise ValueError(f"episode {episode} does not have one source frame for each of its frames")
         if frames is not None and not (np.isfinite(frames).all() and (np.diff(frames, prepend=0) >= 0).all()):
