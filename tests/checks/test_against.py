@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from support import h2r, robodata, sample
-from support.damage import data_file, edit_cells, edit_json, repaint, video_file
+from support.damage import data_file, edit_cells, edit_json, garble_packet, repaint, video_file
 from support.h2r import ROBOT
 from support.motions import write_npz
 from support.stamps import stamps
@@ -182,6 +182,13 @@ def test_marks_may_move_and_small_floats_round_but_nothing_else(arm, fps):
     for key, error in wrong.items():
         edit_cells(Path("twice", data_file(0)), key, [3], lambda value, error=error: value + error)
     assert {error.feature for error in validate("twice", raw).errors if error.code == "value-differs"} == set(wrong)
+
+
+def test_a_damaged_picture_is_not_blamed_on_the_source(chain):
+    shutil.copytree(chain / "a", "a")
+    garble_packet(Path("a", video_file(ROBOT)), 0)
+    for path in ("a", Path("a").absolute()):
+        assert codes(validate(path, chain / "raw_a")) == {("picture-undecodable", (0,))}
 
 
 def test_what_only_the_source_has_is_said(chain):

@@ -213,7 +213,8 @@ class Comparison:
                 return [fault for fault in faults if fault.code == "value-differs"], 0
             return self._pictures(source, episode, trace, stored.get(STATE), faults)
         except DataError as error:
-            own = any(Path(problem.where).is_relative_to(self.contents.dataset.info.root) for problem in error.problems)
+            root = self.contents.dataset.info.root.absolute()
+            own = any(Path(problem.where).absolute().is_relative_to(root) for problem in error.problems)
             return [
                 _Fault("picture-undecodable" if own else "source-changed", "; ".join(map(str, error.problems)), "")
             ], 0

@@ -16,7 +16,6 @@ from robodata.checks.pool import each
 from robodata.checks.tables import Rows, values_of
 from robodata.episode import FrameSource
 from robodata.errors import DataError, count
-from robodata.formats.lerobot import storage_type
 from robodata.readers.lerobot.meta import open_parquet
 from robodata.video.decode import VideoClip
 from robodata.video.frames import Indices
@@ -93,7 +92,7 @@ class Contents:
         for key in table.column_names:
             try:
                 if info.dtypes[key] == "language":
-                    cells = table[key].cast(storage_type(table[key].type)).to_pylist()
+                    cells = table[key].to_pylist()
                     columns[key] = np.fromiter(cells, object, len(cells))[:, None]
                 else:
                     columns[key] = values_of(table[key], info.shapes[key]).reshape(len(table), -1)
@@ -121,9 +120,6 @@ def decode_all(contents: Contents, found: Findings) -> dict[str, np.ndarray]:
                             "picture-size",
                             f"frame {done} is {size}, but {key} is declared as {list(info.shapes[key])}",
                         )
-                    elif picture.is_corrupt:
-                        fault = "picture-undecodable", f"frame {done} is damaged"
-                    if fault:
                         break
                     if done % _MEAN_EVERY == 0:
                         means.append(converter.array(picture)[::4, ::4].mean(axis=(0, 1)) / 255)
