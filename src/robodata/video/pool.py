@@ -38,7 +38,7 @@ class DecoderPool(Generic[Decoder]):
 
     def _take(self, key: Hashable) -> tuple[Hashable, Decoder] | None:
         for ticket, entry in self._idle.copy().items():
-            if entry[0] == key and self._idle.pop(ticket, None):
+            if entry[0] == key and self._idle.pop(ticket, None) is not None:
                 return entry
         return None
 
