@@ -143,8 +143,8 @@ def _write_episodes(task: Task, folder: Path, observe: Observer) -> dict[str, An
 
 def _of_episode(problem: Problem, source: Source, ref: EpisodeRef) -> Problem:
     """A fault under its episode's name. Its own place, such as a camera or a video file, leads the cause."""
-    here = re.compile(rf"(?<![^\s'\"(]){re.escape(f'{Path.cwd()}{os.sep}')}")  # where a path begins with it
-    where, file, place = source.where(ref), source.where(replace(ref, key="")), here.sub("", problem.where)
+    here = re.compile(rf"(?<![^\s'\"(]){re.escape(f'{Path.cwd()}{os.sep}')}")  # in paths that a library quotes
+    where, file, place = source.where(ref), source.where(replace(ref, key="")), problem.where
     if place in (where, file):
         place = ""
     elif within := re.fullmatch(rf"{re.escape(file)}(?: \((.*)\)|, (.*))", place):
