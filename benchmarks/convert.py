@@ -28,63 +28,73 @@ def megabytes(dataset):
 
 
 def compare(source, folder, options, targets):
-    def run(name, output, *command, repeat=options.repeat):
-        return show(name, measure(command, folder / output, repeat))
-
-    def ours(name, output, *flags, command=ROBODATA):
-        return run(
-            name, output, *command, "convert", source, "-o", folder / output, "--task", "t", "--workers", 2, *flags
-        )
-
-    def lerobot(mode):
-        script = BASELINES / "convert_lerobot.py"
-        return run(f"lerobot, {mode}", mode, options.lerobot_python, script, source, folder / mode, mode, repeat=1)
+    def ours(name, *flags, python=sys.executable):
+        return [python, "-m", "robodata", "convert", source, "-o", folder / name, "--task", "t", "--workers", 2, *flags]
 
     def bare(name, python):
-        return run(name, "bare", python, BASELINES / "convert_bare.py", source, folder / "bare")
+        return [python, BASELINES / "convert_bare.py", source, folder / name]
 
-    av1, floor = ours("robodata, AV1", "av1"), bare("bare loop", sys.executable)
-    h264 = ours("robodata, H.264", "h264", "--codec", "h264")
-    old = ours("robodata, AV1, on lerobot's av", "old", command=[options.lerobot_python, "-m", "robodata"])
-    old_floor, streaming = bare("bare loop, on lerobot's av", options.lerobot_python), lerobot("streaming")
+    def lerobot(mode):
+        return [options.lerobot_python, BASELINES / "convert_lerobot.py", source, folder / mode, mode]
+
+    commands = {"av1": ours("av1"), "bare": bare("bare", sys.executable), "h264": ours("h264", "--codec", "h264")}
+    commands["streaming"] = lerobot("streaming")
+    repeated = ("av1", "bare", "h264")
     if not options.quick:
-        ratio("faster than lerobot's default writer", lerobot("default").seconds / av1.seconds)
-    ratio("time against the bare loop", av1.seconds / floor.seconds, at_most=targets and 1.15)
-    ratio("faster than lerobot's streaming writer", streaming.seconds / av1.seconds, at_least=targets and 3)
-    ratio("with H.264", streaming.seconds / h264.seconds, at_least=targets and 8)
-    ratio("on lerobot's av: time against the bare loop", old.seconds / old_floor.seconds)
-    ratio("on lerobot's av: faster than its streaming writer", streaming.seconds / old.seconds)
+        commands["av1-av15"] = ours("av1-av15", python=options.lerobot_python)
+        commands["bare-av15"] = bare("bare-av15", options.lerobot_python)
+    if options.default_writer:
+        commands["default"] = lerobot("default")
+    runs = {name: [] for name in commands}
+    for name in (*commands, *repeated * (options.repeat - 1)):  # in turns, since a machine's speed drifts
+        runs[name].append(measure(commands[name], folder / name))
+    seconds = {name: show(name, min(own, key=lambda run: run.seconds)).seconds for name, own in runs.items()}
+
+    ratio("time against the bare loop", seconds["av1"] / seconds["bare"], at_most=targets and 1.15)
+    ratio("faster than lerobot's streaming writer", seconds["streaming"] / seconds["av1"], at_least=targets and 3)
+    ratio("with H.264", seconds["streaming"] / seconds["h264"], at_least=targets and 8)
+    if options.default_writer:
+        ratio("faster than lerobot's default writer", seconds["default"] / seconds["av1"])
+    if not options.quick:
+        ratio("on av 15: time against the bare loop", seconds["av1-av15"] / seconds["bare-av15"])
+        ratio("on av 15: faster than the streaming writer", seconds["streaming"] / seconds["av1-av15"])
     quality = {name: psnr(folder / name, source) for name in ("streaming", "av1", "h264")}
     for name, decibels in quality.items():
         print(f"  {name:<12}{decibels:6.2f} dB {megabytes(folder / name):7.1f} MB")
     ratio("PSNR of H.264 over lerobot's", quality["h264"] - quality["streaming"], at_least=targets and 0, unit=" dB")
-    return av1
+
+
+def memory(source, folder, pictures):
+    (folder / "many").mkdir()
+    for number in range(40):
+        (folder / f"many/episode_{number}.hdf5").symlink_to(source / f"episode_{number % 4}.hdf5")
+    sources = {"4 episodes of 200 frames": source, "40 episodes": folder / "many"}
+    sources["an episode of 2,000 frames"] = write_h2r(folder / "long", pictures, 1, 2000)
+    for name, path in sources.items():
+        run = measure([*ROBODATA, "convert", path, "-o", folder / "out", "--task", "t"], folder / "out")
+        ratio(f"largest process, {name}", max(run.main_mb, run.child_mb), at_most=300, unit=" MB")
 
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--quick", action="store_true", help="leave out lerobot's default writer and the long jobs")
+    parser.add_argument("--only", choices=("vga", "h2r", "memory"), help="run one part")
+    parser.add_argument("--quick", action="store_true", help="leave out our runs on lerobot's av")
+    parser.add_argument("--no-default-writer", dest="default_writer", action="store_false", help="the slowest run")
     options = parser.parse_args()
     with workspace() as folder:
-        pictures = footage(options.footage)
-        print("640x480, 4 episodes of 200 frames, two cameras, uncompressed")
-        base = compare(write_h2r(folder / "vga", pictures, 4, 200), folder, options, targets=True)
-        print("426x240, 4 episodes of 500 frames, two cameras, gzip")
-        small = write_h2r(folder / "h2r", footage(options.footage, (426, 240)), 4, 500, gzip=True)
-        compare(small, folder, options, targets=None)
-
-        print("memory at 640x480, and start-up")
-        ratio("largest process, 4 episodes of 200 frames", max(base.main_mb, base.child_mb), at_most=300, unit=" MB")
-        if not options.quick:
-            (folder / "many").mkdir()
-            for number in range(40):
-                (folder / f"many/episode_{number}.hdf5").symlink_to(folder / f"vga/episode_{number % 4}.hdf5")
-            write_h2r(folder / "long", pictures, 1, 2000)
-            for name, source in (("40 episodes", "many"), ("an episode of 2,000 frames", "long")):
-                command = [*ROBODATA, "convert", folder / source, "-o", folder / "out", "--task", "t"]
-                run = measure(command, folder / "out")
-                ratio(f"largest process, {name}", max(run.main_mb, run.child_mb), at_most=300, unit=" MB")
         ratio("robodata --help", measure([*ROBODATA, "--help"], repeat=5).seconds, at_most=0.4, unit=" s")
+        if options.only != "h2r":
+            source = write_h2r(folder / "vga", pictures := footage(options.footage), 4, 200)
+        if options.only in (None, "vga"):
+            print("640x480, 4 episodes of 200 frames, two cameras, uncompressed")
+            compare(source, folder, options, targets=True)
+        if options.only in (None, "h2r"):
+            print("426x240, 4 episodes of 500 frames, two cameras, gzip")
+            small = write_h2r(folder / "h2r", footage(options.footage, (426, 240)), 4, 500, gzip=True)
+            compare(small, folder, options, targets=None)
+        if options.only in (None, "memory"):
+            print("memory at 640x480")
+            memory(source, folder, pictures)
 
 
 if __name__ == "__main__":

@@ -20,11 +20,10 @@ SETTINGS = [
     ("av1", 30, "9", 2),
     ("av1", 30, "12", 10),
     ("av1", 30, "12", 30),
-    ("h264", 21, "superfast", 2),
-    ("h264", 23, "superfast", 2),
-    ("h264", 23, "ultrafast", 2),
-    ("h264", 21, "veryfast", 2),
-    ("h264", 21, "superfast", 10),
+    ("h264", 22, "superfast", 2),
+    ("h264", 21, "ultrafast", 2),
+    ("h264", 18, "veryfast", 2),
+    ("h264", 22, "superfast", 10),
     ("hevc", 21, "superfast", 2),
 ]
 
@@ -49,7 +48,7 @@ def trial(pictures, encoding, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("footage", type=Path, nargs="+", help="videos of real scenes")
-    parser.add_argument("--frames", type=int, default=200)
+    parser.add_argument("--frames", type=int, default=120)
     options = parser.parse_args()
     with workspace() as folder:
         for video in options.footage:

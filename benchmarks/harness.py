@@ -9,8 +9,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,17 +72,14 @@ def _measure_once(command):
     main = child = total = 0
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
         started, before = time.perf_counter(), os.times()
-        process = psutil.Popen(command, stdout=out, stderr=errors, stdin=subprocess.DEVNULL, env=_ENVIRONMENT)
-        for tick in itertools.count():
-            if process.poll() is not None:
-                break
-            if tick % 20 == 0:
-                try:
-                    own, *children = (p.memory_info().rss / 1e6 for p in (process, *process.children(recursive=True)))
-                except psutil.Error:
-                    continue
-                main, child, total = max(main, own), max([child, *children]), max(total, own + sum(children))
-            time.sleep(0.005)
+        process = subprocess.Popen(command, stdout=out, stderr=errors, stdin=subprocess.DEVNULL, env=_ENVIRONMENT)
+        waiter = threading.Thread(target=process.wait)
+        waiter.start()
+        while waiter.join(0.25) or waiter.is_alive():
+            with suppress(psutil.Error):
+                family = [own := psutil.Process(process.pid), *own.children(recursive=True)]
+                first, *children = (member.memory_info().rss / 1e6 for member in family)
+                main, child, total = max(main, first), max([child, *children]), max(total, first + sum(children))
         seconds, after = time.perf_counter() - started, os.times()
         out.seek(0)
         errors.seek(0)

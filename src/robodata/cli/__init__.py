@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import logging
+import os
 import sys
 from typing import Annotated
 
@@ -33,6 +35,9 @@ def _root(
 
 
 def main() -> None:
+    # Start-up is a large part of a short job: no pool of BLAS threads, and fewer collections while modules load.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(20_000)
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("note: %(message)s"))
     log.addHandler(handler)

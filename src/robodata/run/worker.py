@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import importlib
 import os
 import pickle
@@ -29,7 +30,10 @@ def main() -> None:
     _end_with_driver()
     tasks: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_listen, args=(orders, tasks), daemon=True).start()
+    gc.disable()
     importlib.import_module("robodata.writers.lerobot")  # most of what any task needs, while the driver is planning
+    gc.freeze()
+    gc.enable()
     last = ("", 0.0)
 
     def send(*message: Any) -> None:

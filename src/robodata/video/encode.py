@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
 _ALIASES = {"avc": "h264", "x264": "h264", "h.264": "h264", "h265": "hevc", "x265": "hevc", "h.265": "hevc"}
 # (crf, preset). AV1's are lerobot's; the next two give about the same picture quality.
-_DEFAULTS = {"libsvtav1": (30, "12"), "libx264": (21, "superfast"), "libx265": (21, "superfast")}
+_DEFAULTS = {"libsvtav1": (30, "12"), "libx264": (22, "superfast"), "libx265": (21, "superfast")}
 # FFmpeg takes a crf of 0 for "not set" with SVT-AV1, and quietly rounds or clamps others.
 _CRF_RANGES = {"libsvtav1": (1, 63, 1), "libvpx-vp9": (0, 63, 1), "libx264": (0, 51, 0), "libx265": (0, 51, 0)}
 _BITS_A_PIXEL = 1.0  # for other encoders, whose own default is one low bit rate at any size
+# Without the tuning for the human eye, and with the simpler entropy coder, x264 is faster and no larger at equal PSNR.
+_X264_TUNING = "aq-mode=0:psy=0:cabac=0:weightp=0:scenecut=0"
 _QUALITY_OPTIONS = {"nvenc": "cq", "qsv": "global_quality", "vaapi": "qp"}  # hardware encoders have no crf
 _X265_DELAY = 2  # frames by which it reorders, at most
 _AV1_MOST_FPS = 240
@@ -73,6 +75,8 @@ class Encoding:
             options["b"] = round(_BITS_A_PIXEL * self.width * self.height * self.fps)
         elif self.encoder == "libsvtav1":
             options["svtav1-params"] = f"lp={self.threads}"
+        elif self.encoder == "libx264" and self.preset == "superfast":
+            options["x264-params"] = _X264_TUNING
         elif self.encoder == "libx265":
             lossless = ":lossless=1" if self.pix_fmt == DEPTH_PIX_FMT else ""
             narrow = ":cutree=0" if self.width < 64 else ""  # that analysis writes out of bounds on narrow pictures
@@ -81,8 +85,20 @@ class Encoding:
         return {name: str(value) for name, value in options.items() if value is not None}
 
 
+def _is_ordinary(encoding: Encoding) -> bool:
+    size = encoding.width, encoding.height
+    return (
+        encoding.encoder in ("libsvtav1", "libx264")
+        and replace(encoding, threads=1) == Encoding.choose(encoding.encoder, size, encoding.fps)
+        and 64 <= min(size) <= max(size) <= 4096
+        and 1 <= encoding.fps <= _AV1_MOST_FPS
+    )
+
+
 def checked(encoding: Encoding) -> Encoding:
-    """The encoding with a pixel format that its encoder takes, once a trial has shown that it works."""
+    """The encoding with a pixel format that its encoder takes. Any but the usual settings are tried on one picture."""
+    if _is_ordinary(encoding):
+        return encoding
     import av
 
     if encoding.crf is not None and encoding.encoder in _CRF_RANGES:
@@ -140,7 +156,7 @@ def encode(pictures: Iterable[VideoFrame], encoding: Encoding, target: Path | Bi
     with av.open(
         str(target) if isinstance(target, Path) else target, "w", "mp4", container_options=layout
     ) as container:
-        stream = container.add_stream(encoding.encoder, rate=encoding.fps)
+        stream = container.add_stream(_find_encoder(encoding.encoder).name, rate=encoding.fps)
         assert isinstance(stream, av.VideoStream)
         context = stream.codec_context
         context.options = {**encoding.options()}
