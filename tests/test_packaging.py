@@ -79,7 +79,7 @@ USES = {
     "robometer": ["convert", "demo/h2r", "--to", "robometer"],
 }
 SCRIPTS = {
-    "train": "from robodata.train import WindowDataset; next(iter(WindowDataset('demo/h2r_lerobot')))",
+    "train": "from robodata.train import WindowDataset as W; next(iter(W('demo/h2r_lerobot', view_mode='single')))",
     "arrayrecord": "from array_record.python.array_record_module import ArrayRecordReader",
     "hub": "import robodata.hub; robodata.hub.client().HfApi()",
     "tokens": (
