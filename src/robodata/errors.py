@@ -14,6 +14,7 @@ from typing import Literal
 
 log = logging.getLogger("robodata")
 
+LFS_POINTER = b"version https://git-lfs"  # how a file starts that Git LFS has not fetched
 _PROBLEMS_SHOWN = 25
 
 

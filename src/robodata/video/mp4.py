@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from robodata.errors import DataError
+from robodata.errors import LFS_POINTER, DataError
 
 _CODECS = {b"av01": "av1", b"avc1": "h264", b"avc3": "h264", b"hvc1": "hevc", b"hev1": "hevc", b"vp09": "vp9"}
 _CODECS[b"mp4v"] = "mpeg4"
@@ -122,7 +122,7 @@ def _read_track(path: Path, file_size: int, _modified: int) -> Track:
 
 def _movie_box(file: BinaryIO, path: Path, file_size: int) -> memoryview:
     start = file.read(24)
-    if start.startswith(b"version https://git-lfs"):
+    if start.startswith(LFS_POINTER):
         raise DataError.at(path, "is a Git LFS pointer, not a video", "run `git lfs pull` in the dataset")
     if start[4:8] not in (b"ftyp", b"moov", b"mdat", b"free", b"wide"):
         raise DataError.at(path, "is not an MP4 file" if start else "the file is empty")

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from robodata.episode import as_rate
-from robodata.errors import DataError
+from robodata.errors import LFS_POINTER, DataError
 from robodata.readers.files import walk
 
 SUFFIXES = (".hdf5", ".h5", ".hdf")
@@ -88,7 +88,7 @@ def _why_unreadable(path: Path, error: OSError) -> str:
             start = file.read(24)
     except OSError as cause:
         return f"cannot be read: {cause.strerror}"
-    if start.startswith(b"version https://git-lfs"):
+    if start.startswith(LFS_POINTER):
         return "is a Git LFS pointer, not an HDF5 file (run `git lfs pull`)"
     if not start.startswith(b"\x89HDF"):
         return "is not an HDF5 file" if start else "the file is empty"

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robodata.errors import DataError
+from robodata.errors import LFS_POINTER, DataError
 from robodata.formats.lerobot import INFO, STATS, TASKS, V21_EPISODE_STATS, V21_EPISODES, V21_TASKS, from_arrow
 from robodata.formats.meanings import MEANINGS
 from robodata.formats.provenance import ANCESTORS, ORIGINS, RECORD
@@ -26,7 +26,6 @@ PICTURE_STATS = ("min", "max", "mean", "std", *QUANTILES)
 _OF_FORMAT = (INFO, STATS, TASKS, V21_TASKS, V21_EPISODES, V21_EPISODE_STATS, "meta/episodes/")
 _OWN = (*_OF_FORMAT, MEANINGS, RECORD, ORIGINS, ANCESTORS)
 _VIDEO_FIELDS = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
-_LFS = "version https://git-lfs"
 
 
 @dataclass(slots=True)
@@ -68,7 +67,7 @@ def episode_fields(info: Mapping[str, Any], number: int) -> dict[str, int]:
 
 
 def _parse(text: str, where: object) -> Any:
-    if text.startswith(_LFS):
+    if text.startswith(LFS_POINTER.decode()):
         raise DataError.at(where, "is a Git LFS pointer", "run `git lfs pull` in the dataset")
     try:
         return json.loads(text)
@@ -115,7 +114,7 @@ def open_parquet(path: Path, metadata: pq.FileMetaData | None = None) -> pq.Parq
     except (pa.ArrowException, OSError) as error:
         with path.open("rb") as file:
             start = file.read(24)
-        if start.startswith(_LFS.encode()):
+        if start.startswith(LFS_POINTER):
             raise DataError.at(path, "is a Git LFS pointer, not a table", "run `git lfs pull` in the dataset") from None
         cause = f"is not a readable parquet file: {error}" if start else "the file is empty"
         if start.startswith(b"PAR1") and ("magic bytes" in str(error) or len(start) < 24):
