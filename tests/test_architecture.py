@@ -10,6 +10,7 @@ import robodata
 # From the bottom up. A module may import its own part and those of lower layers.
 LAYERS = [
     ["_version", "errors", "machine", "result"],
+    ["inventory"],
     ["options", "episode"],
     ["edit", "video", "stats", "selectors", "hub"],
     ["formats"],

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 import numpy as np
 
 from robodata.errors import DataError, Problem, short_path
+from robodata.inventory import Inventory
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -119,6 +120,8 @@ class EpisodeRef:
     faults: tuple[Problem, ...] = ()
     detail: Any = None  # the reader's own; must pickle
     subsets: tuple[str, ...] = ()  # other names by which --split chooses it, such as robomimic's overlapping masks
+    # What the source says of the whole episode, such as `success`, as JSON values. Writers keep these with the episode.
+    fields: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -160,6 +163,7 @@ class Source:
     steps: tuple[Step, ...] = ()
     source_keys: Mapping[str, str] = field(default_factory=dict)  # the reader's name of each renamed feature
     record: Mapping[str, Any] = field(default_factory=dict)  # JSON facts about the steps, kept in the provenance
+    inventory: Inventory = field(default_factory=Inventory, compare=False)  # what the reader found and did not use
 
     def where(self, ref: EpisodeRef) -> str:
         path = short_path(f"{self.root}{os.sep}{ref.file}")

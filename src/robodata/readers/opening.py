@@ -60,7 +60,7 @@ def open_source(name: str, describe: Describe, wanted: Wanted = EVERYTHING) -> S
 
 
 def described(source: Source, describe: Describe) -> Source:
-    schema, notices = source.schema, list(source.notices)
+    schema, notices = source.schema, [*source.notices, *source.inventory.notices()]
     if describe.src_fps is not None:
         fps = as_rate(describe.src_fps)
         if schema.fps not in (None, fps):

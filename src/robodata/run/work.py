@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robodata.errors import DataError, Problem, RobodataError, some
+from robodata.inventory import Inventory
 from robodata.run import disk
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class Task:
 
 
 def for_worker(source: Source) -> Source:
-    return replace(source, episodes=(), files=(), notices=(), side_files={}, record={})
+    return replace(source, episodes=(), files=(), notices=(), side_files={}, record={}, inventory=Inventory())
 
 
 def is_finished(folder: Path, with_skips: bool = True) -> bool:
