@@ -7,6 +7,8 @@ is what lets a dataset be checked without decoding and be cut and joined at the 
 from __future__ import annotations
 
 import functools
+import math
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,9 +18,18 @@ from typing import BinaryIO
 import numpy as np
 
 from robodata.errors import LFS_POINTER, DataError
+from robodata.video.display import combined_matrix
 
 _CODECS = {b"av01": "av1", b"avc1": "h264", b"avc3": "h264", b"hvc1": "hevc", b"hev1": "hevc", b"vp09": "vp9"}
-_CODECS[b"mp4v"] = "mpeg4"
+_TRACK_NAMES = {
+    b"soun": "sound",
+    b"vide": "second video",
+    b"sbtl": "subtitles",
+    b"subt": "subtitles",
+    b"text": "text",
+    b"tmcd": "timecode",
+    b"meta": "timed metadata",
+}
 _ENTRY_HEADER = 86  # bytes of a visual sample entry before its child boxes
 _MAX_HEADER = 1 << 30
 _MAX_DELAY = 16  # the most frames that H.264 and HEVC let a decoder hold
@@ -38,13 +49,26 @@ class Track:
     sample_of: np.ndarray  # by frame
     times: np.ndarray  # seconds, by frame; negative for frames that an edit list hides
     delay: int = 0  # frames by which its encoder let decoding run ahead of display
+    hidden: tuple[int, int] = (0, 0)  # how many frames the edit list hides at the start, and at the end
+    other_tracks: tuple[str, ...] = ()  # what else the file holds, such as "sound" or "subtitles"
+    version: tuple[int, int] = (0, 0)  # the file's size and modification time when it was indexed
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     @property
+    def shown(self) -> range:
+        """The frames that a player shows."""
+        return range(self.hidden[0], len(self) - self.hidden[1])
+
+    @property
+    def has_audio(self) -> bool:
+        return "sound" in self.other_tracks
+
+    @functools.cached_property
     def codec(self) -> str:
-        return _CODECS.get(self.entry[4:8], self.entry[4:8].decode("latin-1"))
+        """FFmpeg's name for it. Other sample entries can stand for several codecs, so FFmpeg is asked about those."""
+        return _CODECS.get(self.entry[4:8]) or _probe_codec(self.path) or self.entry[4:8].decode("latin-1")
 
     @property
     def size(self) -> tuple[int, int]:
@@ -61,14 +85,31 @@ class Track:
     def signature(self) -> tuple[object, ...]:
         """Equal for two tracks whose packets can share a file."""
         config = dict(self.config)
-        if b"esds" in config:  # holds bit rates too, ahead of the decoder's own part
-            config[b"esds"] = config[b"esds"][21:23] + config[b"esds"][34:]
+        if b"esds" in config:
+            config[b"esds"] = _without_bit_rates(config[b"esds"])
         return (self.entry[4:8], self.size, self.matrix, *sorted(config.items()))
 
     @property
     def header(self) -> bytes:
         """The fixed part of the sample entry, after its box header."""
         return self.entry[8:_ENTRY_HEADER]
+
+
+def _probe_codec(path: Path) -> str | None:
+    import av
+
+    try:
+        with av.open(str(path)) as container:
+            decoder = container.streams.video[0].codec_context
+    except (av.FFmpegError, IndexError):
+        return None
+    return decoder.codec.canonical_name if decoder else None
+
+
+def _without_bit_rates(esds: bytes) -> bytes:
+    """The codec's number and the decoder's own part of an `esds` box, whose length fields take one to four bytes."""
+    found = re.match(rb"(?s).{4}\x03[\x80-\xff]{0,3}.{4}\x04[\x80-\xff]{0,3}.(..).{11}(.*)", esds)
+    return found[1] + found[2] if found else esds
 
 
 def read_track(path: Path) -> Track:
@@ -85,39 +126,60 @@ def read_track(path: Path) -> Track:
 
 
 @functools.lru_cache(maxsize=16)
-def _read_track(path: Path, file_size: int, _modified: int) -> Track:
+def _read_track(path: Path, file_size: int, modified: int) -> Track:
     with path.open("rb") as file:
         movie = _movie_box(file, path, file_size)
     top = dict(_boxes(movie))
-    tracks = (dict(_boxes(body)) for kind, body in _boxes(movie) if kind == b"trak")
-    track = next((t for t in tracks if dict(_boxes(t[b"mdia"]))[b"hdlr"][8:12] == b"vide"), None)
-    if track is None:
-        raise DataError.at(path, "holds no video stream")
+    track, other_tracks = _video_track(movie, path)
     media = dict(_boxes(track[b"mdia"]))
     table = dict(_boxes(dict(_boxes(media[b"minf"]))[b"stbl"]))
     entries, entry_size = struct.unpack_from(">II", table[b"stsd"], 4)
     if entries != 1:
         raise DataError.at(path, "the video changes its codec parameters midway", "re-encode it with ffmpeg")
 
-    delay = 0
     if b"mvex" in top:
         offsets, sizes, keyframes, times = _fragmented_samples(path)
+        delay, hidden = 0, (int((times < -1e-6).sum()), 0)
     else:
         offsets, sizes = _locations(table, file_size)
         keyframes = _rows(table[b"stss"], 1)[:, 0] - 1 if b"stss" in table else np.arange(len(sizes))
         ticks, delay = _ticks(table, len(sizes))
-        times = ticks / _timescale(media[b"mdhd"])
-        times += _edit_shift(track, _timescale(top[b"mvhd"]), _timescale(media[b"mdhd"]))
-    if not len(sizes):
-        raise DataError.at(path, "holds no pictures")
+        media_scale = _timescale(media[b"mdhd"])
+        edit = _read_edit(track, _timescale(top[b"mvhd"]), media_scale, path)
+        times, hidden = edit.apply(ticks, media_scale)
+    if len(sizes) <= sum(hidden):
+        raise DataError.at(path, "its edit list hides every frame" if len(sizes) else "holds no pictures")
     if (end := int((offsets + sizes).max())) > file_size:
         raise DataError.at(path, f"the file is truncated: it has {file_size:,} of {end:,} bytes")
     sample_of = np.argsort(times, kind="stable")
     frame_of = np.empty_like(sample_of)
     frame_of[sample_of] = np.arange(len(sample_of))
-    entry, matrix = bytes(table[b"stsd"][8 : 8 + entry_size]), bytes(track[b"tkhd"][-44:-8])
-    keyframes = np.union1d(keyframes[keyframes < len(sizes)], [0])
-    return Track(path, entry, matrix, offsets, sizes, keyframes, frame_of, sample_of, times[sample_of], delay)
+    return Track(
+        path,
+        entry=bytes(table[b"stsd"][8 : 8 + entry_size]),
+        matrix=combined_matrix(bytes(track[b"tkhd"][-44:-8]), bytes(top[b"mvhd"][-64:-28])),
+        offsets=offsets,
+        sizes=sizes,
+        keyframes=np.union1d(keyframes[keyframes < len(sizes)], [0]),
+        frame_of=frame_of,
+        sample_of=sample_of,
+        times=times[sample_of],
+        delay=delay,
+        hidden=hidden,
+        other_tracks=other_tracks,
+        version=(file_size, modified),
+    )
+
+
+def _video_track(movie: memoryview, path: Path) -> tuple[dict[bytes, memoryview], tuple[str, ...]]:
+    """The boxes of the first video track, and the names of all other tracks."""
+    tracks = [dict(_boxes(body)) for kind, body in _boxes(movie) if kind == b"trak"]
+    kinds = [bytes(dict(_boxes(track[b"mdia"]))[b"hdlr"][8:12]) for track in tracks]
+    if b"vide" not in kinds:
+        raise DataError.at(path, "holds no video stream")
+    video = tracks[kinds.index(b"vide")]
+    kinds.remove(b"vide")
+    return video, tuple(_TRACK_NAMES.get(kind, kind.decode("latin-1")) for kind in kinds)
 
 
 def _movie_box(file: BinaryIO, path: Path, file_size: int) -> memoryview:
@@ -198,17 +260,41 @@ def _ticks(table: dict[bytes, memoryview], samples: int) -> tuple[np.ndarray, in
     return shown, int(np.clip(round(shown.min() / max(1, durations[0])), 0, _MAX_DELAY))
 
 
-def _edit_shift(track: dict[bytes, memoryview], movie_scale: int, media_scale: int) -> float:
-    """Seconds that the edit list adds to every media time."""
-    edits = dict(_boxes(track[b"edts"])).get(b"elst") if b"edts" in track else None
-    if edits is None:
-        return 0.0
-    shift = 0.0
-    for duration, start, _rate in struct.iter_unpack(">QqI" if edits[0] else ">IiI", edits[8:]):
-        if start >= 0:
-            return shift - start / media_scale
-        shift += duration / movie_scale
-    return shift
+@dataclass(frozen=True)
+class _Edit:
+    """An edit list: after `wait` seconds, the frames from tick `start` up to tick `stop` are shown."""
+
+    wait: float = 0.0
+    start: int | None = None  # None if there is no list
+    stop: float = math.inf
+
+    def apply(self, ticks: np.ndarray, scale: int) -> tuple[np.ndarray, tuple[int, int]]:
+        """Each sample's time in seconds, and the number of frames hidden at either end, as FFmpeg has them."""
+        if self.start is None:
+            return ticks / scale + self.wait, (0, 0)
+        before, after = ticks < self.start, ticks >= self.stop
+        # An edit may start between two frames. The first whole one is then moved up to its start.
+        first = self.start if before.all() else ticks[~before].min()
+        return (ticks - first) / scale + self.wait, (int(before.sum()), int(after.sum()))
+
+
+def _read_edit(track: dict[bytes, memoryview], movie_scale: int, media_scale: int, path: Path) -> _Edit:
+    """Edits that follow on from each other count as one. Any that skip, repeat or pause are refused."""
+    box = dict(_boxes(track[b"edts"])).get(b"elst") if b"edts" in track else None
+    edits = list(struct.iter_unpack(">QqI" if box[0] else ">IiI", box[8:])) if box else []
+    wait = 0.0
+    while edits and edits[0][1] < 0:
+        wait += edits.pop(0)[0] / movie_scale
+    while edits and edits[-1][1] < 0:
+        edits.pop()
+    if not edits:
+        return _Edit(wait)
+    stop = first = edits[0][1]
+    for duration, start, _rate in edits:
+        if start < 0 or abs(start - stop) > media_scale / movie_scale:  # durations are rounded to the movie's ticks
+            raise DataError.at(path, "its edit list skips, repeats or pauses the video", "re-encode it with ffmpeg")
+        stop = start + (duration * media_scale + movie_scale // 2) // movie_scale
+    return _Edit(wait, first, stop if stop > first else math.inf)
 
 
 def _fragmented_samples(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
