@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from robodata.formats.lerobot import IMAGE_TYPE, INDEX_FEATURES, from_arrow, to_arrow
+from robodata.stats import FIGURES
 from robodata.stats.numeric import episode_stats
 from robodata.writers import Written
 from robodata.writers.lerobot.settings import MB, Settings
@@ -31,6 +32,7 @@ class Batch:
     table: pa.Table  # every column but the images
     numbers: Mapping[str, np.ndarray]  # the columns that have statistics
     images: Mapping[str, tuple[int, np.ndarray]]  # the camera's position, and where each file starts in its unit's blob
+    cameras: Sequence[str]
 
     @functools.cached_property
     def bounds(self) -> np.ndarray:
@@ -52,13 +54,19 @@ class Batch:
         return [list(texts) for texts in lists]
 
     def stats(self) -> dict[str, dict[str, np.ndarray]]:
-        """Each feature's and camera's statistics by episode, as arrays of (episodes, *shape)."""
+        """Each feature's and camera's statistics by episode, as arrays of (episodes, *shape).
+
+        The names and their order are fixed, whether an episode's image statistics were reused or computed.
+        """
         stats = {key: episode_stats(values, self.lengths) for key, values in self.numbers.items()}
-        for key, first in self.records[0]["stats"].items():
-            figures = {name: np.array([record["stats"][key][name] for record in self.records]) for name in first}
-            stats[key] = {name: values[..., None, None] for name, values in figures.items()}
-            stats[key]["count"] = self.lengths[:, None]
+        for key in self.cameras:
+            stats[key] = {name: self._camera_figure(key, name) for name in FIGURES}
         return stats
+
+    def _camera_figure(self, key: str, name: str) -> np.ndarray:
+        if name == "count":
+            return self.lengths[:, None]
+        return np.array([record["stats"][key][name] for record in self.records], np.float64)[..., None, None]
 
     def row_groups(self, start: int, stop: int) -> Iterator[pa.Table]:
         """The rows from `start` to `stop` with their pictures, a bounded number of bytes at a time."""
@@ -86,7 +94,7 @@ class Numbering:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.features = {**settings.schema.features, **INDEX_FEATURES}
-        self.numeric = {key: f for key, f in self.features.items() if f.numeric or f.dtype == "task"}
+        self.numeric = settings.features_with_stats
         self._tasks: dict[str, int] = {}
         self.tasks: list[str] = []  # by number
         self.splits: dict[str, tuple[int, int]] = {}
@@ -113,7 +121,7 @@ class Numbering:
                 own = slice(done, done + count)
                 table, numbers = self._numbered(rows, lengths[own], task_numbers)
                 records = unit.data["episodes"][own]
-                yield Batch(unit, self.episodes, self.frames, lengths[own], records, table, numbers, images)
+                yield Batch(unit, self.episodes, self.frames, lengths[own], records, table, numbers, images, cameras)
                 done, self.episodes, self.frames = done + count, self.episodes + count, self.frames + len(rows)
 
     def _numbered(

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
-from robodata.episode import Schema
-from robodata.formats.lerobot import MAX_VIDEO_SECONDS
+from robodata.episode import Feature, Schema
+from robodata.formats.lerobot import INDEX_FEATURES, MAX_VIDEO_SECONDS
 from robodata.video.encode import Encoding
 
 MB = 1 << 20
@@ -27,6 +27,11 @@ class Settings:
     @property
     def image_keys(self) -> list[str]:
         return [key for key in self.schema.cameras if key not in self.encodings]
+
+    @property
+    def features_with_stats(self) -> dict[str, Feature]:
+        features = {**self.schema.features, **INDEX_FEATURES}
+        return {key: feature for key, feature in features.items() if feature.numeric or feature.dtype == "task"}
 
     @property
     def max_video_frames(self) -> int:

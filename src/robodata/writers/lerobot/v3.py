@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from robodata.formats import lerobot
 from robodata.formats.columns import array_of, array_of_numbers
+from robodata.stats import FIGURES
 from robodata.writers.files import created
 from robodata.writers.lerobot.rollover import Placed, TableFiles
 from robodata.writers.lerobot.rows import Batch
@@ -29,6 +30,7 @@ class V3Tables:
     def __init__(self, settings: Settings, out: Path) -> None:
         self._settings, self._out = settings, out
         self._files = TableFiles(settings.data_file_mb, lambda at: out / lerobot.numbered(lerobot.EPISODES_PATH, at))
+        self._schema = _episode_schema(settings)
         self._held: list[pa.Table] = []
         self._held_bytes = 0
 
@@ -51,7 +53,8 @@ class V3Tables:
             columns[f"videos/{key}/to_timestamp"] = (first + lengths) * fps.denominator / fps.numerator
         for key, figures in batch.stats().items():
             columns.update({f"stats/{key}/{name}": lerobot.nested_lists(values) for name, values in figures.items()})
-        rows = pa.table({name: array_of_numbers(v) if isinstance(v, np.ndarray) else v for name, v in columns.items()})
+        arrays = {name: array_of_numbers(v) if isinstance(v, np.ndarray) else v for name, v in columns.items()}
+        rows = pa.Table.from_arrays([arrays[name] for name in self._schema.names], schema=self._schema)
         self._held.append(rows)
         self._held_bytes += rows.get_total_buffer_size() + 500 * rows.num_columns
         if self._held_bytes >= _EPISODE_GROUP_BYTES:
@@ -78,6 +81,24 @@ class V3Tables:
         """The entries of `info.json` that only this version has."""
         caps = {"data": self._settings.data_file_mb, "video": self._settings.video_file_mb}
         return {f"{kind}_files_size_in_mb": int(mb) if mb % 1 == 0 else mb for kind, mb in caps.items()}
+
+
+def _episode_schema(settings: Settings) -> pa.Schema:
+    """The columns of the episode table, but for those that name its own files. They follow from the plan alone."""
+    types = {"episode_index": pa.int64(), "tasks": pa.list_(pa.string())}
+    for name in ("length", "data/chunk_index", "data/file_index", "dataset_from_index", "dataset_to_index"):
+        types[name] = pa.int64()
+    for key in settings.encodings:
+        types.update({f"videos/{key}/{name}": pa.int64() for name in ("chunk_index", "file_index")})
+        types.update({f"videos/{key}/{name}": pa.float64() for name in ("from_timestamp", "to_timestamp")})
+    dimensions = {key: len(feature.shape) for key, feature in settings.features_with_stats.items()}
+    dimensions.update(dict.fromkeys(settings.schema.cameras, 3))
+    for key, depth in dimensions.items():
+        figure = pa.float64()
+        for _ in range(depth):
+            figure = pa.list_(figure)
+        types.update({f"stats/{key}/{name}": pa.list_(pa.int64()) if name == "count" else figure for name in FIGURES})
+    return pa.schema(types)
 
 
 def _file_columns(prefix: str, numbers: np.ndarray) -> dict[str, np.ndarray]:
