@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 STATE = "observation.state"
 ACTION = "action"
+SUCCESS = "success"  # the per-episode field that marks a demonstration as good or failed
 HUMAN = "human"  # the `robot` of a recording that shows a person's hands
 CAMERA_PREFIX = "observation.images."
 
@@ -109,7 +110,7 @@ class FrameSource(Protocol):
 class EpisodeRef:
     """What a listing knows of one episode, and what its reader needs to load it."""
 
-    number: int  # what --episodes calls it
+    number: int  # within its source
     file: str  # relative to the source's root, with forward slashes
     length: int
     key: str = ""  # where it lies in a file that holds several
@@ -164,6 +165,11 @@ class Source:
     source_keys: Mapping[str, str] = field(default_factory=dict)  # the reader's name of each renamed feature
     record: Mapping[str, Any] = field(default_factory=dict)  # JSON facts about the steps, kept in the provenance
     inventory: Inventory = field(default_factory=Inventory, compare=False)  # what the reader found and did not use
+    number_offset: int = 0  # added to its episodes' numbers, so that they run on from those of earlier sources
+
+    def number_of(self, ref: EpisodeRef) -> int:
+        """The number by which options and messages know an episode."""
+        return self.number_offset + ref.number
 
     def where(self, ref: EpisodeRef) -> str:
         path = short_path(f"{self.root}{os.sep}{ref.file}")
@@ -189,6 +195,10 @@ class Source:
         tasks = episode.tasks
         if ref.task_from == "user" or not len(tasks):
             tasks = np.full(episode.length, ref.task or "", object)
+        if episode.ref.fields:  # some formats show them only when the episode is loaded
+            if episode.ref.fields.get(SUCCESS) is False and SUCCESS not in ref.fields:
+                episode = replace(episode, notices=(*episode.notices, "marked as failed, and written like the others"))
+            ref = replace(ref, fields={**ref.fields, **episode.ref.fields})
         episode = replace(episode, tasks=tasks, ref=ref, where=where, source_length=episode.length)
         for step in self.steps:
             episode = step(episode)

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-import math
+import numbers
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from robodata.errors import UsageError, unknown
+
+MAX_SIDE = 8192  # of an image, in pixels
+MIN_FPS, MAX_FPS = 0.001, 100_000
+_MAX_COUNT = 10**9
+
+# By a flag's metavar.
+_JOINED_BY = {"LIST": ",", "NAMES": ",", "COLUMNS": ",", "WxH": "x"}
+_MAY_BE_PATHS = ("FILE", "DIR", "PATH", "MODEL", "FEATURE=KEY")
 
 
 def flag(
@@ -20,11 +29,16 @@ def flag(
     *,
     choices: tuple[str, ...] = (),
     least: float | None = None,
+    most: float = _MAX_COUNT,
     positive: bool = False,
 ) -> Any:
     """A field with its help text and the values that it accepts."""
-    metadata = {"help": help, "metavar": metavar or "|".join(choices) or None}
-    return field(default=default, metadata={**metadata, "choices": choices, "least": least, "positive": positive})
+    limits = {"choices": choices, "least": least, "most": most, "positive": positive}
+    return field(default=default, metadata={"help": help, "metavar": metavar or "|".join(choices) or None, **limits})
+
+
+def _rate_flag(help: str, default: float | None = None) -> Any:
+    return flag(help, "FPS", default, positive=True, least=MIN_FPS, most=MAX_FPS)
 
 
 def flag_name(field_name: str) -> str:
@@ -37,20 +51,54 @@ class Group:
 
     def __post_init__(self) -> None:
         for spec in dataclasses.fields(self):
-            value, rules, name = getattr(self, spec.name), spec.metadata, flag_name(spec.name)
-            if spec.default == ():
-                items = (value,) if isinstance(value, (str, os.PathLike)) else value or ()
-                object.__setattr__(self, spec.name, tuple(os.fspath(item) for item in items))
-            elif isinstance(value, os.PathLike):
-                object.__setattr__(self, spec.name, os.fspath(value))
-            elif value is None:
-                continue
-            elif rules["choices"] and value not in rules["choices"]:
-                raise unknown(f"{name} value", value, rules["choices"])
-            elif rules["positive"] and not 0 < value < math.inf:
-                raise UsageError(f"{name} must be above 0, not {value}")
-            elif rules["least"] is not None and not rules["least"] <= value < math.inf:
-                raise UsageError(f"{name} must be at least {rules['least']}, not {value}")
+            object.__setattr__(self, spec.name, _checked(getattr(self, spec.name), spec))
+
+
+def _checked(value: Any, spec: dataclasses.Field[Any]) -> Any:
+    """Return the value as the plain type of its field, or raise `UsageError`."""
+    kind = str(spec.type).removesuffix(" | None")
+    if kind == "tuple[str, ...]":
+        items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value] * (value is not None)
+        return tuple(_text(item, spec) for item in items)
+    if value is None:
+        return spec.default
+    if kind == "bool":
+        return bool(value)
+    return _text(value, spec) if kind == "str" else _number(value, kind, spec)
+
+
+def _text(value: Any, spec: dataclasses.Field[Any]) -> str:
+    """From Python, a list may stand for "0,1,2" and a pair for "80x60"."""
+    name, metavar, choices = flag_name(spec.name), spec.metadata["metavar"], spec.metadata["choices"]
+    if isinstance(value, (str, os.PathLike)):
+        text = os.fspath(value)
+    elif isinstance(value, numbers.Number):
+        text = str(value)
+    elif metavar in _JOINED_BY and isinstance(value, Iterable):
+        text = _JOINED_BY[metavar].join(map(str, value))
+    else:
+        raise UsageError(f"{name} takes text ({metavar}), not {value!r}")
+    if choices and text not in choices:
+        raise unknown(f"{name} value", text, choices)
+    if metavar not in _MAY_BE_PATHS and re.search("[\ud800-\udfff]", text):
+        raise UsageError(f"{name} is not UTF-8 text: {os.fsencode(text)!r}. Set your terminal or script to UTF-8")
+    return text
+
+
+def _number(value: Any, kind: str, spec: dataclasses.Field[Any]) -> int | float:
+    name, least, most = flag_name(spec.name), spec.metadata["least"], spec.metadata["most"]
+    if not isinstance(value, numbers.Real):
+        raise UsageError(f"{name} takes a number, not {value!r}")
+    number: Any = value
+    if spec.metadata["positive"] and not number > 0:
+        raise UsageError(f"{name} must be above 0, not {value}")
+    if least is not None and not number >= least:
+        raise UsageError(f"{name} must be at least {least}, not {value}")
+    if not number <= most:
+        raise UsageError(f"{name} must be at most {most:,}")
+    if kind == "int" and number != int(number):
+        raise UsageError(f"{name} takes a whole number, not {value}")
+    return int(number) if kind == "int" or isinstance(value, numbers.Integral) else float(number)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +113,7 @@ class Describe(Group):
     task: str | None = flag("Task text for every episode that --tasks does not name.", "TEXT")
     tasks: str | None = flag("JSON or CSV file of task texts by folder, file, episode number or old text.", "FILE")
     robot: str | None = flag("Robot type to record.", "NAME")
-    src_fps: float | None = flag("Rate at which the source was recorded.", "FPS", positive=True)
+    src_fps: float | None = _rate_flag("Frame rate of the source, if its files do not state one.")
     color: str | None = flag("Channel order in which the source's pictures are stored.", choices=("rgb", "bgr"))
     orient: str | None = flag(
         "How to set pictures upright: flip top to bottom, rotate by 180 degrees, or keep as stored.",
@@ -93,7 +141,7 @@ class Choose(Group):
 class Change(Group):
     """The rate of the output and how its pictures are stored."""
 
-    fps: float | None = flag("Resample to this rate.", "FPS", positive=True)
+    fps: float | None = _rate_flag("Resample to this rate.")
     size: str | None = flag("Scale every picture to this size.", "WxH")
     codec: str | None = flag("av1, h264, hevc or any FFmpeg encoder. Videos keep theirs; else av1.", "NAME")
     crf: float | None = flag("Encoder quality; lower is better and larger.", "N", least=0)
@@ -106,6 +154,8 @@ class Change(Group):
         super().__post_init__()
         if self.size is not None and not re.fullmatch(r"[1-9]\d{0,4}[xX][1-9]\d{0,4}", self.size):
             raise UsageError(f"--size takes width x height, such as 320x240, not {self.size!r}")
+        if max(self.dimensions or (0, 0)) > MAX_SIDE:
+            raise UsageError(f"--size {self.size} is over the limit of {MAX_SIDE:,} pixels a side")
         if self.images and self.sets_encoder:
             raise UsageError("--images writes no video, so --codec, --crf, --preset and --gop do not apply")
 
@@ -149,7 +199,7 @@ class Export(Group):
 
     name: str | None = flag("Dataset name (the source's unless given).", "NAME")
     max_frames: int = flag("robometer: frames a clip, or -1 for all.", "N", 64, least=-1)
-    playback_fps: float = flag("robometer: playback rate of the clips.", "FPS", 10.0, positive=True)
+    playback_fps: float = _rate_flag("robometer: playback rate of the clips.", 10.0)
     text_model: str = flag("robometer: sentence model or folder.", "MODEL", "sentence-transformers/all-MiniLM-L6-v2")
     encoder: str = flag("tokens: picture encoder.", default="magvit", choices=("raw", "magvit", "temporalvae"))
     weights: str | None = flag("tokens: the encoder's checkpoint or model folder.", "PATH")
@@ -165,7 +215,7 @@ class Run(Group):
     """How the work is done. None of this changes an episode that is written."""
 
     workers: int | None = flag("Most worker processes; lowered to what cores and memory carry.", "N", least=1)
-    encoder_threads: int = flag("Encoder threads a worker.", "N", 1, least=1)
+    encoder_threads: int = flag("Encoder threads a worker.", "N", 1, least=1, most=1024)
     shard: str | None = flag("Do part K of N, from 0; then run robodata finalize.", "K/N")
     executor: str = flag("Where the work runs.", default="local", choices=("local", "ray"))
     ray_address: str | None = flag("Ray cluster to join (a local one is started unless given).", "ADDRESS")

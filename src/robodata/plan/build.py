@@ -10,13 +10,12 @@ from pathlib import Path
 
 from robodata._version import __version__
 from robodata.episode import Source
-from robodata.errors import DataError, Problem, Report, UsageError, count, some
-from robodata.hub import is_remote
+from robodata.errors import DataError, Report, UsageError, count, some
 from robodata.options import Job
 from robodata.plan.reconcile import reconcile
-from robodata.plan.select import select, wanted_of
+from robodata.plan.select import select
+from robodata.plan.sources import headline, open_job_sources
 from robodata.plan.units import Unit, divide
-from robodata.readers.opening import METADATA_ONLY, open_source, open_sources
 from robodata.writers import Writer, find_format, needs_of
 from robodata.writers.exports import refuse_unused_settings
 
@@ -33,24 +32,7 @@ class Plan:
 
 def chosen_sources(job: Job, report: Report) -> list[Source]:
     """The job's sources, narrowed and brought to one schema, before any frame is dropped or moved."""
-    sources: list[Source] = []
-    for name in job.sources:
-        try:
-            sources += open_sources(name, job.describe, job.output, METADATA_ONLY)
-        except DataError as error:
-            report.faults += error.problems or [Problem(name, error.headline)]
-    report.raise_faults(_headline(job))
-    if any(map(is_remote, job.sources)) and not job.run.dry_run:
-        sources = [
-            open_source(source.name, job.describe, wanted) if is_remote(source.name) else source
-            for source, wanted in zip(sources, wanted_of(sources, job))
-        ]
-    said_of: dict[str, list[str]] = {}
-    for source in sources:
-        for notice in source.notices:
-            said_of.setdefault(notice, []).append(source.name)
-    for notice, names in said_of.items():
-        report.notice(f"{some(names, 3)}: {notice}")
+    sources = open_job_sources(job, report)
     sources = [source for source in select(sources, job, report) if source.episodes]
     needs = needs_of(job)
     for source in sources:
@@ -59,7 +41,7 @@ def chosen_sources(job: Job, report: Report) -> list[Source]:
         if needs.folder_tasks:
             _note_missing_tasks(source, report)
     sources = reconcile(sources, job, report) if sources else []
-    report.raise_faults(_headline(job))
+    report.raise_faults(headline(job))
     _need_episodes(sources, job, report)
     return sources
 
@@ -75,23 +57,19 @@ def make_plan(job: Job) -> Plan:
         from robodata.plan.arms import resampled
 
         sources = resampled(sources, job, report)
-        report.raise_faults(_headline(job))
+        report.raise_faults(headline(job))
     sources = _long_enough(sources, job.choose.min_frames, report)
     sources, writer = form.prepare(_need_episodes(sources, job, report), job, report)
-    report.raise_faults(_headline(job))
+    report.raise_faults(headline(job))
     _need_episodes(sources, job, report)
     if len(splits := dict.fromkeys(ref.split for source in sources for ref in source.episodes)) > 1:
         report.notice(f"the splits {', '.join(splits)} are all written, one after another; --split chooses among them")
     return Plan(job, sources, writer, divide(sources, writer), report, fingerprint(job, sources))
 
 
-def _headline(job: Job) -> str:
-    return f"cannot {job.command} {job.sources[0] if len(job.sources) == 1 else count(len(job.sources), 'dataset')}"
-
-
 def _need_episodes(sources: list[Source], job: Job, report: Report) -> list[Source]:
     if not any(source.episodes for source in sources):
-        raise DataError(f"{_headline(job)}: no episode is left to write", report.skipped)
+        raise DataError(f"{headline(job)}: no episode is left to write", report.skipped)
     return [source for source in sources if source.episodes]
 
 
@@ -107,11 +85,12 @@ def _long_enough(sources: list[Source], least: int, report: Report) -> list[Sour
     """Leaves out the episodes known to be too short. Workers do the same for those whose length is an estimate."""
     kept = []
     for source in sources:
-        if short := {ref.number for ref in source.episodes if ref.exact and ref.length < least}:
+        short = {source.number_of(ref) for ref in source.episodes if ref.exact and ref.length < least}
+        if short:
             report.notice(
                 f"{source.name}: --min-frames leaves out {count(len(short), 'episode')}: {some(sorted(short))}"
             )
-        kept.append(replace(source, episodes=[ref for ref in source.episodes if ref.number not in short]))
+        kept.append(replace(source, episodes=[ref for ref in source.episodes if source.number_of(ref) not in short]))
     return kept
 
 

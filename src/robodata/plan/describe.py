@@ -27,7 +27,9 @@ def describe_plan(plan: Plan) -> str:
     lines += ["", "episodes"]
     for source, ref in episodes[:_EPISODES_SHOWN]:
         length = f"{'' if ref.exact else '~'}{ref.length}"
-        lines.append(f"  {ref.number:>5}  {length:>6} frames  {source.where(ref)}  {ref.task or ''}".rstrip())
+        lines.append(
+            f"  {source.number_of(ref):>5}  {length:>6} frames  {source.where(ref)}  {ref.task or ''}".rstrip()
+        )
     if len(episodes) > _EPISODES_SHOWN:
         lines.append(f"  ... and {len(episodes) - _EPISODES_SHOWN:,} more")
     if notes := [*plan.report.notices, *(f"skipped {problem}" for problem in tally(plan.report.skipped))]:

@@ -47,14 +47,15 @@ def settle_faults(source: Source, kept: Collection[str], job: Job, report: Repor
     unheld = {key for key in kept if counting and lacking[key] == len(counting)}
     kept = set(kept) - unheld
 
-    episodes = []
+    episodes, stopping = [], []
     for ref in source.episodes:
         if not (faults := _standing(ref.faults, source, kept, job)):
             episodes.append(replace(ref, faults=()) if ref.faults else ref)
         elif job.run.on_error == "skip":
             report.skipped.append(Problem(faults[0].where, "; ".join(dict.fromkeys(fault.cause for fault in faults))))
         else:
-            report.faults += map(with_skip_remedy, faults)
+            stopping += faults
+    report.faults += map(with_skip_remedy, stopping) if episodes else stopping  # skipping must leave something
 
     lacking = _lacking(source, episodes)
     for fault in _standing(source.faults, source, kept, job) if source.episodes else ():

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from robodata.edit import conformed, keep_as
-from robodata.episode import EpisodeRef, Source
+from robodata.episode import SUCCESS, EpisodeRef, Source
 from robodata.errors import Report, UsageError, count, some, unknown
 from robodata.options import Choose, Job, comma_list
 from robodata.plan.faults import partly_absent, settle_faults
 from robodata.readers.opening import Wanted
 from robodata.writers import needs_of
+
+_MOST_SUGGESTED = 200  # episode numbers in a suggested flag
 
 
 def select(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
@@ -32,6 +35,7 @@ def select(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
             raise UsageError(f"--rename would give {source.name} two features called {taken}")
         source, unheld = settle_faults(source, names, job, report)
         chosen.append(conformed(keep_as(source, {old: new for old, new in names.items() if old not in unheld})))
+    _note_failed_episodes(chosen, job.choose, report)
     return chosen
 
 
@@ -45,7 +49,7 @@ def wanted_of(sources: Sequence[Source], job: Job) -> list[Wanted]:
 def parse_ranges(text: str, flag: str) -> list[range]:
     ranges = []
     for item in comma_list(re.sub(r"(?<=\d)\s+(?=\d)", ",", text.strip("[] "))):
-        match = re.fullmatch(r"(\d+)(?:\s*-\s*(\d+))?", item, re.ASCII)
+        match = re.fullmatch(r"(\d{1,18})(?:\s*-\s*(\d{1,18}))?", item, re.ASCII)
         if not match or int(match[2] or match[1]) < int(match[1]):
             raise UsageError(f"{flag} takes numbers and rising ranges, such as 0-9,12; {item!r} is neither")
         ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1))
@@ -54,69 +58,70 @@ def parse_ranges(text: str, flag: str) -> list[range]:
     return ranges
 
 
-def number_offsets(sources: Sequence[Source]) -> list[int]:
-    """What is added to each source's episode numbers so that they run on from one source to the next."""
-    offsets = [0]
-    for source in sources[:-1]:
-        offsets.append(offsets[-1] + max((ref.number for ref in source.episodes), default=-1) + 1)
-    return offsets
-
-
 def _listed(text: str, flag: str, numbers: set[int]) -> set[int]:
     """The episodes that a list names. Both ends of each range must exist, since a mistyped number must not pass."""
     ranges = parse_ranges(text, flag)
     if missing := sorted({end for span in ranges for end in (span[0], span[-1])} - numbers):
         known = f"they run from {min(numbers)} to {max(numbers)}" if numbers else "there are none"
         raise UsageError(f"{flag}: there is no episode {some(missing)}; {known}")
-    return {number for span in ranges for number in span if number in numbers}
+    ordered = sorted(numbers)
+    spans = (ordered[bisect_left(ordered, span.start) : bisect_left(ordered, span.stop)] for span in ranges)
+    return {number for span in spans for number in span}
 
 
 def _choose_episodes(sources: Sequence[Source], choose: Choose, report: Report) -> list[Source]:
-    offsets = number_offsets(sources)
-    rows = [(at, ref.number + offsets[at], ref) for at, source in enumerate(sources) for ref in source.episodes]
-    numbers = {number for _, number, _ in rows}
+    refs = {source.number_of(ref): ref for source in sources for ref in source.episodes}
+    kept = list(refs)
 
-    def narrow(flag: str, keep: Callable[[int, EpisodeRef], bool]) -> None:
-        nonlocal rows
-        if gone := [number for _, number, ref in rows if not keep(number, ref)]:
+    def narrow(flag: str, wanted: set[int]) -> None:
+        if gone := [number for number in kept if number not in wanted]:
             report.notice(f"{flag} leaves out {count(len(gone), 'episode')}: {some(gone)}")
-            rows = [row for row in rows if keep(row[1], row[2])]
+            kept[:] = [number for number in kept if number in wanted]
 
     if choose.split is not None:
-        splits = dict.fromkeys(name for _, _, ref in rows for name in (ref.split, *ref.subsets))
-        wanted = comma_list(choose.split)
-        for name in wanted:
-            if name not in splits:
-                raise unknown("--split", name, splits)
-        narrow("--split", lambda _, ref: any(name in wanted for name in (ref.split, *ref.subsets)))
+        narrow("--split", _in_splits(choose.split, refs))
     if choose.episodes is not None:
-        listed = _listed(choose.episodes, "--episodes", numbers)
-        narrow("--episodes", lambda number, _: number in listed)
+        narrow("--episodes", _listed(choose.episodes, "--episodes", set(refs)))
     if choose.exclude is not None:
-        excluded = _listed(choose.exclude, "--exclude", numbers)
-        narrow("--exclude", lambda number, _: number not in excluded)
+        narrow("--exclude", set(refs) - _listed(choose.exclude, "--exclude", set(refs)))
     if choose.max_episodes is not None:
-        first = {number for _, number, _ in rows[: choose.max_episodes]}
-        narrow("--max-episodes", lambda number, _: number in first)
-    by_source: list[list[EpisodeRef]] = [[] for _ in sources]
-    for at, _, ref in rows:
-        by_source[at].append(ref)
-    return [replace(source, episodes=refs) for source, refs in zip(sources, by_source)]
+        narrow("--max-episodes", set(kept[: choose.max_episodes]))
+    chosen = set(kept)
+    return [
+        replace(source, episodes=[ref for ref in source.episodes if source.number_of(ref) in chosen])
+        for source in sources
+    ]
+
+
+def _in_splits(text: str, refs: Mapping[int, EpisodeRef]) -> set[int]:
+    splits = dict.fromkeys(name for ref in refs.values() for name in (ref.split, *ref.subsets))
+    wanted = comma_list(text)
+    for name in wanted:
+        if name not in splits:
+            raise unknown("--split", name, splits)
+    return {number for number, ref in refs.items() if any(name in wanted for name in (ref.split, *ref.subsets))}
+
+
+def _note_failed_episodes(sources: Sequence[Source], choose: Choose, report: Report) -> None:
+    marks = {source.number_of(ref): ref.fields.get(SUCCESS) for source in sources for ref in source.episodes}
+    if not (failed := [number for number, mark in marks.items() if mark is False]):
+        return
+    notice = f"marked as failed, and written like the others: {count(len(failed), 'episode')}: {some(failed)}"
+    if len(failed) < len(marks) and len(failed) <= _MOST_SUGGESTED:
+        earlier = parse_ranges(choose.exclude, "--exclude") if choose.exclude else []
+        spans = [str(span[0]) if len(span) == 1 else f"{span[0]}-{span[-1]}" for span in earlier]
+        notice += f". To leave out those, pass --exclude {','.join([*spans, *map(str, failed)])}"
+    report.notice(notice)
 
 
 def _dropped_features(sources: Sequence[Source], job: Job, report: Report) -> set[str]:
+    """The keys that --drop and --cameras leave out, and raw depth unless it is asked for."""
     keys = list(dict.fromkeys(key for source in sources for key in source.schema.entries))
     cameras = {key: camera for source in sources for key, camera in source.schema.cameras.items()}
-    dropped: set[str] = set()
-    for pattern in (item for text in job.choose.drop for item in comma_list(text)):
-        matches = [key for key in keys if key == pattern or fnmatch.fnmatchcase(key, pattern)]
-        dropped.update(matches or find_cameras(pattern, list(cameras), "--drop key", keys))
+    dropped = _matching(job.choose.drop, keys, list(cameras))
     named: set[str] = set()
     if job.choose.cameras is not None:
-        renames = _renames(sources, job.choose)
-        for name in (name for name in comma_list(job.choose.cameras) if name != "none"):
-            found = find_cameras(name, [*cameras, *(renames[key] for key in cameras if key in renames)], "camera")
-            named.update(key for key in cameras if key in found or renames.get(key) in found)
+        named = _named_cameras(job.choose.cameras, list(cameras), _renames(sources, job.choose))
         dropped.update(set(cameras) - named)
     if dropped:
         report.notice(f"left out as asked: {', '.join(key for key in keys if key in dropped)}")
@@ -125,6 +130,22 @@ def _dropped_features(sources: Sequence[Source], job: Job, report: Report) -> se
         report.notice(f"depth is left out ({', '.join(unwanted)}); pass --depth to keep it")
         dropped.update(unwanted)
     return dropped
+
+
+def _matching(drops: Sequence[str], keys: list[str], cameras: list[str]) -> set[str]:
+    """The keys that the values of --drop name. A value that is itself a key is not split at its commas."""
+    matched: set[str] = set()
+    for pattern in (item for text in drops for item in ([text] if text in keys else comma_list(text))):
+        matches = [pattern] if pattern in keys else [key for key in keys if fnmatch.fnmatchcase(key, pattern)]
+        matched.update(matches or find_cameras(pattern, cameras, "--drop key", keys))
+    return matched
+
+
+def _named_cameras(text: str, cameras: list[str], renames: Mapping[str, str]) -> set[str]:
+    """The cameras that --cameras names, by their old names or their new ones."""
+    known = [*cameras, *(renames[key] for key in cameras if key in renames)]
+    found = {key for name in comma_list(text) if name != "none" for key in find_cameras(name, known)}
+    return {key for key in cameras if key in found or renames.get(key) in found}
 
 
 def find_cameras(name: str, cameras: Sequence[str], kind: str = "camera", known: Sequence[str] = ()) -> list[str]:
@@ -136,15 +157,18 @@ def find_cameras(name: str, cameras: Sequence[str], kind: str = "camera", known:
 
 
 def _renames(sources: Sequence[Source], choose: Choose) -> dict[str, str]:
+    """The new key for each old one. A camera that is named by its last part keeps the rest: top=front."""
     keys = dict.fromkeys(key for source in sources for key in source.schema.entries)
-    renames = {}
+    cameras = list(dict.fromkeys(key for source in sources for key in source.schema.cameras))
+    renames: dict[str, str] = {}
     for pair in choose.rename:
         old, _, new = (part.strip() for part in pair.partition("="))
         if not old or not new:
             raise UsageError(f"--rename takes OLD=NEW, not {pair!r}")
-        if old not in keys:
-            raise unknown("--rename key", old, keys)
-        renames[old] = new
+        for key in [old] if old in keys else find_cameras(old, cameras, "--rename key", list(keys)):
+            full = new if "." in new else key.removesuffix(old) + new
+            if renames.setdefault(key, full) != full:
+                raise UsageError(f"--rename gives {key} two names: {renames[key]} and {full}")
     return renames
 
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 from robodata.episode import Episode, Source, as_rate
-from robodata.errors import DataError, log
+from robodata.errors import DataError, some
 from robodata.hub import is_remote
 from robodata.options import Describe
 from robodata.readers import find_reader
 from robodata.readers.folders import find_members
 from robodata.readers.tasks import apply_tasks
+from robodata.readers.unread_files import unread_files
 from robodata.video.frames import Swapped, Turned
 
 _UNMAPPED = ("lerobot", "ego4d", "egoexo4d")
@@ -33,30 +36,71 @@ EVERYTHING, METADATA_ONLY = Wanted(), Wanted(episodes=())
 def open_sources(
     name: str, describe: Describe, output: Path | None = None, wanted: Wanted = EVERYTHING
 ) -> list[Source]:
-    """The datasets that a name stands for: itself, or those in it if it is a folder of datasets."""
-    members, left_out = ([], []) if is_remote(name) else find_members(Path(name), describe.src, output)
-    first, *others = (open_source(member, describe, wanted) for member in [*map(str, members)] or [name])
-    return [replace(first, notices=(*left_out, *first.notices)), *others]
+    """The datasets that a name stands for, numbered as one and with the user's task texts."""
+    return _with_tasks(numbered(list_sources(name, describe, output, wanted)), describe)
 
 
 def open_source(name: str, describe: Describe, wanted: Wanted = EVERYTHING) -> Source:
-    def scan(path: Path) -> Source:
-        if not path.exists():
-            raise DataError.at(name, "no such file or folder")
-        try:
-            form, reader = find_reader(path, describe.src)
-            if describe.map and form in _UNMAPPED:
-                log.warning(f"{name}: --map does not apply to {form} datasets; use --rename and --drop")
-            return replace(reader.scan(path, describe), format=form, name=name)
-        except OSError as error:
-            raise DataError.at(error.filename or name, f"cannot be read: {error.strerror or error}") from None
+    """One dataset, with the user's task texts."""
+    return _with_tasks([list_source(name, describe, wanted)], describe)[0]
 
+
+def _with_tasks(sources: list[Source], describe: Describe) -> list[Source]:
+    notices: list[str] = []
+    first, *others = apply_tasks(sources, describe, notices)
+    return [replace(first, notices=(*first.notices, *notices)), *others]
+
+
+def numbered(sources: Iterable[Source]) -> list[Source]:
+    """The sources with episode numbers that run on from one to the next."""
+    result, offset = [], 0
+    for source in sources:
+        result.append(replace(source, number_offset=offset))
+        offset += max((ref.number for ref in source.episodes), default=-1) + 1
+    return result
+
+
+def list_sources(name: str, describe: Describe, output: Path | None, wanted: Wanted) -> list[Source]:
+    """List the dataset of this name, or each one in it if it is a folder of datasets."""
+    members, left_out = ([], []) if is_remote(name) else find_members(Path(name), describe.src, output)
+    first, *others = (list_source(member, describe, wanted) for member in [*map(str, members)] or [name])
+    return [replace(first, notices=(*left_out, *first.notices)), *others]
+
+
+def list_source(name: str, describe: Describe, wanted: Wanted) -> Source:
+    scan = partial(_scan, name, describe)
     if is_remote(name):
         from robodata.readers.remote import open_remote
 
         return described(open_remote(name, wanted.episodes, wanted.without, scan), describe)
     # Links are not resolved: a linked file keeps its own name and folder.
     return described(scan(Path(os.path.abspath(name))), describe)  # noqa: PTH100
+
+
+def _scan(name: str, describe: Describe, path: Path) -> Source:
+    """Run the path's reader, and add what the reader itself does not report: unread files and an unused --map."""
+    if not path.exists():
+        raise DataError.at(name, "no such file or folder")
+    try:
+        form, reader = find_reader(path, describe.src)
+        source = replace(reader.scan(path, describe), format=form, name=name)
+        named_by_options = [*describe.map, *filter(None, [describe.tasks])]
+        unread = unread_files(source, path, named_by_options) if path.is_dir() else []
+    except OSError as error:
+        raise DataError.at(error.filename or name, f"cannot be read: {error.strerror or error}") from None
+    notices = []
+    if isinstance(reader, ModuleType):
+        source.inventory.account("file", unread)
+        if describe.map and form in _UNMAPPED:
+            notices.append(f"--map does not apply to {form} datasets; use --rename and --drop")
+    else:  # another package's reader may use more than it declares
+        if unread:
+            notices.append(
+                f"the {form} reader does not say that it uses these, so they may be left out: {some(unread)}"
+            )
+        if describe.map:
+            notices.append(f"--map is passed to the {form} reader, which may ignore it; --dry-run shows the features")
+    return replace(source, notices=(*source.notices, *notices))
 
 
 def described(source: Source, describe: Describe) -> Source:
@@ -76,7 +120,7 @@ def described(source: Source, describe: Describe) -> Source:
     source = replace(source, schema=schema, notices=tuple(notices))
     if swapped or describe.orient in ("flip", "rotate"):
         source = source.then(_SetRight(swapped, describe.orient))
-    return apply_tasks(source, describe)
+    return source
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,10 @@
-"""Task texts that the user gives: `--task`, and the JSON or CSV table of `--tasks`."""
+"""Gives episodes the task texts of `--task` and `--tasks`."""
 
 from __future__ import annotations
 
-import csv
-import io
-import json
-import unicodedata
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -15,110 +13,129 @@ import numpy as np
 from robodata.episode import Episode, EpisodeRef, Source
 from robodata.errors import DataError, UsageError, some
 from robodata.options import Describe
-from robodata.readers.files import read_text
+from robodata.readers.task_table import Key, Row, by_key, read_rows, read_task_table, task_key
 
-_TASK_HEADINGS = {"task", "tasks", "text", "instruction", "language_instruction", "label", "description", "new"}
-_KEY_HEADINGS = {"folder", "file", "path", "name", "episode", "episode_index", "key", "old"}
+__all__ = ["apply_tasks", "read_task_table", "task_key"]
 
+_NUMBER = re.compile(r"(\d{1,18})(\.0)?", re.ASCII)  # pandas saves a column that has a gap as 3.0
+_NUMBER_RANK = 2  # a number is less specific than a group within a file, and more than a path
 
-def task_key(text: str) -> str:
-    # macOS stores accents decomposed, and Windows users type backslashes.
-    return unicodedata.normalize("NFC", text).strip().replace("\\", "/").removeprefix("./").rstrip("/")
-
-
-def read_task_table(path: Path) -> dict[str, str]:
-    text = read_text(path)
-    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "["))
-    table: dict[str, str] = {}
-    for key, task in _json_rows(text, path) if is_json else _csv_rows(text, path):
-        if not isinstance(task, str) or not task.strip():
-            raise DataError.at(path, f"{key!r} has no task text")
-        task = " ".join(unicodedata.normalize("NFC", task).replace("\0", "").split())  # what looks alike is one task
-        if table.setdefault(task_key(key), task) != task:
-            raise DataError.at(path, f"{key!r} has two tasks: {table[task_key(key)]!r} and {task!r}")
-    if not table:
-        raise DataError.at(path, "holds no tasks")
-    return table
+# The episodes that something names, by number, each with a rank: the lower, the more specific the name.
+_Matches = dict[int, int]
 
 
-def _json_rows(text: str, path: Path) -> tuple[tuple[str, object], ...]:
-    try:
-        rows = json.loads(text, object_pairs_hook=tuple)
-    except (ValueError, RecursionError) as error:
-        raise DataError.at(path, f"is not valid JSON: {error}") from None
-    if not isinstance(rows, tuple):
-        raise DataError.at(path, "must hold one JSON object", 'write it as {"folder or file": "task text", ...}')
-    return rows
-
-
-def _csv_rows(text: str, path: Path) -> Iterator[tuple[str, str]]:
-    try:
-        tables = {mark: _cells(text, mark) for mark in "\t;,"}
-    except csv.Error as error:
-        raise DataError.at(path, f"is not valid CSV: {error}") from None
-    # The separator is the one that splits the most lines; on a tie the rarer mark, since a task may hold commas.
-    rows = max(tables.values(), key=lambda rows: sum(len(row) > 1 for _, row in rows))
-    key_at, task_at, width = 0, 1, 2
-    for position, (_, row) in enumerate(rows[:10]):
-        headings = [cell.lower() for cell in row]
-        tasks = [at for at, heading in enumerate(headings) if heading in _TASK_HEADINGS]
-        keys = [at for at, heading in enumerate(headings) if heading in _KEY_HEADINGS]
-        if tasks and len(row) > 1 and (keys or position == 0):
-            key_at, task_at, width = keys[0] if keys else int(tasks[0] == 0), tasks[0], len(row)
-            rows = rows[position + 1 :]
-            break
-    for line, row in rows:
-        if not max(key_at, task_at) < len(row) <= width or not row[key_at]:
-            remedy = "each line needs a folder or file and its task; quote a task that holds the separator"
-            raise DataError.at(f"{path}, line {line}", f"expected {width} values, found {row}", remedy)
-        yield row[key_at], row[task_at]
-
-
-def _cells(text: str, separator: str) -> list[tuple[int, list[str]]]:
-    """The rows that hold anything, with their line numbers and without trailing empty cells."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    rows = []
-    for raw in reader:
-        row = [cell.strip() for cell in raw]
-        while row and not row[-1]:
-            row.pop()
-        if row and not row[0].startswith(("#", "sep=")):
-            rows.append((reader.line_num, row))
-    return rows
-
-
-def _names(ref: EpisodeRef, root: Path) -> list[str]:
-    """What a table may call an episode, the most specific first."""
-    file = PurePosixPath(root.name, ref.file)
-    inner = [f"{ref.file}/{ref.key}", ref.key] if ref.key else []
-    paths = (file, file.with_suffix(""), *file.parents[:-1])
-    tails = ["/".join(path.parts[start:]) for path in paths for start in range(len(path.parts))]
-    # A number means a folder of that name if there is one.
-    episode = [] if any(part.isdigit() for part in file.parts) else [str(ref.number)]
-    return [task_key(name) for name in (*inner, *episode, *tails)]
-
-
-def apply_tasks(source: Source, describe: Describe) -> Source:
+def apply_tasks(sources: Sequence[Source], describe: Describe, notices: list[str]) -> list[Source]:
+    """Label the episodes of all of a job's sources, which must be numbered already."""
     if describe.task is not None and not describe.task.strip():
         raise UsageError("--task is empty")
-    if describe.task is None and describe.tasks is None:
-        return source
-    table = read_task_table(Path(describe.tasks)) if describe.tasks else {}
-    unused, episodes = dict.fromkeys(table), []
-    for ref in source.episodes:
-        names = [name for name in _names(ref, source.root) if name in table] if table else []
-        for name in (*names, task_key(ref.task or "")):
-            unused.pop(name, None)
-        if names:
-            ref = replace(ref, task=table[names[0]], task_from="user")
-        elif describe.task is not None:
-            ref = replace(ref, task=table.get(task_key(ref.task or ""), describe.task), task_from="user")
-        episodes.append(ref)
-    source = replace(source, episodes=episodes)
     if describe.tasks is None:
-        return source
-    notices = (f"{describe.tasks}: no folder, file or episode is called {some(unused)}",) if unused else ()
-    return source.then(_Reword(table), notices=source.notices + notices, files=[*source.files, Path(describe.tasks)])
+        return [_labelled(source, {}, {}, describe.task) for source in sources] if describe.task else list(sources)
+    rows = read_rows(Path(describe.tasks), notices)
+    given = _Matcher(sources, describe.tasks, notices).tasks(rows)
+    new_texts = by_key(rows)
+    return [
+        _labelled(source, given, new_texts, describe.task).then(
+            _Reword(new_texts), files=[*source.files, Path(describe.tasks)]
+        )
+        for source in sources
+    ]
+
+
+def _labelled(source: Source, given: dict[int, str], new_texts: dict[str, str], default: str | None) -> Source:
+    def label(ref: EpisodeRef) -> EpisodeRef:
+        task = given.get(source.number_of(ref))
+        if task is None and default is not None:
+            task = new_texts.get(task_key(ref.task or ""), default)
+        return ref if task is None else replace(ref, task=task, task_from="user")
+
+    return replace(source, episodes=[label(ref) for ref in source.episodes])
+
+
+class _Matcher:
+    """Finds the episodes that each row of a table names."""
+
+    def __init__(self, sources: Sequence[Source], table: str, notices: list[str]) -> None:
+        self._table, self._notices = table, notices
+        self._refs = {source.number_of(ref): ref for source in sources for ref in source.episodes}
+        self._old_texts = {task_key(ref.task) for ref in self._refs.values() if ref.task}
+        self._named: dict[str, _Matches] = defaultdict(dict)
+        for source in sources:
+            for ref in source.episodes:
+                for rank, name in _ranked_names(ref, source.root):
+                    self._named[name].setdefault(source.number_of(ref), rank)
+
+    def tasks(self, rows: list[Row]) -> dict[int, str]:
+        """The task of each episode that a row names. The most specific row wins."""
+        as_numbers = self._keys_read_as_numbers(rows)
+        best: dict[int, tuple[tuple[int, int], Row]] = {}
+        unmatched = []
+        for row in rows:
+            matches = self._row_matches(row, as_numbers)
+            if not matches and str(row) not in self._old_texts:
+                unmatched.append(row)
+            for number, rank in matches.items():
+                self._prefer(best, number, (rank, -len(row.keys)), row)
+        if unmatched:
+            self._notices.append(f"{self._table}: no folder, file or episode is called {some(unmatched)}")
+        return {number: row.task for number, (_, row) in best.items()}
+
+    def _prefer(
+        self, best: dict[int, tuple[tuple[int, int], Row]], number: int, rank: tuple[int, int], row: Row
+    ) -> None:
+        earlier_rank, earlier = best.setdefault(number, (rank, row))
+        if rank < earlier_rank:
+            best[number] = rank, row
+        elif rank == earlier_rank and row.task != earlier.task:
+            raise DataError.at(self._table, f"episode {number} has two tasks: {earlier.task!r} and {row.task!r}")
+
+    def _keys_read_as_numbers(self, rows: list[Row]) -> set[Key]:
+        """A number may also be a folder's or file's name. The name wins, unless only numbers fit the whole table."""
+        keys = [key for row in rows for key in row.keys if _NUMBER.fullmatch(key.text)]
+        unclear = [key for key in keys if key.number_means == "either"]
+        names = [key for key in unclear if key.text in self._named]
+        if len(names) < len(unclear) and all(self._by_number(key) for key in unclear):
+            names = []
+        if both := [key.text for key in names if self._by_number(key).keys() not in (set(), self._by_name(key).keys())]:
+            self._notices.append(
+                f"{self._table}: these are taken for names of folders or files, not for episode numbers: {some(both)}. "
+                "A CSV column headed episode_index holds numbers, and one headed folder holds names"
+            )
+        return {key for key in keys if key.number_means != "name"} - set(names)
+
+    def _by_name(self, key: Key) -> _Matches:
+        return self._named.get(key.text, {})
+
+    def _by_number(self, key: Key) -> _Matches:
+        number = int(key.text.partition(".")[0])
+        return {number: _NUMBER_RANK} if number in self._refs else {}
+
+    def _row_matches(self, row: Row, as_numbers: set[Key]) -> _Matches:
+        each = [self._by_number(key) if key in as_numbers else self._by_name(key) for key in row.keys]
+        if len(each) > 1 and not as_numbers.isdisjoint(row.keys):
+            self._refuse_unclear_number(row, [self._by_name(key) for key in row.keys if key not in as_numbers])
+        fitting_all = [number for number in min(each, key=len) if all(number in matches for matches in each)]
+        return {number: min(matches[number] for matches in each) for number in fitting_all}
+
+    def _refuse_unclear_number(self, row: Row, named: list[_Matches]) -> None:
+        """Beside a folder, a number might count within that folder. That must not change its meaning."""
+        candidates = min(named, key=len, default={})
+        if len(candidates) > 1 and any(_number_in_name(self._refs[number]) != number for number in candidates):
+            cause = f"in the row {row}, the number could count within the folder or over all episodes"
+            raise DataError.at(self._table, cause, "keep one key column: paths, or the numbers that --dry-run shows")
+
+
+def _ranked_names(ref: EpisodeRef, root: Path) -> list[tuple[int, str]]:
+    """What a table may call an episode, the most specific first."""
+    file = PurePosixPath(root.name, ref.file)
+    paths = (file, file.with_suffix(""), *file.parents[:-1])
+    tails = ["/".join(path.parts[start:]) for path in paths for start in range(len(path.parts))]
+    groups = [f"{ref.file}/{ref.key}", ref.key] if ref.key else []
+    return [(rank, task_key(name)) for rank, name in (*enumerate(groups), *enumerate(tails, _NUMBER_RANK + 1))]
+
+
+def _number_in_name(ref: EpisodeRef) -> int | None:
+    digits = re.findall(r"\d{1,18}", ref.key or PurePosixPath(ref.file).stem, re.ASCII)
+    return int(digits[-1]) if digits else None
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 
 from robodata.errors import DataError, short_path
 
 _SAMPLE_LENGTH = 120
+
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # the notice below says what it would log
 
 
 def read_text(path: Path, notices: list[str]) -> str:
@@ -19,7 +22,8 @@ def read_text(path: Path, notices: list[str]) -> str:
         raise DataError.at(path, f"cannot be read: {error.strerror}") from None
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
-    if decoded.contains_replacement_characters or not encoding.startswith("utf"):
+    is_unicode = encoding.startswith("utf") and not decoded.contains_replacement_characters
+    if not is_unicode and not text.isascii():
         notices.append(
             f"{short_path(str(path))} is not Unicode text, and is read as {encoding}: {_non_ascii_line(text)!r}. "
             "If that is not what it says, save the file as UTF-8"

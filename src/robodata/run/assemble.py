@@ -16,8 +16,8 @@ from robodata.errors import DataError, Problem, count, some
 from robodata.formats import provenance
 from robodata.formats.columns import table_of
 from robodata.plan.build import Plan
-from robodata.readers.files import read_text
-from robodata.readers.tasks import read_task_table
+from robodata.readers.task_table import read_task_table
+from robodata.readers.text import read_text
 from robodata.run.staging import Staging
 from robodata.run.work import DONE
 from robodata.writers import Written
@@ -101,7 +101,7 @@ def _record(plan: Plan, episode_notices: dict[str, list[str]], ancestors: list[s
         "options": {group: options[group] for group in ("describe", "choose", "change", "arms", "export")},
         # What the files that the options name held, since a later check may not find them.
         "task_table": read_task_table(Path(describe.tasks)) if describe.tasks else {},
-        "map_files": {item: read_text(Path(item)) for item in describe.map if os.path.isfile(item)},  # noqa: PTH113
+        "map_files": {item: read_text(Path(item), []) for item in describe.map if os.path.isfile(item)},  # noqa: PTH113
         "sources": [_source_record(*pair, plan.job.output) for pair in zip(plan.sources, ancestors)],
         "notices": plan.report.notices,
         "episode_notices": episode_notices,
@@ -122,5 +122,6 @@ def _source_record(source: Source, ancestor: str | None, output: Path) -> dict[s
         "format": source.format,
         "ancestor": ancestor,
         "source_keys": dict(source.source_keys),
+        "left_out": source.inventory.names(),
         **source.record,
     }

@@ -1,0 +1,49 @@
+"""Opens all of a job's sources."""
+
+from __future__ import annotations
+
+from robodata.episode import Source
+from robodata.errors import DataError, Problem, Report, count, some
+from robodata.hub import is_remote
+from robodata.options import Job
+from robodata.plan.select import wanted_of
+from robodata.readers.opening import METADATA_ONLY, list_source, list_sources, numbered
+from robodata.readers.tasks import apply_tasks
+
+
+def headline(job: Job) -> str:
+    """The first line of an error in planning."""
+    return f"cannot {job.command} {job.sources[0] if len(job.sources) == 1 else count(len(job.sources), 'dataset')}"
+
+
+def open_job_sources(job: Job, report: Report) -> list[Source]:
+    """Return the sources, numbered as one and labelled. Of a remote one, only what is chosen is fetched."""
+    sources: list[Source] = []
+    for name in job.sources:
+        try:
+            sources += list_sources(name, job.describe, job.output, METADATA_ONLY)
+        except DataError as error:
+            report.faults += error.problems or [Problem(name, error.headline)]
+    report.raise_faults(headline(job))
+    sources = numbered(sources)
+    if any(map(is_remote, job.sources)) and not job.run.dry_run:
+        sources = numbered(
+            list_source(source.name, job.describe, wanted) if is_remote(source.name) else source
+            for source, wanted in zip(sources, wanted_of(sources, job))
+        )
+    _report_notices(sources, report)
+    table_notices: list[str] = []
+    sources = apply_tasks(sources, job.describe, table_notices)
+    for notice in table_notices:
+        report.notice(notice)
+    return sources
+
+
+def _report_notices(sources: list[Source], report: Report) -> None:
+    """Say each notice once, with the sources that it is true of."""
+    said_of: dict[str, list[str]] = {}
+    for source in sources:
+        for notice in source.notices:
+            said_of.setdefault(notice, []).append(source.name)
+    for notice, names in said_of.items():
+        report.notice(f"{some(names, 3)}: {notice}")

@@ -1,0 +1,195 @@
+"""Reads the JSON or CSV file of `--tasks`."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from robodata.errors import DataError, short_path, some
+from robodata.readers.text import read_text
+
+MAX_BYTES = 64 << 20
+
+# What a number in a key column means: a folder's or file's name, an episode number, or whichever fits.
+NumberMeans = Literal["name", "number", "either"]
+
+_KEY_HEADINGS: dict[str, NumberMeans] = {
+    "folder": "name",
+    "file": "name",
+    "path": "name",
+    "episode_index": "number",
+    "episode": "either",
+    "name": "either",
+    "key": "either",
+    "old": "either",
+}
+_TASK_HEADINGS = ("task", "tasks", "text", "instruction", "language_instruction", "label", "description", "new")
+_SEPARATORS = "\t;,"  # on a tie the first wins, since a task may hold commas
+_TITLE_ROWS = 10  # the heading is looked for this far down
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+_Cells = tuple[int, list[str]]  # a line number, and the cells of the row that starts there
+
+
+@dataclass(frozen=True)
+class Key:
+    text: str
+    number_means: NumberMeans = "either"
+
+
+@dataclass(frozen=True)
+class Row:
+    """A task for the episodes that fit all of the keys."""
+
+    keys: tuple[Key, ...]
+    task: str
+
+    def __str__(self) -> str:
+        return " + ".join(key.text for key in self.keys)
+
+
+def task_key(text: str) -> str:
+    """Normalise a name for comparison: macOS stores accents decomposed, and Windows users type backslashes."""
+    return unicodedata.normalize("NFC", text).strip().replace("\\", "/").removeprefix("./").rstrip("/")
+
+
+def read_rows(path: Path, notices: list[str]) -> list[Row]:
+    """Return the distinct rows of a table. Whatever in the file is not used goes into `notices`."""
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise DataError.at(path, f"is over the limit of {MAX_BYTES >> 20} MiB for a table of tasks")
+    text = read_text(path, notices)
+    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "["))
+    rows: dict[tuple[Key, ...], Row] = {}
+    for keys, task in _json_entries(text, path) if is_json else _csv_entries(text, path, notices):
+        row = Row(keys, _one_line(task) if isinstance(task, str) else "")
+        if not row.task:
+            raise DataError.at(path, f"{str(row)!r} has no task text")
+        if _SURROGATE.search(str(row) + row.task):
+            raise DataError.at(path, f"{str(row)!a} holds half of a Unicode surrogate pair, which is not text")
+        if (earlier := rows.setdefault(keys, row)) != row:
+            raise DataError.at(path, f"{str(row)!r} has two tasks: {earlier.task!r} and {row.task!r}")
+    if not rows:
+        raise DataError.at(path, "holds no tasks")
+    return list(rows.values())
+
+
+def by_key(rows: list[Row]) -> dict[str, str]:
+    """The task of each row that has one key."""
+    return {row.keys[0].text: row.task for row in rows if len(row.keys) == 1}
+
+
+def read_task_table(path: Path) -> dict[str, str]:
+    return by_key(read_rows(path, []))
+
+
+def _one_line(task: str) -> str:
+    """Texts that look alike become one task."""
+    return " ".join(unicodedata.normalize("NFC", task).replace("\0", "").split())
+
+
+def _json_entries(text: str, path: Path) -> Iterator[tuple[tuple[Key, ...], object]]:
+    try:
+        pairs = json.loads(text, object_pairs_hook=tuple)
+    except (ValueError, RecursionError) as error:
+        raise DataError.at(path, f"is not valid JSON: {error}") from None
+    if not isinstance(pairs, tuple):
+        raise DataError.at(path, "must hold one JSON object", 'write it as {"folder or file": "task text", ...}')
+    for key, task in pairs:
+        yield (Key(task_key(key)),), task
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """Where a CSV file keeps its keys and its task."""
+
+    keys: dict[int, NumberMeans]
+    task: int
+    width: int
+
+
+def _csv_entries(text: str, path: Path, notices: list[str]) -> Iterator[tuple[tuple[Key, ...], object]]:
+    rows = _csv_rows(text, path, notices)
+    heading_at = _find_heading(rows)
+    if heading_at is None:
+        columns = _Columns({0: "either"}, 1, 2)
+    else:
+        columns = _columns(rows[heading_at], path, notices)
+        if above := [line for line, cells in rows[:heading_at] if len(cells) > 1]:
+            notices.append(f"{short_path(str(path))}: the rows above the heading are not used: line {some(above)}")
+        rows = rows[heading_at + 1 :]
+    for line, cells in rows:
+        padded = cells + [""] * (columns.width - len(cells))
+        keys = tuple(Key(task_key(padded[at]), means) for at, means in columns.keys.items() if padded[at])
+        if not keys or not columns.task < len(cells) <= columns.width:
+            remedy = "each line needs a folder or file and its task; quote a task that holds the separator"
+            raise DataError.at(f"{path}, line {line}", f"expected {columns.width} values, found {cells}", remedy)
+        yield keys, cells[columns.task]
+
+
+def _csv_rows(text: str, path: Path, notices: list[str]) -> list[_Cells]:
+    """Split the text at the separator that divides the most lines."""
+    lines = [line.rstrip(" \n") + "\n" for line in io.StringIO(text, newline=None)]
+    separator = max(_SEPARATORS, key=lambda mark: sum(mark in line.strip() for line in lines if not _is_comment(line)))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    rows: list[_Cells] = []
+    line = 1
+    try:
+        for raw in reader:
+            cells = [cell.strip() for cell in raw]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells and not _is_comment(lines[line - 1]):
+                rows.append((line, cells))
+            if any(separator in cell.partition("\n")[2] for cell in cells):
+                notices.append(
+                    f"{short_path(str(path))}: lines {line} to {reader.line_num} are read as one row, "
+                    "because a quote is open across them"
+                )
+            line = reader.line_num + 1
+    except csv.Error as error:
+        remedy = 'close the quote; inside a quoted text, write a quote as ""'
+        raise DataError.at(f"{path}, line {line}", f"a quoted text is not closed properly ({error})", remedy) from None
+    return rows
+
+
+def _is_comment(line: str) -> bool:
+    """Excel's `sep=` line, or a comment. A folder may be called #1, so a row of two values needs a space after #."""
+    is_one_value = not any(mark in line for mark in _SEPARATORS)
+    return line.startswith(("sep=", "# ")) or (line.startswith("#") and is_one_value)
+
+
+def _heading(cell: str) -> str:
+    return "_".join(cell.lower().split())
+
+
+def _find_heading(rows: list[_Cells]) -> int | None:
+    """The position of the row that names a task column and, unless it is the first of its width, a key column."""
+    for at, (_, cells) in enumerate(rows[:_TITLE_ROWS]):
+        headings = set(map(_heading, cells))
+        is_first = all(len(above) == 1 for _, above in rows[:at])
+        if len(cells) > 1 and headings & set(_TASK_HEADINGS) and (is_first or headings & set(_KEY_HEADINGS)):
+            return at
+    return None
+
+
+def _columns(heading_row: _Cells, path: Path, notices: list[str]) -> _Columns:
+    line, cells = heading_row
+    headings = [_heading(cell) for cell in cells]
+    tasks = [at for at, heading in enumerate(headings) if heading == "task"]
+    tasks = tasks or [at for at, heading in enumerate(headings) if heading in _TASK_HEADINGS]
+    if len(tasks) > 1:
+        cause = f"the columns {' and '.join(repr(cells[at]) for at in tasks)} could each hold the task"
+        raise DataError.at(f"{path}, line {line}", cause, "give the heading `task` to one column only")
+    keys = {at: _KEY_HEADINGS[heading] for at, heading in enumerate(headings) if heading in _KEY_HEADINGS}
+    keys = keys or {int(tasks[0] == 0): "either"}
+    if unused := [repr(cell) for at, cell in enumerate(cells) if at not in (*keys, *tasks)]:
+        used = ", ".join(repr(cells[at]) for at in (*keys, *tasks))
+        notices.append(f"{short_path(str(path))}: only the columns {used} are used, not {some(unused)}")
+    return _Columns(keys, tasks[0], len(cells))
