@@ -12,12 +12,14 @@ from robodata.episode import Camera, EpisodeRef, Feature, Schema, Source, as_rat
 from robodata.errors import DataError, Problem
 from robodata.formats.lerobot import INDEX_FEATURES, INFO, STATS, V21_EPISODE_STATS, is_dataset
 from robodata.formats.meanings import with_meanings
+from robodata.inventory import Inventory
 from robodata.options import Describe
 from robodata.readers.agree import Entries, agree
 from robodata.readers.lerobot import meta
 from robodata.readers.lerobot.features import declared_camera, declared_feature
 from robodata.readers.lerobot.load import Loader, Place
 from robodata.readers.lerobot.tables import Found, TableScan
+from robodata.readers.lerobot.tasks import read_tasks
 from robodata.readers.lerobot.videos import VideoScan
 
 _NOTHING: Mapping[str, Any] = {}  # shared, where each episode would hold an empty table of its own
@@ -30,13 +32,13 @@ def detect(path: Path) -> bool:
 def scan(path: Path, describe: Describe) -> Source:
     if not is_dataset(path):
         raise DataError.at(path, f"is not a LeRobot dataset: it has no {INFO}")
-    info = meta.read_info(path)
     notices: list[str] = []
+    info, inventory = meta.read_info(path, notices), Inventory()
     declared = {key: entry for key, entry in info["features"].items() if key not in INDEX_FEATURES}
     cameras = {key: declared_camera(e) for key, e in declared.items() if e.get("dtype") in ("video", "image")}
-    tasks = meta.read_tasks(path, notices)
-    described = meta.described_by(path)
-    listed = meta.read_episodes(path, list(cameras), notices, described)
+    described, v2 = meta.described_by(path), meta.one_file_an_episode(info)
+    tasks = read_tasks(list(meta.table_files(described, "tasks", v2).values()), notices, inventory)
+    listed = meta.read_episodes(path, list(cameras), notices, meta.table_files(described, "episodes", v2), inventory)
     found = TableScan(path, info, listed, notices).episodes()
     if not found:
         raise DataError.at(path, "holds no episodes")
@@ -78,6 +80,7 @@ def scan(path: Path, describe: Describe) -> Source:
         files=list(dict.fromkeys(files)),
         side_files=meta.side_files(described),
         record={"version": info.get("codebase_version"), **tools},
+        inventory=inventory,
     )
 
 
@@ -113,6 +116,7 @@ def _ref(
             listed.stats or _NOTHING,
             stated[0] if len(stated) == 1 else None,
         ),
+        fields=listed.fields,
     )
 
 

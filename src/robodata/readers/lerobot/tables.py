@@ -98,9 +98,11 @@ class TableScan:
         return []
 
     def _stated_file(self, number: int) -> Path:
+        fields = meta.path_fields(self.info, number)
+        if meta.one_file_an_episode(self.info):
+            return self.root / meta.stated_path(self._template(), V21_DATA_PATH, **fields)
         chunk, file = self.listed[number].data or (0, 0)
-        fields = meta.episode_fields(self.info, number)
-        return self.root / meta.fill(self._template(), chunk_index=chunk, file_index=file, **fields)
+        return self.root / meta.stated_path(self._template(), DATA_PATH, chunk_index=chunk, file_index=file)
 
     def _add(self, found: dict[int, Found], number: int, episode: Found) -> None:
         earlier = found.setdefault(number, episode)

@@ -75,7 +75,9 @@ class VideoScan:
         windows: dict[Path, list[Window]] = {}
         if per_episode:
             for number in (number for number, episode in self.episodes.items() if episode.exact):
-                path = self.root / meta.fill(template, video_key=self.key, **meta.episode_fields(self.info, number))
+                path = self.root / meta.stated_path(
+                    template, V21_VIDEO_PATH, video_key=self.key, **meta.path_fields(self.info, number)
+                )
                 if not path.exists() and number in self._files_by_number:
                     self.notices.append("video_path in info.json does not match the files, which are found by name")
                     path = self._files_by_number[number]
