@@ -1,5 +1,6 @@
 """The options that choose episodes and features, seen in the plan."""
 
+import numpy as np
 import pytest
 from support import h2r
 
@@ -59,6 +60,8 @@ def test_features_are_dropped_and_renamed_in_schema_and_episodes(folders, tmp_pa
         ({"drop": ("acton",)}, "Did you mean action?"),
         ({"cameras": "wrist"}, "unknown camera 'wrist'"),
         ({"rename": ("action",)}, "OLD=NEW"),
+        ({"rename": ("robot=a", "robot=b")}, "two names"),
+        ({"episodes": "9" * 5000}, "rising ranges"),
         ({"rename": ("action=observation.state",)}, "two features called observation.state"),
     ],
 )
@@ -82,3 +85,18 @@ def test_only_the_chosen_episodes_decide_which_features_exist(tmp_path, choose, 
     h2r.write_episode("h2r/episode_3.hdf5", 3, 2, changes={"qpos": None, "extra": [1.0, 2.0]})
     features = make_plan(job(["h2r"], tmp_path, **choose)).writer.schema.features
     assert {name for name in ("qpos", "extra") if f"observation.{name}" in features} == has
+
+
+def test_a_camera_is_renamed_by_the_last_part_of_its_key(folders, tmp_path):
+    plan = make_plan(job(folders, tmp_path, rename=("robot=front", "human=observation.person")))
+    assert set(plan.writer.schema.cameras) == {"observation.images.front", "observation.person"}
+
+
+def test_skipping_is_offered_only_where_it_leaves_an_episode(tmp_path):
+    h2r.write_episode("h2r/episode_0.hdf5", 0, 3, changes={"action": np.zeros((2, 7))})
+    with pytest.raises(robodata.DataError) as alone:
+        make_plan(job(["h2r"], tmp_path))
+    h2r.write_episode("h2r/episode_1.hdf5", 1, 3)
+    with pytest.raises(robodata.DataError) as beside_a_sound_one:
+        make_plan(job(["h2r"], tmp_path))
+    assert "--on-error skip" not in str(alone.value) and "--on-error skip" in str(beside_a_sound_one.value)
