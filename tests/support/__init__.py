@@ -8,18 +8,29 @@ from pathlib import Path
 
 import pytest
 
+from support import advice
+
 COMMAND = str(Path(sysconfig.get_path("scripts"), "robodata"))
 REPOSITORY = Path(__file__).resolve().parents[2]
 _SAMPLES = Path(os.environ.get("ROBODATA_SAMPLES", REPOSITORY.parent / "shared" / "data"))
 
 
 def robodata(*arguments, status=0, env=None, cwd=None):
-    """Run the installed command and check its exit status. No run may end in a traceback."""
-    result = subprocess.run(
-        [COMMAND, *map(str, arguments)], capture_output=True, text=True, env={**os.environ, **(env or {})}, cwd=cwd
-    )
-    assert "Traceback" not in result.stderr, result.stderr
+    """Run the installed command and check its exit status. No run may end in a traceback, and its advice must work."""
+
+    def run(words):
+        result = subprocess.run([COMMAND, *words], capture_output=True, text=True, env=environment, cwd=cwd)
+        assert "Traceback" not in result.stderr, result.stderr
+        return result
+
+    def status_and_errors(words):
+        result = run(words)
+        return result.returncode, result.stderr
+
+    words, environment = [*map(str, arguments)], {**os.environ, **(env or {})}
+    result = run(words)
     assert result.returncode == status, result.stdout + result.stderr
+    advice.follow(words, result.stderr, status_and_errors if env or cwd else None)
     return result
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from support import COMMAND, digests, h2r, robodata
+from support import COMMAND, advice, digests, h2r, robodata
 
 LENGTHS = [5 + 3 * number % 7 for number in range(12)]
 CONVERT = ("convert", "h2r", "--src", "unruly", "--codec", "h264")
@@ -89,7 +89,9 @@ class Site:
         return psutil.Process(until(lambda: dict(self.reads()).get(episode)))
 
     def convert(self, *flags, status=0, env=None):
-        return robodata(*CONVERT, "-o", "out", *flags, status=status, env={**self.env, **(env or {})}, cwd=self.folder)
+        env = {**self.env, **(env or {})}
+        with advice.paused():  # reads are counted
+            return robodata(*CONVERT, "-o", "out", *flags, status=status, env=env, cwd=self.folder)
 
     def finalize(self, *flags, status=0):
         return robodata("finalize", "out", *flags, status=status, env=self.env, cwd=self.folder)

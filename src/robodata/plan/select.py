@@ -118,10 +118,11 @@ def _dropped_features(sources: Sequence[Source], job: Job, report: Report) -> se
     """The keys that --drop and --cameras leave out, and raw depth unless it is asked for."""
     keys = list(dict.fromkeys(key for source in sources for key in source.schema.entries))
     cameras = {key: camera for source in sources for key, camera in source.schema.cameras.items()}
-    dropped = _matching(job.choose.drop, keys, list(cameras))
+    renames = _renames(sources, job.choose)
+    dropped = _matching(job.choose.drop, keys, list(cameras), renames)
     named: set[str] = set()
     if job.choose.cameras is not None:
-        named = _named_cameras(job.choose.cameras, list(cameras), _renames(sources, job.choose))
+        named = _named_cameras(job.choose.cameras, list(cameras), renames)
         dropped.update(set(cameras) - named)
     if dropped:
         report.notice(f"left out as asked: {', '.join(key for key in keys if key in dropped)}")
@@ -132,12 +133,13 @@ def _dropped_features(sources: Sequence[Source], job: Job, report: Report) -> se
     return dropped
 
 
-def _matching(drops: Sequence[str], keys: list[str], cameras: list[str]) -> set[str]:
-    """The keys that the values of --drop name. A value that is itself a key is not split at its commas."""
+def _matching(drops: Sequence[str], keys: list[str], cameras: list[str], renames: Mapping[str, str]) -> set[str]:
+    """The keys that the values of --drop name: by their old names, or else by those that --rename gives them."""
     matched: set[str] = set()
     for pattern in (item for text in drops for item in ([text] if text in keys else comma_list(text))):
-        matches = [pattern] if pattern in keys else [key for key in keys if fnmatch.fnmatchcase(key, pattern)]
-        matched.update(matches or find_cameras(pattern, cameras, "--drop key", keys))
+        by_old_name = [pattern] if pattern in keys else [key for key in keys if fnmatch.fnmatchcase(key, pattern)]
+        by_new_name = [old for old, new in renames.items() if new == pattern]
+        matched.update(by_old_name or by_new_name or find_cameras(pattern, cameras, "--drop key", keys))
     return matched
 
 
