@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import sample
 
+from robodata.selectors import isr
 from robodata.selectors.isr import gripper_frames, isr_path
 
 
@@ -74,3 +75,25 @@ def test_gripper_changes_are_bridged_up_to_the_gap():
     gripper = np.repeat([0, 1, 0, 1], [2, 4, 5, 2])
     assert gripper_frames(gripper, max_gap=3).tolist() == [1, 2, 3, 4, 5, 6, 10, 11]
     assert gripper_frames(gripper, max_gap=None).tolist() == [1, 2, 5, 6, 10, 11]
+
+
+def sweep(length):
+    return 30 * np.sin(np.arange(length)[:, None] * np.linspace(0.01, 0.05, 3))
+
+
+def test_bounds_on_distance_keep_the_optimum_of_a_long_episode():
+    points, times = sweep(1500), np.arange(1500) / 30
+    path, exact = isr.isr_search(points, times, 4, 1, 0)
+    assert exact
+    assert path.tolist() == unpruned(points, times, 4, 1, 0)
+
+
+@pytest.mark.parametrize(("scale", "weights"), [(1, (1, 0)), (1, (1, 1e-9)), (1, (0, 1e-6)), (1e-6, (1, 0.01))])
+def test_the_work_is_linear_in_the_length(monkeypatch, scale, weights):
+    sizes, chords = [], isr._Steps.chords
+    monkeypatch.setattr(isr, "LOOK_BACK", 200)
+    monkeypatch.setattr(isr, "MOST_STARTS", 150)
+    monkeypatch.setattr(isr._Steps, "chords", lambda self, a, b: sizes.append(len(a)) or chords(self, a, b))
+    path, exact = isr.isr_search(scale * sweep(2000), None, 4, *weights)
+    assert (path[0], path[-1], exact) == (0, 1999, False)
+    assert max(sizes) <= 200

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from robodata.episode import ACTION, STATE, Schema, Source, as_rate, rate_number
+from robodata.episode import ACTION, STATE, Feature, Schema, Source, as_rate, rate_number
 from robodata.errors import Report, UsageError, count, some
-from robodata.options import Job
-from robodata.plan.choice import Choice, choose_frames, with_deltas_found
+from robodata.options import Arms, Job
+from robodata.plan.choice import Choice, choose_frames, find_arm, with_deltas_found
 from robodata.resampling.apply import Planned, Resampling, with_plans
+from robodata.resampling.commands import command_columns
+from robodata.resampling.fields import FieldKinds, find_kinds
 from robodata.resampling.roles import (
+    Features,
     action_grippers,
     action_keys,
     column_names,
@@ -28,40 +31,95 @@ from robodata.resampling.roles import (
 )
 
 _MOST_FRAMES_FROM_ONE = 1000
+_MOST_FRAMES = 2_000_000  # of an episode that --fps or a speed below 1 makes longer
 
 
 def resampled(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
-    options, name = job.arms, "".join(job.arms.arm)
+    options = job.arms
     check_plot(job)
+    for source in sources:
+        _check_growth(source, job)
     sources = [with_deltas_found(source, options, report) for source in sources]
-    plans: list[list[Planned]] = [[Planned(ref, None) for ref in source.episodes] for source in sources]
     choice = None
-    if name or options.trajs or options.plot:
+    if options.arm or options.trajs or options.plot:
         choice = choose_frames(sources, job, report)
         if not choice.fits:
             return []
-        sources, plans = choice.sources, [[] for _ in sources]
-        for fit in choice.fits:
-            plans[fit.take.at].append(Planned(fit.take.ref, fit.plan, fit.take.trajectory))
+        sources = choice.sources
 
     result, steps = [], []
-    for source, planned in zip(sources, plans):
-        step, schema = _resampling(source, planned, job, report)
+    for source, plans in zip(sources, _plans(sources, choice)):
+        step, schema = _resampling(source, plans, job, report)
         steps.append(step)
-        if not name and not options.trajs and step.step == 1 and options.actions != "next-state":
-            result.append(source)  # it has the rate already
-            continue
-        record: dict[str, dict[str, Any]] = {
-            "resample": {"actions": options.actions, "blend": step.blend, "trajs": options.trajs}
-        }
-        record["resample"]["sums"] = {key: list(step.grippers[key]) for key in step.sums}
-        if name and choice:
-            record["resample"]["parameters"] = choice.parameters
-            record["build"] = {"arm": name, "select": choice.summary}
-        result.append(with_plans(replace(source, record={**source.record, **record}), planned, step, schema))
+        if options.arm or options.trajs or step.step != 1 or step.next_state:
+            kinds = _field_kinds(source, step, options, report)
+            source = replace(source, record={**source.record, **_record(step, kinds, choice, options)})
+            source = with_plans(source, plans, step, schema, kinds)
+        result.append(source)
     if choice and not report.faults:
         plot(choice, job, report, steps)
     return result
+
+
+def _check_growth(source: Source, job: Job) -> None:
+    """Refuse a rate or a speed that would multiply the frames past the limits, before any is planned."""
+    own, fps = source.schema.fps, as_rate(job.change.fps) if job.change.fps else None
+    factor, flags = 1.0, []
+    if own is not None and fps is not None:
+        if not fps or fps > _MOST_FRAMES_FROM_ONE * own:
+            raise UsageError(
+                f"--fps is too far from the {rate_number(own)} fps of {source.name}; "
+                f"the limit is {_MOST_FRAMES_FROM_ONE:,} times that"
+            )
+        factor, flags = float(fps / own), [f"--fps {rate_number(fps)}"]
+    arm = find_arm(job.arms)[0] if job.arms.arm else None
+    if arm and arm.kind == "speed_":
+        factor, flags = factor / arm.value, [f"--arm {job.arms.arm[0]}", *flags]
+    longest = max((ref.length for ref in source.episodes), default=0)
+    if factor > 1 and (factor > _MOST_FRAMES_FROM_ONE or longest * factor > _MOST_FRAMES):
+        raise UsageError(
+            f"{' with '.join(flags)} would turn an episode of {source.name} from {longest:,} into "
+            f"{int(longest * factor):,} frames; the limits are {_MOST_FRAMES_FROM_ONE:,} times as many, "
+            f"and {_MOST_FRAMES:,}"
+        )
+
+
+def _plans(sources: Sequence[Source], choice: Choice | None) -> list[list[Planned]]:
+    if choice is None:
+        return [[Planned(ref, None) for ref in source.episodes] for source in sources]
+    plans: list[list[Planned]] = [[] for _ in sources]
+    for fit in choice.fits:
+        plans[fit.take.at].append(Planned(fit.take.ref, fit.plan, fit.take.trajectory))
+    return plans
+
+
+def _field_kinds(source: Source, step: Resampling, options: Arms, report: Report) -> FieldKinds:
+    if not (options.arm or options.trajs or step.step != 1):
+        return FieldKinds()
+    kinds = find_kinds(source.episodes, float(source.schema.fps or 1))
+    if options.trajs or source.schema.fps is None:
+        kinds = kinds.all_unclear()
+    for notice in kinds.notices("the new frames"):
+        report.notice(f"{source.name}: {notice}")
+    return kinds
+
+
+def _record(step: Resampling, kinds: FieldKinds, choice: Choice | None, options: Arms) -> dict[str, Any]:
+    """What the provenance says of the step, for `validate --against` to follow."""
+    features = step.schema.features.items()
+    commands = {key: command_columns(key, feature, step.grippers.get(key, ())) for key, feature in features}
+    resample = {
+        "actions": options.actions,
+        "blend": step.blend,
+        "trajs": options.trajs,
+        "sums": {key: list(step.grippers[key]) for key in step.sums},
+        "commands": {key: list(columns) for key, columns in commands.items() if columns},
+        "fields": kinds.to_json(),
+    }
+    if not (options.arm and choice):
+        return {"resample": resample}
+    build = {"arm": "".join(options.arm), "select": choice.summary}
+    return {"resample": {**resample, "parameters": choice.parameters}, "build": build}
 
 
 def _resampling(source: Source, plans: Sequence[Planned], job: Job, report: Report) -> tuple[Resampling, Schema]:
@@ -69,39 +127,57 @@ def _resampling(source: Source, plans: Sequence[Planned], job: Job, report: Repo
     options, schema, features = job.arms, source.schema, dict(source.schema.features)
     fps = as_rate(job.change.fps) if job.change.fps else schema.fps
     step = _step(source, fps, options.no_blend, report)
-    actions = action_keys(features)
-    deltas = [key for key in actions if holds_deltas(key, features[key])]
-    per_frame = [key for key in deltas if not holds_velocities(key, features[key])]
-    grippers = {key: action_grippers(key, features[key], options, None) for key in actions}
-    for key, at in motion_and_grippers(features, options, None).grippers if options.gripper or options.motion else ():
-        grippers[key] = (*grippers.get(key, ()), at)
-    sums: list[str] = []
+    grippers = _grippers(features, options)
+    deltas = [key for key in action_keys(features) if holds_deltas(key, features[key])]
     skips = any(_skips(planned.plan) for planned in plans)
+    sums: list[str] = []
     if options.actions == "sum":
         sums = _summable(source, deltas, step, report)
-        grippers.update({key: action_grippers(key, features[key], options, report) for key in sums})
+        for key in sums:
+            grippers[key] = command_columns(key, features[key], action_grippers(key, features[key], options, report))
     elif options.actions == "next-state":
-        if STATE not in features:
-            report.fault(source.name, f"has no {STATE} for --actions next-state", f"pass --rename KEY={STATE}")
-        else:
-            features[ACTION] = replace(features[STATE], delta=False)
-            report.notice(
-                f"{ACTION} is replaced by the next frame's {STATE} ({count(size(features[STATE]), 'column')})"
-            )
-    elif wrong := deltas if skips else per_frame if step != 1 else []:
+        features = _with_state_as_action(source, report)
+    elif skips or step != 1:
+        _warn_of_deltas([key for key in deltas if skips or not holds_velocities(key, features[key])], report)
+    if skips and options.arm != ("idle",):
+        _warn_of_mixed_actions(features, {*deltas, *sums}, report)
+    resampling = Resampling(schema, step, not options.no_blend, grippers, tuple(sums), options.actions == "next-state")
+    return resampling, replace(schema, features=features, fps=fps)
+
+
+def _grippers(features: Features, options: Arms) -> dict[str, tuple[int, ...]]:
+    grippers = {key: action_grippers(key, features[key], options, None) for key in action_keys(features)}
+    if options.gripper or options.motion:
+        for key, at in motion_and_grippers(features, options, None).grippers:
+            grippers[key] = (*grippers.get(key, ()), at)
+    return grippers
+
+
+def _with_state_as_action(source: Source, report: Report) -> dict[str, Feature]:
+    features = dict(source.schema.features)
+    if STATE not in features:
+        report.fault(source.name, f"has no {STATE} for --actions next-state", f"pass --rename KEY={STATE}")
+        return features
+    report.notice(f"{ACTION} is replaced by the next frame's {STATE} ({count(size(features[STATE]), 'column')})")
+    return {**features, ACTION: replace(features[STATE], delta=False)}
+
+
+def _warn_of_deltas(keys: Sequence[str], report: Report) -> None:
+    if keys:
         report.notice(
-            f"{', '.join(wrong)} holds deltas, which no longer lead from one frame to the next once frames are "
+            f"{', '.join(keys)} holds deltas, which no longer lead from one frame to the next once frames are "
             "dropped or added; pass --actions sum or --actions next-state"
         )
-    for key in (key for key in actions if key not in (*deltas, *sums) and skips and options.arm != ("idle",)):
-        if places := named_changes(key, features[key]):
+
+
+def _warn_of_mixed_actions(features: Features, deltas: Collection[str], report: Report) -> None:
+    for key in action_keys(features):
+        if key not in deltas and (places := named_changes(key, features[key])):
             report.notice(
                 f"{key} has velocities or deltas among its targets "
                 f"({some(column_names(key, features[key])[at] for at in places)}), which no longer cover the same way "
                 "once frames are dropped or added; --arm idle and --arm trim keep every frame in which they act"
             )
-    resampling = Resampling(schema, step, not options.no_blend, grippers, tuple(sums), options.actions == "next-state")
-    return resampling, replace(schema, features=features, fps=fps)
 
 
 def _step(source: Source, fps: Fraction | None, no_blend: bool, report: Report) -> Fraction:
@@ -109,8 +185,6 @@ def _step(source: Source, fps: Fraction | None, no_blend: bool, report: Report) 
     own = source.schema.fps
     if own is None or fps is None or fps == own:
         return Fraction(1)
-    if not fps or fps > _MOST_FRAMES_FROM_ONE * own:
-        raise UsageError(f"--fps is too far from the {rate_number(own)} fps of {source.name}")
     step = own / fps
     how = "taking the nearest frame" if no_blend else "blending where a frame falls between two"
     picks = f"keeping one frame in {step}" if step.denominator == 1 else how

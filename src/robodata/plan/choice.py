@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from robodata.episode import ACTION, STATE, Source, rate_number
+from robodata.episode import ACTION, STATE, Feature, Source, rate_number
 from robodata.errors import DataError, Problem, Report, UsageError, log
 from robodata.machine import usable_cores, usable_memory
 from robodata.options import Arms, Job
@@ -25,6 +25,7 @@ from robodata.resampling.roles import (
     action_keys,
     follows_changes,
     holds_deltas,
+    is_action,
     majority,
     motion_and_grippers,
     named_changes,
@@ -33,7 +34,7 @@ from robodata.resampling.roles import (
 from robodata.resampling.spread import Item, Value, spread
 from robodata.resampling.survey import Columns, Survey, Take, read_columns
 from robodata.resampling.trajs import with_trajectories
-from robodata.selectors.arms import Arm, parse_arm, unknown_arm
+from robodata.selectors.arms import LARGEST_VALUE, Arm, parse_arm, unknown_arm
 
 _NEAR_ENOUGH = 0.03  # to the share that isr_keep asks for
 _HELPER_BYTES = 300 << 20
@@ -65,66 +66,115 @@ def find_arm(options: Arms, remake: bool = False) -> tuple[Arm | None, Path | No
         arm = None
     if arm is None and folder is None:
         raise unknown_arm(name, stored_arms(options.keeps))
+    for flag, weight in (("--lambda-acc", options.lambda_acc), ("--lambda-dist", options.lambda_dist)):
+        if not weight <= LARGEST_VALUE:
+            raise UsageError(f"{flag} is at most {LARGEST_VALUE:,}")
     return arm and Arm(arm.kind, arm.value, options.lambda_dist, options.lambda_acc, options.idle_eps), folder
 
 
 def with_deltas_found(source: Source, options: Arms, report: Report) -> Source:
     """The source with its action marked as deltas, if nothing declares its kind and its first episodes show that."""
     features = source.schema.features
-    if options.trajs or not all(key in features and features[key].numeric for key in (ACTION, STATE)):
+    if options.trajs or ACTION not in features or not features[ACTION].numeric:
         return source
-    if holds_deltas(ACTION, features[ACTION]) is not None:
+    declared, summing = holds_deltas(ACTION, features[ACTION]), options.actions == "sum"
+    if declared is False or (declared and not summing):
         return source
-    verdicts = []
-    for ref in source.episodes[:_EPISODES_ASKED]:
-        with suppress(DataError):  # reported when the episode is planned or written
-            episode = source.read(ref)
-            verdicts.append(follows_changes(*(episode.columns[k].reshape(episode.length, -1) for k in (ACTION, STATE))))
-    if majority(verdicts) is False and options.actions == "sum":
+    seen = _action_follows_changes(source)
+    if summing and seen is False:
         report.notice(f"{ACTION} follows {STATE} as targets do, and the sum of targets means nothing; check --actions")
-    if not majority(verdicts):
+    elif summing and seen is None and not declared:
+        report.notice(
+            f"nothing shows whether {ACTION} is made of deltas, and the sum of targets means nothing; check --actions"
+        )
+    if declared or not seen:
         return source
     report.notice(f"{ACTION} is taken to hold deltas, as it follows the changes of {STATE}")
     features = {**features, ACTION: replace(features[ACTION], delta=True)}
     return replace(source, schema=replace(source.schema, features=features))
 
 
+def _action_follows_changes(source: Source) -> bool | None:
+    if STATE not in source.schema.features or not source.schema.features[STATE].numeric:
+        return None
+    verdicts = []
+    for ref in source.episodes[:_EPISODES_ASKED]:
+        with suppress(DataError):  # reported when the episode is planned or written
+            episode = source.read(ref)
+            verdicts.append(follows_changes(*(episode.columns[k].reshape(episode.length, -1) for k in (ACTION, STATE))))
+    return majority(verdicts)
+
+
 def choose_frames(sources: Sequence[Source], job: Job, report: Report, remake: bool = False) -> Choice:
     """Plan and report the job's arm. Without one, every row is kept. `remake` passes over stored plans."""
     options, name = job.arms, "".join(job.arms.arm)
     arm, folder = find_arm(options, remake) if name else (None, None)
-    if len(sources) > 1 and (folder or options.trajs):
-        raise UsageError(f"{folder or options.trajs} numbers the episodes of one dataset, so merge these first")
-    files: dict[int, Path] = {}
-    if options.trajs:
-        only, files = with_trajectories(sources[0], job, report)
-        sources = [only]
-    survey = Survey(_roles(sources[0], None if folder else arm, options, report))
+    sources, files = _with_given_rows(sources, folder, job, report)
+    computed = None if folder else arm
+    survey = Survey(_roles(sources[0], computed, options, report))
     parameters = _parameters(name, arm, sources[0], options)
     stored = StoredPlans.open(folder) if folder else None
     if stored:
         report.notice(f"{name}: using the plans in {folder}")
         report.faults += stored.mismatches(parameters)
-        plan_files = [stored.folder / STATS, *(stored.file(ref.number) for ref in sources[0].episodes)]
-        sources = [replace(sources[0], files=[*sources[0].files, *plan_files])]
+        sources = [_with_plan_files(sources[0], stored)]
     elif name and options.keeps and not remake:
         report.notice(f"{name}: {Path(options.keeps, name)} does not exist, so the plans are computed")
 
+    if not report.faults:
+        _read_motion(survey, sources, files, job, report)
+    selector = _selector(computed, survey)
+    fits = _fits(survey, stored or selector, job, report)
+    if report.faults or not fits:
+        return Choice(sources, [], survey, {}, parameters, bool(stored))
+    summary = _report_fits(name, computed, selector, fits, survey, report)
+    return Choice(sources, fits, survey, (stored and stored.summary) or summary, parameters, bool(stored))
+
+
+def _with_given_rows(
+    sources: Sequence[Source], plans: Path | None, job: Job, report: Report
+) -> tuple[Sequence[Source], dict[int, Path]]:
+    """The sources as `--trajs` changes them, and the trajectory file of each episode."""
+    if len(sources) > 1 and (plans or job.arms.trajs):
+        raise UsageError(f"{plans or job.arms.trajs} numbers the episodes of one dataset, so merge these first")
+    if not job.arms.trajs:
+        return sources, {}
+    only, files = with_trajectories(sources[0], job, report)
+    return [only], files
+
+
+def _with_plan_files(source: Source, stored: StoredPlans) -> Source:
+    plan_files = [stored.folder / STATS, *(stored.file(ref.number) for ref in source.episodes)]
+    return replace(source, files=[*source.files, *plan_files])
+
+
+def _read_motion(
+    survey: Survey, sources: Sequence[Source], files: Mapping[int, Path], job: Job, report: Report
+) -> None:
     takes = []
-    for at, source in enumerate(() if report.faults else sources):
+    for at, source in enumerate(sources):
         loader = replace(source, episodes=(), files=(), side_files={}, record={})
         takes += [Take(at, loader, ref, files.get(ref.number)) for ref in source.episodes]
     for take, columns in _each(partial(read_columns, survey.roles), takes, job, report):
         survey.add(take, columns)
-    selector = arm
-    if arm and arm.kind == "isr_keep" and not stored and survey.rows:
-        selector = arm.tuned(survey.sample(), arm.value / 100)
-    bare, parts = survey.in_parts()
-    fitted = _each(partial(_fit, bare, stored or selector), parts, job, report)
-    fits = [replace(fit, take=take) for (take, _), fit in fitted]
-    if report.faults or not fits:
-        return Choice(sources, [], survey, {}, parameters, bool(stored))
 
+
+def _selector(arm: Arm | None, survey: Survey) -> Arm | None:
+    """The arm itself, or for isr_keep the isr_d that keeps its share."""
+    if arm and arm.kind == "isr_keep" and survey.rows:
+        return arm.tuned(survey.sample(), arm.value / 100)
+    return arm
+
+
+def _fits(survey: Survey, planner: StoredPlans | Arm | None, job: Job, report: Report) -> list[Fit]:
+    bare, parts = survey.in_parts()
+    return [replace(fit, take=take) for (take, _), fit in _each(partial(_fit, bare, planner), parts, job, report)]
+
+
+def _report_fits(
+    name: str, arm: Arm | None, selector: Arm | None, fits: Sequence[Fit], survey: Survey, report: Report
+) -> dict[str, Any]:
+    """Say how well the plans fit, and return their summary."""
     summary = summarise(fits, bool(survey.roles.motion))
     if arm and selector and selector is not arm:
         summary["d"], share = selector.value, summary["kept_frames"] / summary["source_frames"]
@@ -133,8 +183,8 @@ def choose_frames(sources: Sequence[Source], job: Job, report: Report, remake: b
             f"{name} is isr_d{selector.value:g} here{miss if abs(share - arm.value / 100) > _NEAR_ENOUGH else ''}"
         )
     if name:
-        say_fit(name, None if stored else arm, fits, survey, report)
-    return Choice(sources, fits, survey, (stored and stored.summary) or summary, parameters, bool(stored))
+        say_fit(name, arm, fits, survey, report)
+    return summary
 
 
 @contextmanager
@@ -150,11 +200,12 @@ def quiet() -> Iterator[None]:
 
 def _fit(survey: Survey, planner: StoredPlans | Arm | None, part: tuple[Take, Columns | None]) -> Fit:
     take, motion = part[0], survey.motion(*part)
+    plan, exact = np.arange(len(motion)), True
     if isinstance(planner, StoredPlans):
         plan = planner.plan(take.ref.number, len(motion))
-    else:
-        plan = planner.select(motion) if planner else np.arange(len(motion))
-    return Fit.of(take, plan, survey.unwrapped(take, motion))
+    elif planner:
+        plan, exact = planner.search(motion)
+    return replace(Fit.of(take, plan, survey.unwrapped(take, motion)), exact=exact)
 
 
 def _each(
@@ -174,38 +225,44 @@ def _each(
 
 
 def _roles(source: Source, arm: Arm | None, options: Arms, report: Report) -> Roles:
-    features = source.schema.features
-    roles = motion_and_grippers(features, options, report if arm and arm.follows_motion else None)
-    if arm and arm.follows_motion and roles.grippers and not roles.motion:
-        raise UsageError("every column is taken for a gripper, so there is no motion; pass --gripper or --motion")
-    if arm and arm.follows_motion and not roles.motion:
+    follows_motion = bool(arm and arm.follows_motion)
+    roles = motion_and_grippers(source.schema.features, options, report if follows_motion else None)
+    if follows_motion and not roles.motion:
+        if roles.grippers:
+            raise UsageError("every column is taken for a gripper, so there is no motion; pass --gripper or --motion")
         report.fault(source.name, f"has no {STATE} for {options.arm[0]} to follow", "pass --motion KEY")
-    if not (arm and arm.follows_actions):
-        return roles
-    key = (
-        ACTION
-        if ACTION in features and features[ACTION].numeric
-        else options.motion and (*roles.motion, *roles.grippers)[0][0]
-    )
-    if not key:
+    return _with_actions(roles, source, options, report) if arm and arm.follows_actions else roles
+
+
+def _with_actions(roles: Roles, source: Source, options: Arms, report: Report) -> Roles:
+    """The roles with the columns by which idle frames are told."""
+    features = source.schema.features
+    if ACTION in features and features[ACTION].numeric:
+        key = ACTION
+    elif options.motion:
+        key = (*roles.motion, *roles.grippers)[0][0]
+    else:
         report.fault(source.name, f"has no {ACTION} by which to tell idle frames", "pass --motion KEY to go by that")
         return roles
-    delta = holds_deltas(key, features[key]) if key == ACTION else False
-    if delta is None and options.actions != "sum":
+    own = range(size(features[key]))
+    if key == ACTION and _idle_by_deltas(features[key], options, report):
+        changes = set(own) - set(action_grippers(key, features[key], options, report))
+    else:
+        changes = set(named_changes(key, features[key]) if is_action(key) else ())
+    others = [(k, at) for k in action_keys(features) if k != key for at in named_changes(k, features[k])]
+    places = (*sorted(changes), *range(len(own), len(own) + len(others)))
+    return replace(roles, actions=(*((key, at) for at in own), *others), changes=places)
+
+
+def _idle_by_deltas(action: Feature, options: Arms, report: Report) -> bool:
+    if (known := holds_deltas(ACTION, action)) is not None:
+        return known
+    if options.actions != "sum":
         report.notice(
-            f"{key} is taken to hold targets, so a frame is idle where it does not change; "
+            f"{ACTION} is taken to hold targets, so a frame is idle where it does not change; "
             "if it holds deltas, pass --actions sum"
         )
-    delta = options.actions == "sum" if delta is None else delta
-    actions = [(key, at) for at in range(size(features[key]))]
-    changes = [(other, at) for other in action_keys(features) for at in named_changes(other, features[other])]
-    if delta:
-        grippers = action_grippers(key, features[key], options, report)
-        changes = [column for column in changes if column[0] != key]
-        changes += [column for column in actions if column[1] not in grippers]
-    actions += [column for column in changes if column[0] != key]
-    places = tuple(at for at, column in enumerate(actions) if column in changes)
-    return replace(roles, actions=tuple(actions), changes=places)
+    return options.actions == "sum"
 
 
 def _parameters(name: str, arm: Arm | None, source: Source, options: Arms) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Schema, Source
+from robodata.resampling.fields import FieldKinds, followed
 from robodata.resampling.pictures import pictures_at
 from robodata.resampling.trajs import read_trajectory
 from robodata.resampling.values import nearest, summed, values_at
@@ -23,6 +24,10 @@ class Planned:
     ref: EpisodeRef  # as its reader listed it
     plan: np.ndarray | None  # None keeps every row
     trajectory: Path | None = None  # the file whose rows the plan means, if not the episode's own
+
+    @property
+    def rows(self) -> int:
+        return self.ref.length if self.plan is None else len(self.plan)
 
 
 @dataclass(frozen=True)
@@ -50,12 +55,7 @@ class Resampling:
             values, shown = read_trajectory(planned.trajectory, episode.length)
             episode = replace(episode, length=len(shown), columns=values, tasks=episode.tasks[nearest(shown)])
         rows = self.positions(planned.plan, episode.length)
-        columns = {}
-        for key, feature in self.schema.features.items():
-            take = summed if key in self.sums else values_at
-            columns[key] = take(key, feature, episode.columns[key], rows, self.grippers.get(key, ()))
-        if self.next_state:
-            columns[ACTION] = np.concatenate([columns[STATE][1:], columns[STATE][-1:]])
+        columns, lost = self._columns(episode, rows)
         frames = rows if shown is None else self._rounded(_at(shown, rows))
         cameras = {
             key: pictures_at(episode.cameras[key], frames, blend=not camera.depth_unit)
@@ -69,7 +69,25 @@ class Resampling:
             cameras=cameras,
             tasks=episode.tasks[nearest(rows)],
             positions=None if whole else frames,
+            notices=(*episode.notices, *map(_loss_notice, lost)),
         )
+
+    def _columns(self, episode: Episode, rows: np.ndarray) -> tuple[dict[str, np.ndarray], list[str]]:
+        """The values at `rows`, and the names of the columns that lose a command."""
+        columns: dict[str, np.ndarray] = {}
+        lost: list[str] = []
+        for key, feature in self.schema.features.items():
+            take = summed if key in self.sums else values_at
+            replaced = self.next_state and key == ACTION
+            grippers = self.grippers.get(key, ())
+            columns[key] = take(key, feature, episode.columns[key], rows, grippers, None if replaced else lost)
+        if self.next_state:
+            columns[ACTION] = np.concatenate([columns[STATE][1:], columns[STATE][-1:]])
+        return columns, lost
+
+
+def _loss_notice(column: str) -> str:
+    return f"{column} loses a short command or flag: its frames are dropped, and no kept frame can take it over"
 
 
 def _at(positions: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -78,13 +96,19 @@ def _at(positions: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.where(np.abs(composed - np.round(composed)) < 1e-9, np.round(composed), composed)
 
 
-def with_plans(source: Source, plans: Sequence[Planned], resampling: Resampling, schema: Schema) -> Source:
-    """The source with only the planned episodes, each listed with the length that it will have."""
-    episodes = []
+def with_plans(
+    source: Source, plans: Sequence[Planned], resampling: Resampling, schema: Schema, kinds: FieldKinds
+) -> Source:
+    """The source with only the planned episodes, each listed with the length and the fields that it will have."""
+    fps, episodes = float(source.schema.fps or 1), []
     for planned in plans:
-        rows = planned.ref.length if planned.plan is None else len(planned.plan)
-        exact = planned.ref.exact or planned.plan is not None
-        episodes.append(replace(planned.ref, length=paced_length(rows, resampling.step), exact=exact, detail=planned))
+        ref, fields = planned.ref, planned.ref.fields
+        if fields and (kinds.kinds or kinds.unclear):
+            plan = np.arange(ref.length) if planned.plan is None else planned.plan
+            fields = followed(ref, kinds, plan, resampling.positions(plan, ref.length), fps, float(schema.fps or 1))
+        length = paced_length(planned.rows, resampling.step)
+        exact = ref.exact or planned.plan is not None
+        episodes.append(replace(ref, length=length, exact=exact, detail=planned, fields=fields))
     before = replace(source, episodes=(), files=(), notices=(), side_files={}, record={})
     return replace(source, schema=schema, episodes=episodes, load=_AsListed(before), steps=(resampling,))
 

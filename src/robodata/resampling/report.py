@@ -32,6 +32,7 @@ class Fit:
     deviation: float  # the largest distance of a dropped frame from the kept path
     frame: int  # the frame that is so far off
     extent: float  # the diagonal of the box that holds the motion
+    exact: bool = True  # false if ISR's search passed over frames that might have given a better plan
 
     @classmethod
     def of(cls, take: Take, plan: np.ndarray, points: np.ndarray) -> Fit:
@@ -67,37 +68,49 @@ def summarise(fits: Sequence[Fit], has_motion: bool) -> dict[str, Any]:
 
 def say_fit(name: str, arm: Arm | None, fits: Sequence[Fit], survey: Survey, report: Report) -> None:
     """Report the kept share and the deviation, and warn where they look wrong. `arm` is None for stored plans."""
-    kept, rows = sum(len(fit.plan) for fit in fits), sum(fit.rows for fit in fits)
-    text = f"{name} keeps {kept:,} of {count(rows, 'frame')} ({kept / rows:.1%})"
-    worst = max(fits, key=lambda fit: fit.deviation)
-    if worst.deviation:
-        text += (
-            f"; the largest distance of a dropped frame from the kept path is {worst.deviation:.3g}, "
-            f"at frame {worst.frame} of {worst.take.where}"
-        )
-    elif survey.roles.motion and kept < rows:
-        text += "; every dropped frame lies on the kept path"
-    report.notice(text)
-
+    report.notice(_share_and_deviation(name, fits, bool(survey.roles.motion)))
     if arm and arm.follows_actions and (still := [f.take.where for f in fits if len(f.plan) == 1 < f.rows]):
         report.notice(
             f"{name} leaves one frame of {count(len(still), 'episode')} in which nothing moves: {some(still, 3)}; "
             "--min-frames 2 leaves them out"
         )
-    largest = max(fit.extent for fit in fits)
-    if survey.roles.motion and not largest:
+    if bounded := [fit.take.where for fit in fits if not fit.exact]:
+        report.notice(
+            f"{name}: the search reached its limit in {count(len(bounded), 'long episode')}, so the plan may not be "
+            f"the exact optimum: {some(bounded, 3)}"
+        )
+    if survey.roles.motion and not any(fit.extent for fit in fits):
         report.notice(f"{name}: {survey.roles.motion[0][0]} never changes; --motion KEY follows another feature")
     elif amount := _suspect_amount(arm, fits):
         report.notice(f"{name} keeps nearly {amount} of the frames{_advice(arm, survey, amount)}")
-    if lost := [fit for fit in fits if fit.deviation > _VANISHED * fit.extent and fit.extent > _STILL * largest]:
-        places = some((f"frame {fit.frame} of {fit.take.where}" for fit in lost), 2)
-        d = _VANISHED / 4 * min(fit.extent for fit in lost)
-        first = "a smaller --idle-eps, or " if arm and arm.follows_actions else ""
-        first = "a smaller d, a larger --lambda-acc, or " if arm and arm.kind.startswith("isr") else first
-        report.notice(
-            f"{name}: a whole motion vanishes in {count(len(lost), 'episode')}, around {places}. "
-            f"Try {first}--arm arc_d{float(f'{d:.2g}'):g}, which cannot skip one of that size"
+    _warn_of_vanished_motion(name, arm, fits, report)
+
+
+def _share_and_deviation(name: str, fits: Sequence[Fit], has_motion: bool) -> str:
+    kept, rows = sum(len(fit.plan) for fit in fits), sum(fit.rows for fit in fits)
+    text = f"{name} keeps {kept:,} of {count(rows, 'frame')} ({kept / rows:.1%})"
+    worst = max(fits, key=lambda fit: fit.deviation)
+    if worst.deviation:
+        return (
+            f"{text}; the largest distance of a dropped frame from the kept path is {worst.deviation:.3g}, "
+            f"at frame {worst.frame} of {worst.take.where}"
         )
+    return f"{text}; every dropped frame lies on the kept path" if has_motion and kept < rows else text
+
+
+def _warn_of_vanished_motion(name: str, arm: Arm | None, fits: Sequence[Fit], report: Report) -> None:
+    largest = max(fit.extent for fit in fits)
+    lost = [fit for fit in fits if fit.deviation > _VANISHED * fit.extent and fit.extent > _STILL * largest]
+    if not lost:
+        return
+    places = some((f"frame {fit.frame} of {fit.take.where}" for fit in lost), 2)
+    d = _VANISHED / 4 * min(fit.extent for fit in lost)
+    first = "a smaller --idle-eps, or " if arm and arm.follows_actions else ""
+    first = "a smaller d, a larger --lambda-acc, or " if arm and arm.kind.startswith("isr") else first
+    report.notice(
+        f"{name}: a whole motion vanishes in {count(len(lost), 'episode')}, around {places}. "
+        f"Try {first}--arm arc_d{float(f'{d:.2g}'):g}, which cannot skip one of that size"
+    )
 
 
 def _suspect_amount(arm: Arm | None, fits: Sequence[Fit]) -> str:

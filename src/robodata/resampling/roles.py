@@ -24,6 +24,7 @@ _POSE_PART = re.compile(r"[\W_](q?[wxyz]|r[xyz]|roll|pitch|yaw)$|pose|quat", re.
 _DELTA = re.compile(r"delta|(^|[\W_])d_?([xyz]|r[xyz]|roll|pitch|yaw)($|[\W_])", re.IGNORECASE)
 _VELOCITY = re.compile(r"(^|[\W_])(vel(ocity|ocities)?|[vw][xyz])($|[\W_])", re.IGNORECASE)
 _TELLING_FRAMES, _CORRELATED, _CLEARLY_MORE = 15, 0.7, 0.2
+_NEAR_STATE = 0.1  # of the state's size: an action that stays closer to it is a target
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,12 @@ def named_grippers(key: str, feature: Feature) -> tuple[int, ...]:
     return grippers or (fingers if len(fingers) <= _MOST_FINGERS else ())
 
 
+def is_action(key: str) -> bool:
+    return key.split(".")[0] in (ACTION, "actions")
+
+
 def action_keys(features: Features) -> list[str]:
-    return [key for key, feature in features.items() if key.split(".")[0] in (ACTION, "actions") and feature.numeric]
+    return [key for key, feature in features.items() if is_action(key) and feature.numeric]
 
 
 def named_changes(key: str, feature: Feature) -> tuple[int, ...]:
@@ -84,6 +89,9 @@ def _mostly_named(pattern: re.Pattern[str], key: str, feature: Feature) -> bool:
 def follows_changes(actions: np.ndarray, states: np.ndarray) -> bool | None:
     """True if the first columns of an action go with the state's changes, and False if with the state itself."""
     columns = min(3, actions.shape[1], states.shape[1])
+    apart = np.abs(actions[:, :columns].astype(np.float64) - states[:, :columns])
+    if apart.size and apart.mean() < _NEAR_STATE * np.abs(states[:, :columns]).mean():
+        return False
     verdicts: list[bool | None] = []
     for action, state in zip(actions.T[:columns].astype(np.float64), states.T.astype(np.float64)):
         series = np.array([action[:-1], np.diff(state), state[1:]])
@@ -121,18 +129,24 @@ def motion_and_grippers(features: Features, options: Arms, report: Report | None
     if options.gripper is not None:
         grippers = [column for item in _listed(options) for column in _given_gripper(features, key, item)]
     else:
-        # Another motion, such as an end effector's position, takes its grippers from the state.
-        own = key == ACTION or STATE not in features or named_grippers(key, features[key])
-        holder = key if own or features[key].shape == features[STATE].shape else STATE
-        grippers = _grippers_elsewhere(features, holder, report) or [
-            (holder, at) for at in _found_grippers(holder, features[holder], report)
-        ]
-    motion = [(key, at) for at in chosen or range(size(features[key])) if chosen or (key, at) not in grippers]
-    if options.gripper is None:  # a gripper's speed or force is no motion, but neither does it open or close
-        grippers = [
-            (k, at) for k, at in grippers if not _NO_OPENING.search(column_names(k, features[k])[at])
-        ] or grippers
-    return Roles(tuple(motion), tuple(grippers))
+        grippers = _default_grippers(features, key, report)
+    places = chosen or [at for at in range(size(features[key])) if (key, at) not in grippers]
+    if options.gripper is None:
+        grippers = _openings(features, grippers) or grippers
+    return Roles(tuple((key, at) for at in places), tuple(grippers))
+
+
+def _default_grippers(features: Features, motion: str, report: Report | None) -> list[Column]:
+    # Another motion, such as an end effector's position, takes its grippers from the state.
+    own = motion == ACTION or STATE not in features or named_grippers(motion, features[motion])
+    holder = motion if own or features[motion].shape == features[STATE].shape else STATE
+    elsewhere = _grippers_elsewhere(features, holder, report)
+    return elsewhere or [(holder, at) for at in _found_grippers(holder, features[holder], report)]
+
+
+def _openings(features: Features, grippers: list[Column]) -> list[Column]:
+    """Without a gripper's speed or force, which is no motion, but does not open or close either."""
+    return [(key, at) for key, at in grippers if not _NO_OPENING.search(column_names(key, features[key])[at])]
 
 
 def _grippers_elsewhere(features: Features, holder: str, report: Report | None) -> list[Column]:

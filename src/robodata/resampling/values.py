@@ -10,7 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from robodata.episode import Feature
 from robodata.resampling import rotations
-from robodata.resampling.roles import named_grippers, rotations_of
+from robodata.resampling.commands import carry_commands, command_columns, drops_switch
+from robodata.resampling.roles import column_names, is_action, named_grippers, rotations_of
 
 _START_FLAG = re.compile(r"(^|[._/])(is_)?first$")
 _END_FLAG = re.compile(r"(^|[._/])(is_)?(last|dones?|terminals?|terminated?|truncated|success|rewards?)(_episode)?$")
@@ -24,19 +25,38 @@ def nearest(positions: np.ndarray) -> np.ndarray:
 
 
 def values_at(
-    key: str, feature: Feature, values: np.ndarray, positions: np.ndarray, grippers: tuple[int, ...] = ()
+    key: str,
+    feature: Feature,
+    values: np.ndarray,
+    positions: np.ndarray,
+    grippers: tuple[int, ...] = (),
+    lost: list[str] | None = None,
 ) -> np.ndarray:
-    """Whole positions take their frame's values unchanged. At the others, only what is continuous is interpolated."""
-    result = values[nearest(positions)]
+    """Whole positions take their frame's values unchanged. At the others, only what is continuous is interpolated.
+
+    The names of the columns that lose a command or a flag are added to `lost`.
+    """
+    taken = nearest(positions)
+    if not feature.numeric or not values.size:
+        return values[taken]
+    flat = values.reshape(len(values), -1)
+    result = flat[taken]
     if values.dtype.kind == "f" and (fractional := positions % 1 != 0).any():
-        flat = values.reshape(len(values), -1).astype(np.float64)
-        between = _interpolated(key, feature, flat, positions[fractional], grippers)
-        result[fractional] = between.reshape(-1, *values.shape[1:])
-    if feature.numeric and values[0].size == 1 and not named_grippers(key, feature):
-        _carry_flag(key, values, result)
-        if _END_FLAG.search(key):
-            _carry_events(values.reshape(-1), positions, result)
-    return result
+        result[fractional] = _interpolated(key, feature, flat.astype(np.float64), positions[fractional], grippers)
+    losing = carry_commands(key, feature, flat, result, positions, taken, grippers)
+    if flat.shape[1] == 1 and not named_grippers(key, feature):
+        _carry_flag(key, flat, result)
+    if lost is not None:
+        if is_action(key):  # a switch of unknown meaning is not moved
+            others = set(range(flat.shape[1])) - set(command_columns(key, feature, grippers))
+            losing += [at for at in sorted(others) if drops_switch(flat[:, at], taken)]
+        lost += _labels(key, feature, losing)
+    return result.reshape(-1, *values.shape[1:])
+
+
+def _labels(key: str, feature: Feature, columns: list[int]) -> list[str]:
+    names = column_names(key, feature) if columns else ()
+    return [names[at] if names[at].startswith(key) else f"{key}[{names[at]}]" for at in dict.fromkeys(columns)]
 
 
 def _interpolated(
@@ -106,21 +126,18 @@ def _carry_flag(key: str, values: np.ndarray, result: np.ndarray) -> None:
         result[:-1], result[-1] = np.where(result[:-1] == 0, values[-2], result[:-1]), 0
 
 
-def _carry_events(values: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
-    """A reward or success that only dropped frames had goes to the kept frame whose step passes over them."""
-    edges = np.flatnonzero(np.diff(values != 0, prepend=False, append=False))
-    starts, stops, taken = edges[::2], edges[1::2], nearest(positions)
-    lost = np.searchsorted(taken, starts) == np.searchsorted(taken, stops)
-    for start, stop in zip(starts[lost], stops[lost]):
-        row = np.searchsorted(positions, start, "right") - 1
-        if row >= 0 and not result[row].any():
-            result[row] = values[start + np.abs(values[start:stop]).argmax()]
-
-
 def summed(
-    key: str, feature: Feature, values: np.ndarray, positions: np.ndarray, grippers: tuple[int, ...]
+    key: str,
+    feature: Feature,
+    values: np.ndarray,
+    positions: np.ndarray,
+    grippers: tuple[int, ...],
+    lost: list[str] | None = None,
 ) -> np.ndarray:
-    """Delta actions, each covering the way from its position to the next; the last covers what remains."""
+    """Delta actions, each covering the way from its position to the next; the last covers what remains.
+
+    The `grippers` are not added up, but take the last command on that way.
+    """
     flat = values.reshape(len(values), -1).astype(np.float64)
     bounds = np.append(positions, len(values)).astype(np.float64)
     whole = np.minimum(bounds.astype(np.int64), len(values) - 1)
@@ -133,4 +150,7 @@ def summed(
     result[:, list(grippers)] = flat[last][:, list(grippers)]
     single = (np.diff(bounds) == 1) & (bounds[:-1] % 1 == 0)
     result[single] = flat[whole[:-1][single]]
+    losing = carry_commands(key, feature, flat, result, positions, last, grippers)
+    if lost is not None:
+        lost += _labels(key, feature, losing)
     return result.reshape(-1, *values.shape[1:]).astype(values.dtype)

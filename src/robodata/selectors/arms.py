@@ -13,7 +13,7 @@ import numpy as np
 
 from robodata.errors import UsageError
 from robodata.selectors.idle import busy_frames, trimmed
-from robodata.selectors.isr import gripper_frames, isr_path
+from robodata.selectors.isr import gripper_frames, isr_search
 from robodata.selectors.uniform import by_arc_length, paced
 
 # What follows each kind in an arm's name, and an example.
@@ -28,6 +28,7 @@ _KINDS = {
 }
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e-?\d{1,2})?"
 _SLOWEST = 0.01
+LARGEST_VALUE = 1_000_000_000  # of a distance, stride, speed or weight
 _SEARCH_STEPS = 24
 
 
@@ -61,12 +62,18 @@ class Arm:
     def follows_actions(self) -> bool:
         return self.kind in ("idle", "trim")
 
+    def search(self, motion: Motion) -> tuple[np.ndarray, bool]:
+        """The episode's keep-plan, and whether it is sure to be the best. Only ISR's search has a limit."""
+        if self.kind != "isr_d":
+            return self.select(motion), True
+        times = np.arange(len(motion)) / motion.fps
+        path, exact = isr_search(motion.points, times, self.value, self.lambda_dist, self.lambda_acc)
+        return np.unique(np.concatenate([path, *map(gripper_frames, motion.grippers.T)])), exact
+
     def select(self, motion: Motion) -> np.ndarray:
         """The episode's keep-plan. An `isr_keep` arm must first be turned into an `isr_d` one, by `tuned`."""
         if self.kind == "isr_d":
-            times = np.arange(len(motion)) / motion.fps
-            path = isr_path(motion.points, times, self.value, self.lambda_dist, self.lambda_acc)
-            return np.unique(np.concatenate([path, *map(gripper_frames, motion.grippers.T)]))
+            return self.search(motion)[0]
         if self.kind == "arc_d":
             return by_arc_length(motion.points, self.value)
         if self.kind in ("stride_", "speed_"):
@@ -99,6 +106,8 @@ def parse_arm(name: str) -> Arm | None:
     if not match or match[1] not in _KINDS or bool(match[2]) != bool(_KINDS[match[1]][0]):
         return None
     kind, value = match[1], float(match[2] or 1)
+    if value > LARGEST_VALUE and kind != "isr_keep":
+        raise UsageError(f"--arm {name[:40]}: {kind}{_KINDS[kind][0]} takes at most {LARGEST_VALUE:,}")
     rule = {
         "isr_keep": "a percentage above 0 and at most 100" if not 0 < value <= 100 else "",
         "stride_": "a whole number of at least 1 (speed_<factor> takes fractions)" if value % 1 or not value else "",
