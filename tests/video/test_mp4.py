@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.stamps import read_stamp, stamp
+from support.stamps import read_stamp, stamp, stamps
+from support.videos import numbers, pixels, played, set_edits, write_clip
 
 from robodata.errors import DataError
 from robodata.video.decode import VideoClip
@@ -126,3 +127,57 @@ def test_a_cut_keeps_its_encoders_decoding_delay(tmp_path):
 
     assert first_times("cut.mp4") == first_times("in.mp4")
     assert first_times("in.mp4")[0] < 0
+
+
+@pytest.mark.parametrize("options", [{"g": "4", "bf": "0"}, STREAMS["h264 with B-frames"][1]])
+@pytest.mark.parametrize(
+    ("edits", "shown"),
+    [
+        ([(10, 0)], range(10)),
+        ([(15, 5)], range(5, 20)),
+        ([(9, 6)], range(6, 15)),
+        ([(9, 5.5)], range(6, 15)),
+        ([(3, None), (9, 2)], range(2, 11)),
+        ([(12, 0), (3, None)], range(12)),
+        ([(12, 0), (6, 12)], range(18)),
+        ([(40, 0)], range(20)),
+    ],
+)
+def test_an_edit_list_shows_the_frames_that_ffmpeg_shows(edits, shown, options):
+    path = write_clip(Path("in.mp4").resolve(), stamps(0, 20), options=options)
+    set_edits(path, edits)
+    track, (times, images) = read_track(path), zip(*played(path))
+    assert track.shown == shown and numbers(images) == list(shown)
+    assert track.times[shown] == pytest.approx(times, abs=1e-4)
+
+
+@pytest.mark.parametrize("edits", [[(4, 0), (4, 8)], [(8, 0), (8, 0)], [(6, 0), (3, None), (6, 6)], [(5, 30)]], ids=str)
+def test_an_edit_list_that_is_not_one_stretch_of_frames_is_refused(edits):
+    path = write_clip(Path("in.mp4").resolve(), stamps(0, 20))
+    set_edits(path, edits)
+    with pytest.raises(DataError, match="its edit list"):
+        read_track(path)
+
+
+@pytest.mark.parametrize(
+    ("codec", "pix_fmt"),
+    [("mpeg4", "yuv420p"), ("mjpeg", "yuvj420p"), ("mpeg2video", "yuv420p"), ("png", "rgb24"), ("jpeg2000", "rgb24")],
+)
+def test_codecs_that_share_a_sample_entry_have_their_own_names(codec, pix_fmt):
+    tracks = [read_track(write_clip(Path(f"{n}.mp4").resolve(), stamps(n, 3 + n), codec, {}, pix_fmt)) for n in (0, 1)]
+    assert tracks[0].codec == codec and tracks[0].signature == tracks[1].signature
+    splice([covering_span(track, 0, len(track)) for track in tracks], Fraction(30), Path("out.mp4"))
+    assert numbers(pixels("out.mp4")) == [0, 1, 2, 0, 1, 2, 3]
+
+
+def test_sound_is_named():
+    with av.open("in.mp4", "w") as container:
+        sound, video = container.add_stream("aac", rate=8000), container.add_stream("libx264", rate=30)
+        video.codec_context.width, video.codec_context.height = 64, 48
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 2048), np.float32), "fltp", "mono")
+        silence.sample_rate = 8000
+        for stream, frame in ((sound, silence), (video, av.VideoFrame.from_ndarray(stamp(0, 0), "rgb24"))):
+            container.mux([*stream.encode(frame), *stream.encode(None)])
+    track = read_track(Path("in.mp4").resolve())
+    assert track.has_audio and track.other_tracks == ("sound",) and len(track) == 1
+    assert not read_track(write_clip(Path("mute.mp4").resolve(), stamps(0, 1))).has_audio

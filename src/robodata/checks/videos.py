@@ -10,11 +10,12 @@ from robodata.checks.tables import TOLERANCE
 from robodata.errors import DataError
 from robodata.video.decode import VideoClip
 from robodata.video.mp4 import Track, read_track
+from robodata.video.parameters import missing_parameters
 
 _FLOAT32_LIMIT = 1024  # seconds, beyond which float32 steps are wider than the tolerance
 
 
-def check_videos(dataset: Dataset, found: Findings) -> dict[str, dict[int, VideoClip]]:
+def check_videos(dataset: Dataset, found: Findings, deep: bool = False) -> dict[str, dict[int, VideoClip]]:
     """Returns, by camera and row of the episode table, the frames that a loader gets wherever there are enough."""
     root, clips = dataset.info.root, {}
     for key, windows in dataset.episodes.videos.items():
@@ -26,12 +27,26 @@ def check_videos(dataset: Dataset, found: Findings) -> dict[str, dict[int, Video
         for file, rows in files.items():
             try:
                 track = read_track(root / file)
+                dependent = _dependent_keyframes(track) if deep else np.zeros(len(track), bool)
             except DataError as error:
                 found.add("video-unreadable", cause_of(error), file, dataset.episodes.numbers[rows], key)
                 continue
             _check_stream(dataset, key, file, track, found)
-            own.update(_check_windows(dataset, key, file, rows, track, found))
+            placed = _check_windows(dataset, key, file, rows, track, found)
+            own.update(placed)
+            if at_risk := [row for row, clip in placed.items() if dependent[clip.first :][: len(clip)].any()]:
+                cause = (
+                    "their keyframes lack the codec parameters that apply to them, so whether they decode rightly "
+                    "depends on which frames a loader read before"
+                )
+                found.add("picture-undecodable", cause, file, dataset.episodes.numbers[at_risk], key)
     return clips
+
+
+def _dependent_keyframes(track: Track) -> np.ndarray:
+    """By frame: whether it is decoded from a keyframe that relies on parameter sets from elsewhere in the file."""
+    lacking = np.isin(track.offsets[track.keyframes], list(missing_parameters(track)))
+    return lacking[np.searchsorted(track.keyframes, track.sample_of, "right") - 1]
 
 
 def _check_stream(dataset: Dataset, key: str, file: str, track: Track, found: Findings) -> None:
@@ -40,7 +55,11 @@ def _check_stream(dataset: Dataset, key: str, file: str, track: Track, found: Fi
         cause = "the video is {}x{}, but {} is declared as {}".format(*track.size, key, list(info.shapes[key]))
         found.add("picture-size", cause, file, feature=key)
     declared = info.details(key).get("video.codec")
-    if declared in ("av1", "h264", "hevc") and declared != track.codec and not found.has("video-codec", key):
+    if (
+        declared in ("av1", "h264", "hevc", "vp9", "mpeg4", "mjpeg")
+        and declared != track.codec
+        and not found.has("video-codec", key)
+    ):
         found.add("video-codec", f"the video is {track.codec}, but {key} is declared as {declared}", file, feature=key)
 
 
@@ -54,8 +73,8 @@ def _check_windows(
         if len(at := np.flatnonzero(which)):
             found.add(code, cause.format(*(column[at[0]] for column in columns)), file, numbers[at], key)
 
-    firsts = np.searchsorted(times, starts - 0.5 / fps)
-    left = len(track) - firsts
+    firsts = np.maximum(np.searchsorted(times, starts - 0.5 / fps), track.shown.start)
+    left, left_shown = len(track) - firsts, track.shown.stop - firsts
     fits = (lengths <= left) & (lengths > 0)
     flag(
         "video-short",
@@ -65,8 +84,11 @@ def _check_windows(
         starts,
         left,
     )
+    cause = "the video's edit list hides {} of the episode's frames from a loader"
+    flag("video-timing", fits & (lengths > left_shown), cause, np.minimum(lengths - left_shown, lengths))
     if windows.stops is None:
-        flag("video-longer", lengths < left, "the episode has {} frames, but the video has {}", lengths, left)
+        cause = "the episode has {} frames, but the video has {}"
+        flag("video-longer", lengths < left_shown, cause, lengths, left_shown)
     else:
         spans = (windows.stops[rows] - starts) * fps
         cause = "from_timestamp and to_timestamp span {:.1f} frames, but the episode has {}"
@@ -79,7 +101,7 @@ def _check_windows(
     flag("video-late", fits & (starts + lengths / fps > _FLOAT32_LIMIT), cause, starts + lengths / fps)
 
     # torchcodec finds a frame from its time and the file's average rate, so a gap anywhere in the file shifts it.
-    hidden = int(np.searchsorted(times, -TOLERANCE))
+    hidden = track.shown.start
     duration = times[-1] - times[min(hidden, len(times) - 1)]
     average = (len(times) - hidden - 1) / duration if duration > 0 else fps
     clips = {}

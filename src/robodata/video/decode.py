@@ -11,6 +11,7 @@ import numpy as np
 
 from robodata.errors import DataError
 from robodata.video.mp4 import Track, read_track
+from robodata.video.parameters import missing_parameters
 from robodata.video.pool import DecoderPool
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ def excerpt(clip: VideoClip) -> Track:
         frame_of=track.frame_of[start:stop] - clip.first,
         sample_of=track.sample_of[shown] - start,
         times=track.times[shown].copy(),
+        hidden=(0, 0),
     )
 
 
@@ -91,7 +93,7 @@ def _decoder_key(track: Track) -> Hashable:
     An AV1 or VP9 keyframe replaces all of a decoder's state. In other codecs, parameter sets that one file carries
     among its packets would outlive a flush and be applied to the next file.
     """
-    return track.signature if track.codec in ("av1", "vp9") else (track.signature, track.path)
+    return track.signature if track.codec in ("av1", "vp9") else (track.signature, track.path, track.version)
 
 
 def _open_decoder(track: Track) -> VideoCodecContext:
@@ -133,12 +135,18 @@ def _packets(track: Track, file: BufferedReader, start: int, stop: int) -> Itera
     """Those of a run of samples, and then the None that drains a decoder."""
     import av
 
+    missing = missing_parameters(track)
     rows = (column[start:stop].tolist() for column in (track.offsets, track.sizes, track.frame_of))
     for offset, size, frame in zip(*rows):
         packet = av.Packet(size)
         file.seek(offset)
         if file.readinto(packet) < size:  # type: ignore[arg-type]
             raise DataError.at(track.path, "the file has been cut short since it was opened")
+        if offset in missing:
+            position, sets = missing[offset]
+            data = bytes(packet)
+            packet = av.Packet(size + len(sets))
+            packet.update(data[:position] + sets + data[position:])
         packet.pts = frame
         yield packet
     yield None

@@ -1,6 +1,6 @@
-"""What an MP4 says about showing its frames: rotation, mirroring and the shape of a pixel.
+"""What an MP4 says about showing its frames: rotation, mirroring, the shape of a pixel, and HDR.
 
-robodata always works on the pixels as they are stored. LeRobot video keeps these tags, and other outputs cannot.
+robodata always works on the pixels as they are stored. Only LeRobot video can keep these tags.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 IDENTITY = struct.pack(">9i", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 _COLUMN_UNITS = np.array([1 << 16, 1 << 16, 1 << 30])  # the fixed-point 1 of each column of a display matrix
+_HDR_TRANSFERS = {16: "HDR (PQ)", 18: "HDR (HLG)"}
+_WIDE_PRIMARIES = {9: "BT.2020", 11: "DCI-P3", 12: "Display P3"}
 
 
 def combined_matrix(of_track: bytes, of_movie: bytes) -> bytes:
@@ -64,7 +66,21 @@ def display_notices(key: str, track: Track) -> list[str]:
             f"{key} is tagged with a pixel aspect ratio of {aspect.numerator}:{aspect.denominator}. Its pixels are "
             "read as stored, as lerobot reads them: only LeRobot video of the same size keeps the tag"
         )
+    if colours := _wide_colours(track):
+        notices.append(
+            f"{key} is {colours} video. Unless it is copied, it becomes 8-bit with no tone mapping, as in lerobot's "
+            "decoders, and loses that tag"
+        )
     return notices
+
+
+def _wide_colours(track: Track) -> str:
+    """What the `colr` box states, where ordinary video cannot stand for it."""
+    box = track.config.get(b"colr", b"")
+    if box[:4] not in (b"nclx", b"nclc") or len(box) < 8:
+        return ""
+    primaries, transfer = struct.unpack_from(">HH", box, 4)
+    return _HDR_TRANSFERS.get(transfer) or _WIDE_PRIMARIES.get(primaries, "")
 
 
 def with_display_tags(encoded: Track, source: Track, rotation: bool) -> Track:

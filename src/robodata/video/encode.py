@@ -27,6 +27,8 @@ _BITS_A_PIXEL = 1.0  # for other encoders, whose own default is one low bit rate
 # Without the tuning for the human eye, and with the simpler entropy coder, x264 is faster and no larger at equal PSNR.
 _X264_TUNING = "aq-mode=0:psy=0:cabac=0:weightp=0:scenecut=0"
 _QUALITY_OPTIONS = {"nvenc": "cq", "qsv": "global_quality", "vaapi": "qp"}  # hardware encoders have no crf
+_QP_TO_LAMBDA = 118  # the unit of FFmpeg's global_quality
+_MAX_BIT_RATE = 2**31 - 1
 _X265_DELAY = 2  # frames by which it reorders, at most
 _AV1_MOST_FPS = 240
 AV1_LEAST_SIDE = 16  # SVT-AV1 accepts smaller pictures, but corrupts its memory on some
@@ -69,20 +71,35 @@ class Encoding:
         return _find_encoder(self.encoder).canonical_name
 
     def options(self) -> dict[str, str]:
-        quality = _QUALITY_OPTIONS.get(self.encoder.rpartition("_")[2], "crf")
-        options = {"g": self.gop, "preset": self.preset, quality: None if self.crf is None else f"{self.crf:g}"}
-        if self.crf is None and self.encoder not in _CRF_RANGES:
-            options["b"] = round(_BITS_A_PIXEL * self.width * self.height * self.fps)
-        elif self.encoder == "libsvtav1":
-            options["svtav1-params"] = f"lp={self.threads}"
-        elif self.encoder == "libx264" and self.preset == "superfast":
-            options["x264-params"] = _X264_TUNING
-        elif self.encoder == "libx265":
+        """FFmpeg's options for the encoder. None of them lets a GOP be open."""
+        options = {"g": self.gop, "preset": self.preset, **self._quality_options(), **self._encoder_options()}
+        return {name: str(value) for name, value in options.items() if value is not None}
+
+    def _quality_options(self) -> dict[str, object]:
+        family = self.encoder.rpartition("_")[2]
+        if self.crf is None:
+            bit_rate = min(round(_BITS_A_PIXEL * self.width * self.height * self.fps), _MAX_BIT_RATE)
+            return {} if self.encoder in _CRF_RANGES else {"b": bit_rate}
+        if family == "videotoolbox":
+            # What the ffmpeg command makes of -q:v, which the library does not know. lerobot maps crf to it like this.
+            quality = min(max(100 - 2 * self.crf, 1), 100)
+            return {"flags": "+qscale", "global_quality": round(quality * _QP_TO_LAMBDA)}
+        return {_QUALITY_OPTIONS.get(family, "crf"): f"{self.crf:g}"}
+
+    def _encoder_options(self) -> dict[str, object]:
+        if self.encoder == "libsvtav1":
+            return {"svtav1-params": f"lp={self.threads}"}
+        if self.encoder == "libx264":
+            return {"x264-params": _X264_TUNING} if self.preset == "superfast" else {}
+        if self.encoder == "libx265":
             lossless = ":lossless=1" if self.pix_fmt == DEPTH_PIX_FMT else ""
             narrow = ":cutree=0" if self.width < 64 else ""  # that analysis writes out of bounds on narrow pictures
             threads = f"frame-threads=1:pools={self.threads}"
-            options["x265-params"] = f"log-level=none:open-gop=0:{threads}{lossless}{narrow}"
-        return {name: str(value) for name, value in options.items() if value is not None}
+            return {"x265-params": f"log-level=none:open-gop=0:{threads}{lossless}{narrow}"}
+        # Without B-frames no frame can lead its keyframe. NVENC also needs a GOP longer than its B-frames plus one,
+        # and takes a GOP of 0 for keyframes only.
+        all_keyframes = self.gop == 1 and self.encoder.endswith("_nvenc")
+        return {"bf": 0, "g": 0 if all_keyframes else self.gop}
 
 
 def _is_ordinary(encoding: Encoding) -> bool:

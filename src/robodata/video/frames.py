@@ -39,11 +39,18 @@ def in_memory(items: Any) -> Opener:
     return _InMemory(items)
 
 
-def held_bytes(source: FrameSource) -> int:
-    """The memory that a source occupies before it is read: none, unless its pictures were loaded with the episode."""
+def layers(source: FrameSource) -> list[FrameSource]:
+    """A source and those that it wraps, ending with the one that reads the stored frames."""
+    found = [source]
     while hasattr(source, "source"):
         source = source.source
-    opener = getattr(source, "open", None)
+        found.append(source)
+    return found
+
+
+def held_bytes(source: FrameSource) -> int:
+    """The memory that a source occupies before it is read: none, unless its pictures were loaded with the episode."""
+    opener = getattr(layers(source)[-1], "open", None)
     if not isinstance(opener, _InMemory):
         return 0
     items = opener.items

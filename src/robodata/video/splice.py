@@ -1,11 +1,13 @@
-"""Cuts and joins MP4 files without touching a packet: byte ranges are copied under a new, constant-rate index."""
+"""Cuts and joins MP4 files without decoding: byte ranges are copied under a new, constant-rate index."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -14,9 +16,10 @@ from typing import BinaryIO
 import numpy as np
 
 from robodata.errors import DataError
+from robodata.video.display import IDENTITY
 from robodata.video.mp4 import Track
+from robodata.video.parameters import changes_parameters, joining_parameters, missing_parameters, resets_decoder
 
-_IDENTITY = struct.pack(">9I", 0x10000, 0, 0, 0, 0x10000, 0, 0, 0, 0x40000000)
 _COPY_BLOCK = 1 << 20
 
 
@@ -32,6 +35,11 @@ class Span:
         return self.stop - self.start
 
     @property
+    def keyframes(self) -> np.ndarray:
+        keyframes = self.track.keyframes
+        return keyframes[slice(*np.searchsorted(keyframes, (self.start, self.stop)))]
+
+    @property
     def nbytes(self) -> int:
         return int(self.track.sizes[self.start : self.stop].sum())
 
@@ -42,27 +50,29 @@ def covering_span(track: Track, first: int, count: int) -> Span | None:
     complete = np.append(True, np.maximum.accumulate(track.frame_of) == np.arange(len(track)))
     stop = first + count + int(complete[first + count :].argmax())
     starts = track.keyframes[(track.keyframes <= first) & complete[track.keyframes]]
-    start = next((int(sample) for sample in starts[::-1] if _resets_decoder(track, int(sample))), None)
+    start = next((int(sample) for sample in starts[::-1] if resets_decoder(track, int(sample))), None)
     return None if start is None else Span(track, start, stop)
 
 
-def _resets_decoder(track: Track, sample: int) -> bool:
-    """H.264 and HEVC also mark open-GOP pictures as keyframes; only an IDR picture may follow another stream."""
-    if track.codec == "h264":
-        width, shift, mask, idr = (track.config[b"avcC"][4] & 3) + 1, 0, 0x1F, (5,)
-    elif track.codec == "hevc":
-        width, shift, mask, idr = (track.config[b"hvcC"][21] & 3) + 1, 1, 0x3F, (19, 20)  # type: ignore[assignment]
+def leading_frames(span: Span) -> int:
+    """The most frames that are stored after a keyframe but shown before it. Any at all make a GOP open."""
+    keyframes = span.keyframes
+    return int((span.track.frame_of[keyframes] - keyframes).max(initial=0))
+
+
+def _insertions(spans: Sequence[Span]) -> list[dict[int, tuple[int, bytes]]]:
+    """For each span, by sample: the parameter sets that a keyframe needs to decode alone, and where they go."""
+    if any(changes_parameters(span.track) for span in spans):
+        needs = functools.cache(joining_parameters)
     else:
-        return True
-    with track.path.open("rb") as file:
-        position, end = int(track.offsets[sample]), int(track.offsets[sample] + track.sizes[sample])
-        while position + width < end:
-            file.seek(position)
-            unit = file.read(width + 1)
-            if (unit[width] >> shift) & mask in idr:
-                return True
-            position += width + int.from_bytes(unit[:width], "big")
-    return False
+        needs = functools.cache(missing_parameters)
+    insertions = []
+    for span in spans:
+        by_offset = needs(span.track)
+        keyframes = span.keyframes if by_offset else span.keyframes[:0]
+        places = zip(keyframes.tolist(), span.track.offsets[keyframes].tolist())
+        insertions.append({sample: by_offset[offset] for sample, offset in places if offset in by_offset})
+    return insertions
 
 
 def splice(spans: Sequence[Span], fps: Fraction, path: Path) -> None:
@@ -71,10 +81,12 @@ def splice(spans: Sequence[Span], fps: Fraction, path: Path) -> None:
     bases = np.cumsum(lengths) - lengths
     sizes = np.concatenate([span.track.sizes[span.start : span.stop] for span in spans])
     frames, keyframes = [], []
-    for span, base in zip(spans, bases):
-        keys = span.track.keyframes
+    insertions = _insertions(spans)
+    for span, base, inserted in zip(spans, bases, insertions):
+        for sample, (_, data) in inserted.items():
+            sizes[sample - span.start + base] += len(data)
         frames.append(span.track.frame_of[span.start : span.stop] - span.start + base)
-        keyframes.append(keys[(keys >= span.start) & (keys < span.stop)] - span.start + base)
+        keyframes.append(span.keyframes - span.start + base)
     lag = np.concatenate(frames) - np.arange(len(sizes))
     # Less than the encoder's own delay may do, but lerobot's merge fails where the next file's is longer.
     delay = max(-int(lag.min()), *(span.track.delay for span in spans))
@@ -85,20 +97,35 @@ def splice(spans: Sequence[Span], fps: Fraction, path: Path) -> None:
     data_start = len(brand) + len(_movie(*tables, 0)) + len(data_header)
     with path.open("wb") as out:
         out.write(brand + _movie(*tables, data_start) + data_header)
-        for span in spans:
-            _copy_span(span, out)
+        for span, inserted in zip(spans, insertions):
+            with span.track.path.open("rb") as file:
+                for start, end, extra in _pieces(span, inserted):
+                    _copy_range(file, start, end, out)
+                    out.write(extra)
 
 
-def _copy_span(span: Span, out: BinaryIO) -> None:
+def _pieces(span: Span, inserted: Mapping[int, tuple[int, bytes]]) -> Iterator[tuple[int, int, bytes]]:
+    """The byte ranges that hold a span, each with whatever is inserted after it."""
     offsets = span.track.offsets[span.start : span.stop]
     ends = offsets + span.track.sizes[span.start : span.stop]
-    breaks = np.flatnonzero(offsets[1:] != ends[:-1])
-    with span.track.path.open("rb") as file:
-        for start, end in zip(offsets[np.append(0, breaks + 1)].tolist(), ends[np.append(breaks, -1)].tolist()):
-            while start < end:
-                if not (copied := _copy_some(file, start, end - start, out)):
-                    raise DataError.at(span.track.path, "the file shrank while it was being copied")
-                start += copied
+    bounds = [0, *(np.flatnonzero(offsets[1:] != ends[:-1]) + 1).tolist(), len(span)]
+    waiting = sorted(inserted, reverse=True)
+    for first, stop in itertools.pairwise(bounds):
+        start = int(offsets[first])
+        while waiting and waiting[-1] < span.start + stop:
+            sample = waiting.pop()
+            position, data = inserted[sample]
+            cut = int(span.track.offsets[sample]) + position
+            yield start, cut, data
+            start = cut
+        yield start, int(ends[stop - 1]), b""
+
+
+def _copy_range(file: BinaryIO, start: int, end: int, out: BinaryIO) -> None:
+    while start < end:
+        if not (copied := _copy_some(file, start, end - start, out)):
+            raise DataError.at(file.name, "the file shrank while it was being copied")
+        start += copied
 
 
 def _copy_some(file: BinaryIO, start: int, size: int, out: BinaryIO) -> int:
@@ -144,7 +171,7 @@ def _movie(
     width, height = track.size
     return _box(
         b"moov",
-        _box(b"mvhd", clock, struct.pack(">IH10x36s24xI", 0x10000, 0x100, _IDENTITY, 2)),
+        _box(b"mvhd", clock, struct.pack(">IH10x36s24xI", 0x10000, 0x100, IDENTITY, 2)),
         _box(
             b"trak",
             _box(

@@ -13,6 +13,8 @@ from PIL import Image
 from robodata.video.color import from_array
 
 MAX_PIXELS = 8192 * 8192
+_HEADER_BYTES = 1 << 12
+_EXIF_ORIENTATION = 0x0112
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 
 
@@ -80,6 +82,16 @@ def decode_rgba(data: bytes) -> np.ndarray:
 def still_size(data: bytes) -> tuple[int, int]:
     """(width, height), from the header alone."""
     return _open(data).size
+
+
+def has_orientation_tag(data: bytes) -> bool:
+    """Whether an image file's EXIF data asks for it to be turned or mirrored. Decoding here ignores that."""
+    if b"Exif" not in data[:_HEADER_BYTES] and b"eXIf" not in data[:_HEADER_BYTES]:
+        return False
+    try:
+        return _open(data).getexif().get(_EXIF_ORIENTATION) in range(2, 9)
+    except (ValueError, OSError, SyntaxError):  # decoding reports a broken file
+        return False
 
 
 def encode_still(array: np.ndarray) -> bytes:

@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
-from robodata.episode import Camera, Episode
+from robodata.episode import Camera, Episode, FrameSource
 from robodata.errors import DataError
 from robodata.formats.lerobot import depth_of_codes
 from robodata.stats.pictures import PictureStats, sample_pixels, sample_rows
 from robodata.video.decode import VideoClip, decode
+from robodata.video.display import with_display_tags
 from robodata.video.encode import encode
-from robodata.video.frames import EncodedFrames
+from robodata.video.frames import EncodedFrames, Turned, layers
 from robodata.video.mp4 import Track, read_track
-from robodata.video.splice import Span, covering_span
+from robodata.video.parameters import missing_parameters
+from robodata.video.splice import Span, covering_span, leading_frames
 from robodata.writers import Progress
 from robodata.writers.files import created
 from robodata.writers.lerobot.depth import codes_of
@@ -52,20 +54,47 @@ class CameraTake:
         """The packets that hold the episode, the frame at which it starts in their track, and its statistics."""
         frames, encoding = self.episode.cameras[self.key], self.settings.encodings[self.key]
         if isinstance(frames, VideoClip) and (span := self._copyable(frames)):
-            if not self.camera.depth_unit and (colours := _unusual_colours(span.track, span.start)):
-                self.notice(
-                    f"{self.key} is copied as {colours} video, whose colours lerobot's pyav and torchcodec decoders "
-                    "may read differently (an encoder setting, such as --gop 2, re-encodes it to BT.601)"
-                )
-            if _has_open_gops(span):
-                self.notice(
-                    f"{self.key} is copied with open GOPs, in which lerobot's pyav decoder misses some frames, as it "
-                    "does in the source (torchcodec does not; an encoder setting, such as --gop 2, re-encodes it)"
-                )
+            self._note_copy(span)
             return span, frames.first, self._stats_of_copy(frames, span.track)
         samples: list[np.ndarray] = []
         encode(self._pictures(np.arange(len(frames)), samples), encoding, created(scratch))
-        return Span(read_track(scratch), 0, len(frames)), 0, PictureStats.of_pixels(samples, len(frames))
+        track, (*wrappers, stored) = read_track(scratch), layers(frames)
+        if isinstance(stored, VideoClip):
+            turned = any(isinstance(wrapper, Turned) for wrapper in wrappers)
+            track = with_display_tags(track, stored.track, rotation=not turned)
+        self._note_orientation_tag(stored)
+        return Span(track, 0, len(frames)), 0, PictureStats.of_pixels(samples, len(frames))
+
+    def _note_copy(self, span: Span) -> None:
+        """Say what lerobot may read wrongly in a copied video."""
+        depth = bool(self.camera.depth_unit)
+        if not depth and (colours := _unusual_colours(span.track, span.start)):
+            self.notice(
+                f"{self.key} is copied as {colours} video, whose colours lerobot's pyav and torchcodec decoders "
+                "may read differently (an encoder setting, such as --gop 2, re-encodes it to BT.601)"
+            )
+        # lerobot reads depth with pyav alone, whose seek allows for one leading frame.
+        if leading_frames(span) > (1 if depth else 0):
+            remedy = "pass --images to store it as images" if depth else "pass --gop 2 to re-encode it"
+            self.notice(
+                f"{self.key} is copied with open GOPs, in which lerobot's decoders can miss frames when they seek, "
+                f"as in the source; {remedy}"
+            )
+        if missing_parameters(span.track):
+            self.notice(
+                f"{self.key} has keyframes that rely on codec parameters from elsewhere in their file; each is given "
+                "those that apply when the file is played from its start"
+            )
+
+    def _note_orientation_tag(self, stored: FrameSource) -> None:
+        if isinstance(stored, EncodedFrames):
+            from robodata.video.stills import has_orientation_tag
+
+            if any(map(has_orientation_tag, stored.files([0]))):
+                self.notice(
+                    f"the images of {self.key} have an EXIF orientation, which is not applied: they are written "
+                    "as their pixels are stored, without the tag"
+                )
 
     def _copyable(self, clip: VideoClip) -> Span | None:
         if not (self.settings.may_copy or self.camera.depth_unit):
@@ -99,6 +128,7 @@ class CameraTake:
             from robodata.video.color import Converter
             from robodata.video.stills import encode_still
 
+            self._note_orientation_tag(layers(frames)[-1])
             converter, stats = Converter(), None
             pictures = self._pictures(rows, samples)
             sizes = [out.write(encode_still(converter.array(picture, self.size))) for picture in pictures]
@@ -148,12 +178,6 @@ class CameraTake:
             self.progress(done / len(rows))
         if done < len(rows):
             raise DataError.at(self.episode.where, f"{self.key} ends after {done} of {len(rows)} pictures")
-
-
-def _has_open_gops(span: Span) -> bool:
-    """Whether two frames or more are stored after a keyframe but shown before it. A seek to those overshoots."""
-    keyframes = span.track.keyframes[slice(*np.searchsorted(span.track.keyframes, [span.start, span.stop]))]
-    return bool((span.track.frame_of[keyframes] - keyframes >= 2).any())
 
 
 _COLOURS: dict[tuple[object, ...], str] = {}  # by signature
