@@ -97,6 +97,81 @@ def test_addresses_that_lead_nowhere(hub, made, address, status, message):
     assert message in robodata("inspect", address, status=status, env=hub.environment(token="")).stderr
 
 
+@pytest.fixture
+def raw(hub, made):
+    hub.add("lab/raw", made / "raw")
+    return ("convert", "hf://datasets/lab/raw", "--cameras", "none", "--workers", 1)
+
+
+def recorded_notices(output):
+    return " ".join(json.loads(Path(output, "meta/robodata.json").read_text())["notices"])
+
+
+def test_a_failed_or_cut_off_listing_is_an_error(hub, raw):
+    hub.page_size = 3
+    hub.refuse = lambda method, path: 429 if "cursor" in path else None
+    assert "run the same command again" in robodata(*raw, "-o", "out", status=1, env=hub.environment()).stderr
+    hub.refuse, hub.links_pages = lambda *_: None, False
+    assert "list of files is cut off" in robodata(*raw, "-o", "out", status=1, env=hub.environment()).stderr
+    hub.links_pages = True
+    robodata(*raw, "-o", "out", env=hub.environment())
+    assert Plain("out").lengths == LENGTHS and "cannot be reached" not in recorded_notices("out")
+
+
+def test_offline_a_part_in_the_cache_serves_only_a_job_that_needs_no_more(hub, raw):
+    offline = {**hub.environment(), "HF_HUB_OFFLINE": "1"}
+    robodata(*raw, "--episodes", "0-1", "-o", "online", env=hub.environment())
+    assert "not in the cache" in robodata(*raw, "-o", "out", status=1, env=offline).stderr
+    robodata(*raw, "--episodes", "0-1", "-o", "out", env=offline)
+    assert Plain("out").lengths == LENGTHS[:2]
+    assert f"commit {hub.repos['lab/raw'].refs['main'][:12]} is read" in recorded_notices("out")
+
+    shutil.rmtree("hf-home/hub/datasets--lab--raw/robodata")  # as in a cache that another program filled
+    assert "no list of this revision's files" in robodata(*raw, "-o", "other", status=1, env=offline).stderr
+
+
+def test_files_that_are_not_fetched_are_reported_unless_they_belong_to_other_episodes(hub, raw):
+    repo = hub.repos["lab/raw"]
+    repo.commit({**repo.files(), "calibration/hand_eye.bin": b"1", "data/a/episode_1.wav": b"2"})
+    robodata(*raw, "--episodes", 0, "-o", "out", env=hub.environment())
+    assert hub.downloads == ["data/a/episode_0.hdf5"]
+    assert "not read: calibration/" in recorded_notices("out") and "episode_1" not in recorded_notices("out")
+
+
+def with_many_files(dataset, name, content):
+    shutil.copytree(dataset, name)
+    Path(name, "images").mkdir()
+    for number in range(120):
+        Path(name, f"images/{name}_{number}.txt").write_text(content)
+    return name
+
+
+def test_an_interrupted_push_never_looks_whole_and_resumes(hub, made):
+    first = ("push", with_many_files(made / "v3", "first", "a"), "lab/new")
+    hub.refuse = lambda method, path: 403 if "/commit/" in path and hub.uploads else None
+    robodata(*first, status=1, env=hub.environment())
+    repo = hub.repos["lab/new"]
+    hub.refuse = lambda method, path: 403 if "/tag/" in path else None
+    robodata(*first, status=1, env=hub.environment())
+    hub.refuse = lambda *_: None
+    robodata(*first, env=hub.environment())
+    assert sorted(name for names in hub.uploads for name in names) == sorted([*digests("first"), "README.md"])
+
+    robodata("push", with_many_files(made / "v2", "second", "b"), "lab/new", "--overwrite", env=hub.environment())
+    assert max(map(len, hub.uploads)) == 99
+    whole = [
+        set(files) - {".gitattributes", "README.md"} for files in repo.commits.values() if "meta/info.json" in files
+    ]
+    assert whole == [set(digests("first")), set(digests("second"))]
+    assert repo.files("v2.1") == repo.files() and set(digests("first")) < set(repo.files("v3.0"))
+
+
+def test_push_deletes_no_raw_data_unasked(hub, made):
+    hub.add("lab/raw", made / "raw", private=True)
+    assert "holds other data" in robodata("push", made / "v3", "lab/raw", status=1, env=hub.environment()).stderr
+    assert not hub.uploads
+
+
 def test_push_is_private_whole_and_tagged(hub, made):
     before = digests(made / "v3")
     assert "(private)" in robodata("push", made / "v3", "lab/new", env=hub.environment()).stdout

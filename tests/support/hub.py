@@ -5,11 +5,12 @@ import hashlib
 import json
 import re
 import threading
+from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 TOKEN = "hf_stand_in"
 
@@ -35,6 +36,10 @@ class Hub:
     repos: dict = field(default_factory=dict)
     large_files: dict = field(default_factory=dict)
     downloads: list = field(default_factory=list)
+    uploads: list = field(default_factory=list)  # the files that each commit adds or deletes
+    page_size: int = 1000  # of a listing
+    links_pages: bool = True
+    refuse: Callable = lambda method, path: None  # the status with which to refuse a request
 
     def add(self, name, folder, private=False):
         files = {p.relative_to(folder).as_posix(): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
@@ -44,6 +49,16 @@ class Hub:
         home = str(Path("hf-home").resolve())
         settings = {"HF_ENDPOINT": self.url, "HF_HOME": home, "HF_HUB_CACHE": f"{home}/hub", "HF_TOKEN": token}
         return {**settings, "HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "0"}
+
+
+def _is_large(path):
+    return path.endswith((".mp4", ".parquet"))
+
+
+def _tree_entry(path, data):
+    blob = hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
+    large = {"lfs": {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 130}}
+    return {"type": "file", "path": path, "size": len(data), "oid": blob, **(large if _is_large(path) else {})}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -63,6 +78,8 @@ class _Handler(BaseHTTPRequestHandler):
         hub, path = self.server.hub, urlsplit(self.path).path
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         allowed = self.headers.get("Authorization") == f"Bearer {TOKEN}"
+        if status := hub.refuse(self.command, self.path):
+            return self.reply({"error": "Refused"}, status, Retry_After="0", RateLimit='"api";r=0;t=0')
         if path.startswith("/upload/"):
             hub.large_files[path.rpartition("/")[2]] = body
             return self.reply({})
@@ -97,8 +114,12 @@ class _Handler(BaseHTTPRequestHandler):
         self.reply({"id": name, "sha": sha, "private": repo.private, "siblings": siblings})
 
     def on_tree(self, name, repo, sha, _, body):
-        files = repo.files(sha).items()
-        self.reply([{"type": "file", "path": p, "size": len(d), "oid": hashlib.sha1(d).hexdigest()} for p, d in files])
+        hub, address = self.server.hub, urlsplit(self.path)
+        start = int(parse_qs(address.query).get("cursor", [0])[0])
+        files, end = list(repo.files(sha).items()), start + hub.page_size
+        more = hub.links_pages and end < len(files)
+        link = {"Link": f'<{hub.url}{address.path}?cursor={end}>; rel="next"'} if more else {}
+        self.reply([_tree_entry(*file) for file in files[start:end]], **link)
 
     def on_refs(self, name, repo, sha, _, body):
         refs = [{"name": ref, "ref": f"refs/{ref}", "targetCommit": commit} for ref, commit in repo.refs.items()]
@@ -113,7 +134,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def on_preupload(self, name, repo, sha, _, body):
         paths = [file["path"] for file in json.loads(body)["files"]]
-        modes = {path: "lfs" if path.endswith((".mp4", ".parquet")) else "regular" for path in paths}
+        modes = {path: "lfs" if _is_large(path) else "regular" for path in paths}
         self.reply({"files": [{"path": p, "uploadMode": mode, "shouldIgnore": False} for p, mode in modes.items()]})
 
     def on_info(self, name, repo, sha, _, body):
@@ -126,7 +147,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def on_commit(self, name, repo, sha, _, body):
         files = dict(repo.files(sha))
-        for line in map(json.loads, body.splitlines()):
+        lines = [line for line in map(json.loads, body.splitlines()) if line["key"] != "header"]
+        self.server.hub.uploads.append([line["value"]["path"] for line in lines])
+        for line in lines:
             value = line["value"]
             if line["key"] == "file":
                 files[value["path"]] = base64.b64decode(value["content"])

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import glob
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from robodata.errors import DataError, UsageError, count, log
 from robodata.hub import client, hub_errors
+from robodata.hub.listing import list_revision
 
 _ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|refs/convert/\w+|[^/]+))?((?:/[^/]+)*)/?")
 # LeRobot's, with what lies at its root, and RLDS's.
@@ -28,41 +29,49 @@ class Snapshot:
     root: Path  # of the whole repository, and named after its commit
     path: Path  # what the address names
     files: tuple[Path, ...]  # all that are at or under `path`, cached or not
+    notices: tuple[str, ...] = ()
 
     @classmethod
     def open(cls, address: str) -> Snapshot:
         match = _ADDRESS.fullmatch(address)
-        if not match or ".." in match[3].split("/"):
+        if not match or ".." in re.split(r"[/\\]|%2F", f"{match[2]}{match[3]}"):
             raise UsageError(f"{address}: a Hub source is written hf://datasets/OWNER/NAME[@REVISION][/FOLDER]")
         repo, inner = match[1], match[3].strip("/")
-        revision = match[2] and match[2].replace("%2F", "/")
-        with hub_errors(address), _quiet():
-            hub = client()
-            patterns = [f"{glob.escape(inner)}/{pattern}".lstrip("/") for pattern in _METADATA]
-            root = Path(hub.snapshot_download(repo, repo_type="dataset", revision=revision, allow_patterns=patterns))
-            try:
-                files = [root / name for name in hub.list_repo_files(repo, repo_type="dataset", revision=root.name)]
-            except Exception:
-                if not root.is_dir():
-                    raise
-                log.warning(f"{address}: the Hub cannot be reached, so only the files in its cache are read")
-                files = [path for path in root.rglob("*") if path.is_file()]
-        if not (files := [path for path in files if path.is_relative_to(root / inner)]):
+        with _quiet():
+            listing = list_revision(address, repo, (match[2] or "main").replace("%2F", "/"))
+        root = listing.root
+        files = tuple(root / name for name in listing.names if not inner or f"{name}/".startswith(f"{inner}/"))
+        if not files:
             raise DataError.at(address, "no such file or folder in the repository" if inner else "holds no files")
-        return cls(address, repo, root, root / inner, tuple(files))
+        notice = (
+            f"the Hub cannot be reached, so commit {root.name[:12]} is read; the cache has all that is needed of it"
+        )
+        snapshot = cls(address, repo, root, root / inner, files, (notice,) if listing.from_cache else ())
+        snapshot._download(snapshot._missing(filter(snapshot._is_metadata, files)))
+        if snapshot.path not in files:  # a folder, which no download may have made yet
+            with hub_errors(address):
+                snapshot.path.mkdir(parents=True, exist_ok=True)
+        return snapshot
 
     def fetch(self, paths: Iterable[Path]) -> None:
-        from tqdm import tqdm
+        """Download those of the files that the cache lacks, or raise."""
+        if names := self._missing(paths):
+            log.warning(f"{self.address}: downloading {count(len(names), 'file')} into the Hugging Face cache")
+            self._download(names)
 
-        if not (
-            names := [path.relative_to(self.root).as_posix() for path in dict.fromkeys(paths) if not path.exists()]
-        ):
-            return
+    def _is_metadata(self, path: Path) -> bool:
+        name = path.relative_to(self.path).as_posix()
+        return any(fnmatchcase(name, pattern) for pattern in _METADATA)
+
+    def _missing(self, paths: Iterable[Path]) -> list[str]:
+        return [path.relative_to(self.root).as_posix() for path in dict.fromkeys(paths) if not path.exists()]
+
+    def _download(self, names: list[str]) -> None:
+        from tqdm import tqdm
 
         def download(name: str) -> None:
             client().hf_hub_download(self.repo, name, repo_type="dataset", revision=self.root.name)
 
-        log.warning(f"{self.address}: downloading {count(len(names), 'file')} into the Hugging Face cache")
         pool = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
         try:
             with hub_errors(self.address), _quiet():
@@ -74,7 +83,8 @@ class Snapshot:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Holds back the client's bar for each file, and its warning about a repository with no metadata files."""
+    """Holds back the client's bar for each file, and its warning about each retry."""
+    client()
     from huggingface_hub import utils
 
     had_bars, verbosity = not utils.are_progress_bars_disabled(), utils.logging.get_verbosity()
@@ -93,4 +103,6 @@ def local_path(address: str) -> Path:
     """All that an address names, downloaded."""
     snapshot = Snapshot.open(address)
     snapshot.fetch(snapshot.files)
+    for notice in snapshot.notices:
+        log.warning(f"{address}: {notice}")
     return snapshot.path

@@ -11,10 +11,14 @@ from robodata.episode import EpisodeRef, Source
 from robodata.errors import DataError, log
 from robodata.formats import lerobot
 from robodata.hub.download import Snapshot
-from robodata.readers.files import episode_numbers, in_walk_order
+from robodata.readers.files import episode_numbers, in_walk_order, natural
 from robodata.readers.lerobot import meta
 
 _EPISODE_FILE = re.compile(r"(\w+_)?episode_\d+\.(hdf5|h5)", re.IGNORECASE)
+_EPISODE_NUMBER = re.compile(r"episode[_-]?(\d+)|(?:^|/)(\d+)(?=[/.])", re.IGNORECASE)
+_TEXT_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".toml", ".yaml", ".yml")
+_LEROBOT_FOLDERS = ("data", "videos", "images")
+_LEROBOT_SUFFIXES = (".parquet", ".mp4", ".png", ".jpg")
 
 Scan = Callable[[Path], Source]
 
@@ -22,23 +26,44 @@ Scan = Callable[[Path], Source]
 def open_remote(address: str, numbers: Collection[int] | None, without: Collection[str], scan: Scan) -> Source:
     """`numbers` are the wanted episodes, or None for all; `without` the cameras that are not wanted."""
     snapshot, numbers = Snapshot.open(address), None if numbers is None else set(numbers)
-    tables = [path for path in snapshot.files if path.suffix.lower() in (".hdf5", ".h5")]
-    if lerobot.is_dataset(snapshot.path):
-        source = _lerobot(snapshot, numbers, without, scan)
-    elif numbers is not None and any(path.name == "features.json" for path in snapshot.files):
-        source = _shards(snapshot, numbers, scan)
-    elif numbers is not None and len(tables) > 1 and all(_EPISODE_FILE.fullmatch(p.name) for p in tables):
-        source = _episode_files(snapshot, tables, numbers, scan)
-    else:
-        if numbers is not None:
-            log.warning(f"{address} keeps its metadata in its data files, so all of them are needed")
-        snapshot.fetch(snapshot.files)
-        return scan(snapshot.path)
+    source = _fetch_and_scan(snapshot, numbers, without, scan)
+    source.inventory.account("file", _unfetched(snapshot, source))
+    source = replace(source, notices=(*snapshot.notices, *source.notices))
     if numbers is None:
         return source
     # What has not been fetched is not at fault.
     episodes = [ref if ref.number in numbers else replace(ref, faults=()) for ref in source.episodes]
     return replace(source, episodes=episodes, faults=source.faults if numbers else ())
+
+
+def _fetch_and_scan(snapshot: Snapshot, numbers: set[int] | None, without: Collection[str], scan: Scan) -> Source:
+    if lerobot.is_dataset(snapshot.path):
+        return _lerobot(snapshot, numbers, without, scan)
+    if numbers is not None:
+        if any(path.name == "features.json" for path in snapshot.files):
+            return _shards(snapshot, numbers, scan)
+        tables = [path for path in snapshot.files if path.suffix.lower() in (".hdf5", ".h5")]
+        if len(tables) > 1 and all(_EPISODE_FILE.fullmatch(path.name) for path in tables):
+            return _episode_files(snapshot, tables, numbers, scan)
+        log.warning(f"{snapshot.address} keeps its metadata in its data files, so all of them are needed")
+    snapshot.fetch(snapshot.files)
+    return scan(snapshot.path)
+
+
+def _unfetched(snapshot: Snapshot, source: Source) -> list[str]:
+    """The unused files that opening cannot see in the cache. A wholly unused folder is one name, as it is there."""
+    own = (source.root / file for file in {ref.file for ref in source.episodes})
+    used = {*own, *source.files, *source.side_files.values(), *source.inventory.used_files}
+    holders = {folder for parent in {path.parent for path in used} for folder in (parent, *parent.parents)}
+    names = set()
+    for path in snapshot.files:
+        if path in used or path.exists() or not used.isdisjoint(path.parents):
+            continue
+        relative = path.relative_to(snapshot.path)
+        if not any(part.startswith(".") for part in relative.parts):
+            folders = [folder for folder in relative.parents[:-1] if snapshot.path / folder not in holders]
+            names.add(f"{folders[-1].as_posix()}/" if folders else relative.as_posix())
+    return sorted(names, key=natural)
 
 
 def _lerobot(snapshot: Snapshot, numbers: Collection[int] | None, without: Collection[str], scan: Scan) -> Source:
@@ -57,7 +82,13 @@ def _lerobot(snapshot: Snapshot, numbers: Collection[int] | None, without: Colle
             stated = {root / name for number in numbers for name in _v3_files(info, listed[number], kept)}
             files = sorted(stated) if stated <= set(files) else files  # where the table is wrong, all may be needed
     snapshot.fetch(files)
-    return scan(root)
+    source = scan(root)
+    source.inventory.use_files(path for path in snapshot.files if _holds_lerobot_frames(path.relative_to(root)))
+    return source
+
+
+def _holds_lerobot_frames(name: Path) -> bool:
+    return name.parts[0] in _LEROBOT_FOLDERS and name.suffix in _LEROBOT_SUFFIXES
 
 
 def _v3_files(info: dict[str, str], listed: meta.Listed, cameras: list[str]) -> list[str]:
@@ -81,8 +112,11 @@ def _episode_files(snapshot: Snapshot, files: list[Path], numbers: Collection[in
     """HDF5 with one file an episode. The first file stands for those that are not fetched."""
     names = in_walk_order(path.relative_to(snapshot.path).as_posix() for path in files)
     numbered = dict(zip(names, episode_numbers(names)))
-    snapshot.fetch([snapshot.path / name for name in names if numbered[name] in numbers] or [snapshot.path / names[0]])
+    chosen = [name for name in names if numbered[name] in numbers] or names[:1]
+    companions, of_others = _companions(snapshot, names, chosen)
+    snapshot.fetch(snapshot.files if chosen == names else [*(snapshot.path / name for name in chosen), *companions])
     source = scan(snapshot.path)
+    source.inventory.use_files(of_others)
     own = {ref.file: ref for ref in source.episodes}
     if len(own) < len(source.episodes):
         raise DataError.at(snapshot.address, "its episode files hold several episodes each", "name one file instead")
@@ -92,3 +126,28 @@ def _episode_files(snapshot: Snapshot, files: list[Path], numbers: Collection[in
         for name, number in numbered.items()
     ]
     return replace(source, episodes=episodes)
+
+
+def _companions(snapshot: Snapshot, tables: list[str], chosen: list[str]) -> tuple[list[Path], list[Path]]:
+    """The other files that the chosen HDF5 files may need, such as their videos, and those of the other episodes.
+
+    A file belongs to an episode by the number in its path. Of those without one, text files are needed.
+    """
+    stored, wanted, is_table = set(map(_number_in, tables)), set(map(_number_in, chosen)), set(tables)
+    needed: list[Path] = []
+    of_others: list[Path] = []
+    for path in snapshot.files:
+        if (name := path.relative_to(snapshot.path).as_posix()) in is_table:
+            continue
+        if (number := _number_in(name)) in stored:
+            (needed if number in wanted else of_others).append(path)
+        elif path.suffix.lower() in _TEXT_SUFFIXES:
+            needed.append(path)
+    return needed, of_others
+
+
+def _number_in(name: str) -> int | None:
+    """The number after the last `episode` in a path, or else the last part that is a number."""
+    found = _EPISODE_NUMBER.findall(name)
+    numbers = [named for named, _ in found if named] or [bare for _, bare in found]
+    return int(numbers[-1]) if numbers else None
