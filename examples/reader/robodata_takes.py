@@ -1,4 +1,4 @@
-"""Reads folders take_<n>, each with log.csv, task.txt and one picture a row in front/000000.jpg and so on."""
+"""Reads folders take_<n>, each with log.csv, task.txt and one image a row in front/000000.jpg and so on."""
 
 from fractions import Fraction
 from functools import partial
@@ -32,11 +32,22 @@ def scan(path: Path, describe: Describe) -> Source:
             number=int(log.parent.name.removeprefix("take_")),
             file=log.relative_to(path).as_posix(),
             length=len(log.read_bytes().strip().splitlines()[1:]),
-            task=log.with_name("task.txt").read_text(encoding="utf-8-sig").strip(),
+            task=task_file(log).read_text(encoding="utf-8-sig").strip(),
         )
         for log in path.glob("take_*/log.csv")
     ]
-    return Source(path, SCHEMA, sorted(episodes, key=lambda ref: ref.number), partial(load, path))
+    episodes.sort(key=lambda ref: ref.number)
+    # Every other file that is read. A resumed run notices a change in these, and the rest are reported as left out.
+    files = [file for ref in episodes for file in (task_file(path / ref.file), *images(path / ref.file, ref.length))]
+    return Source(path, SCHEMA, episodes, partial(load, path), files=files)
+
+
+def task_file(log: Path) -> Path:
+    return log.with_name("task.txt")
+
+
+def images(log: Path, length: int) -> list[Path]:
+    return [log.parent / f"front/{frame:06}.jpg" for frame in range(length)]
 
 
 def load(root: Path, ref: EpisodeRef) -> Episode:
@@ -44,5 +55,5 @@ def load(root: Path, ref: EpisodeRef) -> Episode:
     rows = np.loadtxt(log, delimiter=",", skiprows=1, ndmin=2)
     if rows.shape[1] != 6:
         raise DataError.at(log, f"has {rows.shape[1]} columns, not 6")
-    pictures = [log.parent / f"front/{frame:06}.jpg" for frame in range(len(rows))]
-    return Episode(len(rows), {"observation.state": rows[:, :3], "action": rows[:, 3:]}, {FRONT: file_frames(pictures)})
+    columns = {"observation.state": rows[:, :3], "action": rows[:, 3:]}
+    return Episode(len(rows), columns, {FRONT: file_frames(images(log, len(rows)))})

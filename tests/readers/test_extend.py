@@ -48,6 +48,15 @@ def test_the_example_is_detected_and_converts_on_workers(installed):
     assert (out.info["fps"], out.info["robot_type"]) == (10, "desk_arm")
 
 
+def test_a_changed_image_of_the_example_is_not_resumed(installed):
+    write_take(0, 3)
+    robodata("convert", "takes", "-o", "out", "--images", "--shard", "0/1", env=installed)
+    Path("takes/take_0/front/000001.jpg").write_bytes(hdf5.picture_files(stamps(7, 2))[1])
+    said = robodata("convert", "takes", "-o", "out", "--images", env=installed).stderr
+    assert "not resuming" in said and "left out" not in said
+    assert Plain("out").stamps("observation.images.front") == [(0, 0, 0), (7, 1, 0), (0, 2, 0)]
+
+
 def test_frames_of_arrays_and_videos():
     api.convert(h2r.write_h2r("h2r", [5]), "out")
     video = next(Path("out/videos", h2r.HUMAN).rglob("*.mp4"))
