@@ -33,12 +33,13 @@ class Problem:
     feature: str | None = None
     kind: Literal["", "absent", "size"] = ""  # --common-features also settles an absent feature, and --size a size
     holders: frozenset[tuple[str, str]] = frozenset()  # of a feature that few episodes have: their files and keys
+    part: str = ""  # the camera, key or other file within `where`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "where", short_path(self.where))
 
     def __str__(self) -> str:
-        return f"{self.where}: {self.cause}" if self.where else self.cause
+        return ": ".join(text for text in (self.where, self.part, self.cause) if text)
 
 
 class RobodataError(Exception):

@@ -1,3 +1,5 @@
+import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +40,36 @@ def test_overwrite_never_removes_a_file_that_the_source_links_to():
     Path("h2r/episode_0.hdf5").symlink_to("../out/raw/episode_0.hdf5")
     with pytest.raises(robodata.DataError, match=r"holds .*out.raw.episode_0\.hdf5, which h2r links to"):
         robodata.convert("h2r", "out", run=robodata.Run(overwrite=True))
+
+
+@pytest.mark.parametrize("same_as", ["out", "out/raw"])
+def test_overwrite_knows_the_source_under_a_name_that_no_link_explains(monkeypatch, same_as):
+    """As by a bind mount, or in another case where case is ignored: two paths, and one device and inode."""
+    h2r.write_h2r("h2r", [3])
+    h2r.write_h2r("out/raw", [3])
+    Path("out/meta").mkdir()
+    Path("out/meta/robodata.json").write_text("{}")
+    stat = Path.stat
+    monkeypatch.setattr(Path, "stat", lambda path, **more: stat(Path(same_as) if path.name == "h2r" else path, **more))
+    with pytest.raises(robodata.DataError, match="the output is or holds the source h2r"):
+        robodata.convert("h2r", "out", run=robodata.Run(overwrite=True))
+
+
+def test_an_output_may_have_the_longest_name_that_the_file_system_allows():
+    h2r.write_h2r("h2r", [3])
+    longest = "é" * 127 + "x"
+    assert robodata.convert("h2r", longest, choose=NO_PICTURES).frames == 3
+    with pytest.raises(robodata.RobodataError, match="name too long"):
+        robodata.convert("h2r", longest + "x", choose=NO_PICTURES)
+    assert sorted(path.name for path in Path().iterdir()) == ["h2r", longest]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+@pytest.mark.parametrize("name", [b"caf\xe9", b"caf\xe9/out"])
+def test_an_output_path_that_is_not_utf8_is_refused(name):
+    h2r.write_h2r("h2r", [3])
+    with pytest.raises(robodata.DataError, match=r"caf\\xe9.*not UTF-8"):
+        robodata.convert("h2r", os.fsdecode(name))
 
 
 @pytest.mark.parametrize(

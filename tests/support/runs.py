@@ -104,6 +104,8 @@ class Site:
             env={**os.environ, **self.env, **(env or {})},
             cwd=self.folder,
             start_new_session=True,
+            # A suite that was started with `&` ignores Ctrl-C, and its commands would inherit that.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self._started.append(process)
         return process

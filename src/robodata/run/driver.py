@@ -31,8 +31,11 @@ from robodata.run.staging import Staging
 from robodata.run.work import DONE, Task, for_worker, is_finished, make_durable
 
 if TYPE_CHECKING:
+    from robodata.episode import EpisodeRef
     from robodata.plan.build import Plan
     from robodata.plan.units import Unit
+
+_SAMPLES = 8  # episodes that a worker may try before it stops offering --on-error skip
 
 
 def run_job(job: Job, keep_finished: bool = False) -> Result:
@@ -94,11 +97,12 @@ class _Run:
     def __init__(self, job: Job, output: Path, ending: Ending, keep_finished: bool = False) -> None:
         self._clock = self._started = time.monotonic()
         from robodata.plan.build import make_plan
-        from robodata.run.output import check_output, check_place
+        from robodata.run.output import check_name, check_output, check_place
 
         self._output, self._ending = output, ending
         self._seconds: dict[str, float] = {}
         self._workers = self._resumed = 0
+        check_name(job.output)
         staging = Staging(job.output.resolve())
         if not job.run.dry_run:
             staging.tidy()
@@ -167,7 +171,6 @@ class _Run:
 
     def _work(self, held: Claim, pool: Pool, label: str = "") -> None:
         """Do those of this run's units that no earlier run has finished."""
-        from robodata.plan.faults import with_skip_remedy
         from robodata.run.output import check_free
 
         plan, job, staging = self.plan, self.plan.job, self.staging
@@ -198,7 +201,7 @@ class _Run:
             with self._stage("work"), Progress(self._units, done, label) as progress:
                 self._workers = _execute(plan, tasks, pool, staging.logs, progress)
         except DataError as error:
-            problems = [with_skip_remedy(p) for p in error.problems or [Problem("", error.headline)]]
+            problems = error.problems or [Problem("", error.headline)]
             raise DataError(f"cannot {job.command} an episode", problems) from None
         except OSError:
             held.check()
@@ -273,19 +276,28 @@ def _execute(plan: Plan, tasks: Sequence[Task], pool: Pool, logs: Path, progress
 def _tasks(plan: Plan, units: Sequence[Unit], staging: Staging, held: Claim) -> list[Task]:
     """The longest first, so that the workers finish together."""
     job, sources = plan.job, [for_worker(source) for source in plan.sources]
+    samples = _samples(plan)
     return [
         Task(
             unit,
-            {at: sources[at] for at, _ in unit.episodes},
+            {at: sources[at] for at, _ in (*unit.episodes, *samples)},
             plan.writer,
             held.folder,
             staging.unit(unit.number),
             job.choose.min_frames,
             skip_errors=job.run.on_error == "skip",
             shared=job.run.shard is not None or job.run.ray_address is not None,
+            samples=samples,
         )
         for unit in sorted(units, key=lambda unit: -unit.seconds)
     ]
+
+
+def _samples(plan: Plan) -> list[tuple[int, EpisodeRef]]:
+    """A few episodes, evenly spread from the first to the last."""
+    episodes = [episode for unit in plan.units for episode in unit.episodes]
+    places = {step * (len(episodes) - 1) // (_SAMPLES - 1) for step in range(_SAMPLES)}
+    return [episodes[place] for place in sorted(places)]
 
 
 def _bytes_to_write(plan: Plan, finished: set[int]) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from robodata.episode import Source
 from robodata.errors import DataError, Report
 from robodata.formats import lerobot, provenance
 from robodata.options import Job
-from robodata.run import disk
+from robodata.run import disk, places
 from robodata.run.staging import Staging
 
 _ELSEWHERE = "pass -o with another folder"
@@ -49,26 +50,53 @@ def totals(dataset: Path) -> tuple[int, int]:
     return len(lengths), sum(lengths)
 
 
+def check_name(output: Path) -> None:
+    """Refuse a path that is not Unicode: Arrow and FFmpeg, which write the files and later read them, take no other."""
+    path = os.path.realpath(output)
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        shown = os.fsencode(path).decode(errors="backslashreplace")
+        raise DataError.at(shown, "the output's path has bytes that are not UTF-8", _ELSEWHERE) from None
+
+
 def check_place(job: Job, sources: Sequence[Source] = ()) -> None:
     """Refuse an output that would touch an input, or that cannot be published by a rename."""
     output = job.output.resolve()
-    for name in (*job.sources, *(str(source.root) for source in sources)):
-        if Path(name).resolve().is_relative_to(output):
-            raise DataError.at(job.output, f"the output is or holds the source {name}", _ELSEWHERE)
-    for source in sources if job.run.overwrite and output.is_dir() else ():
-        for path in (*(source.root / file for file in {ref.file for ref in source.episodes}), *source.files):
-            if Path(real := os.path.realpath(path)).is_relative_to(output):
-                raise DataError.at(job.output, f"the output holds {real}, which {source.name} links to", _ELSEWHERE)
-    for other in (job.describe.tasks, *job.describe.map, job.arms.keeps, job.arms.trajs, job.export.weights):
-        if other and Path(other).resolve().is_relative_to(output) and Path(other).exists():
-            raise DataError.at(job.output, f"the output is or holds {other}, which this command reads", _ELSEWHERE)
+    _check_inputs(job, sources)
     for folder in output.parents:
         if lerobot.is_dataset(folder):
             raise DataError.at(job.output, f"the output lies inside the dataset {folder}", _ELSEWHERE)
-    if output == Path.cwd().resolve() or _is_mount(output):
-        kind = "a mount point" if _is_mount(output) else "the current folder"
+    mounted = places.is_mount(output)
+    if mounted or places.identity(output) == places.identity(Path.cwd()):
+        kind = "a mount point" if mounted else "the current folder"
         cause = f"the output is {kind}, and a finished dataset is moved into its place"
-        raise DataError.at(job.output, cause, f"pass -o {job.output / 'dataset'}")
+        raise DataError.at(job.output, cause, f"pass -o {shlex.quote(str(job.output / 'dataset'))}")
+
+
+def _check_inputs(job: Job, sources: Sequence[Source]) -> None:
+    """Refuse an output that is or holds anything that the job reads."""
+    replaces = job.run.overwrite and _is_dataset(job.output)
+    output = places.Tree(job.output.resolve(), deep=replaces)
+    for name in (*job.sources, *(str(source.root) for source in sources)):
+        if output.holds(Path(name)):
+            raise DataError.at(job.output, f"the output is or holds the source {name}", _ELSEWHERE)
+    for source in sources if replaces else ():
+        if linked := next(filter(output.holds, _files_read(source)), None):
+            cause = f"the output holds {os.path.realpath(linked)}, which {source.name} links to"
+            raise DataError.at(job.output, cause, _ELSEWHERE)
+    for other in (job.describe.tasks, *job.describe.map, job.arms.keeps, job.arms.trajs, job.export.weights):
+        if other and os.path.exists(other) and output.holds(Path(other)):  # noqa: PTH110 (a --map item may be too long)
+            raise DataError.at(job.output, f"the output is or holds {other}, which this command reads", _ELSEWHERE)
+
+
+def _files_read(source: Source) -> list[Path]:
+    episode_files = (source.root / file for file in {ref.file for ref in source.episodes})
+    return [*episode_files, *source.files, *source.side_files.values(), *source.inventory.used_files]
+
+
+def _is_dataset(folder: Path) -> bool:
+    return lerobot.is_dataset(folder) or (folder / provenance.RECORD).is_file()
 
 
 def check_free(job: Job) -> None:
@@ -76,11 +104,7 @@ def check_free(job: Job) -> None:
     output = job.output.resolve()
     if not output.exists() or (output.is_dir() and not any(output.iterdir())):
         return
-    if not (lerobot.is_dataset(output) or (output / provenance.RECORD).is_file()):
+    if not _is_dataset(output):
         raise DataError.at(job.output, "exists and is not a dataset, so not even --overwrite replaces it", _ELSEWHERE)
     if not job.run.overwrite:
         raise DataError.at(job.output, "the output exists", "pass --overwrite to replace it, or -o with another folder")
-
-
-def _is_mount(path: Path) -> bool:
-    return path == path.parent or (path.is_dir() and path.stat().st_dev != path.parent.stat().st_dev)

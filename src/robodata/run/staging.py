@@ -12,6 +12,8 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +24,8 @@ from robodata.run import disk
 from robodata.run.claim import Claim, claim
 from robodata.run.work import DONE, is_finished
 
+_MAX_NAME_BYTES = 255  # of a file's name, on the usual file systems
+
 
 @dataclass(frozen=True)
 class Staging:
@@ -30,7 +34,10 @@ class Staging:
 
     @property
     def folder(self) -> Path:
-        return self.output.with_name(f".{self.output.name}.robodata")
+        name = f".{self.output.name}.robodata"
+        if len(os.fsencode(name)) > _MAX_NAME_BYTES:
+            name = f".{self.output.name[:40]}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.robodata"
+        return self.output.with_name(name)
 
     @property
     def logs(self) -> Path:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import errno
 import json
-import os
 import pickle
-import re
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robodata.errors import DataError, Problem, RobodataError, some
 from robodata.inventory import Inventory
-from robodata.run import disk
+from robodata.run import disk, failures
 
 if TYPE_CHECKING:
     from robodata.episode import Episode, EpisodeRef, Source
@@ -50,6 +48,8 @@ class Task:
     min_frames: int
     skip_errors: bool
     shared: bool  # another machine may read it
+    # A few episodes from all over the job, each with its source's number. They show whether skipping would leave any.
+    samples: Sequence[tuple[int, EpisodeRef]] = ()
 
     def pickled(self) -> bytes:
         try:
@@ -122,6 +122,7 @@ def _write_episodes(task: Task, folder: Path, observe: Observer) -> dict[str, An
             observe(where, done + share * length)
 
         progress(0)
+        episode = None
         try:
             episode = source.read(ref)
             if episode.length < task.min_frames:
@@ -134,23 +135,25 @@ def _write_episodes(task: Task, folder: Path, observe: Observer) -> dict[str, An
         except DataError as error:
             if fault := _machine_fault(error):
                 raise fault from None
-            problems = [_of_episode(p, source, ref) for p in error.problems or [Problem("", error.headline)]]
+            problems = failures.of_episode(error, source, ref)
             if not task.skip_errors:
-                raise DataError("", problems) from None
-            skipped.append([where, "; ".join(problem.cause for problem in problems)])
+                problems = failures.with_drop_remedy(problems, source, episode)
+                raise DataError("", _with_skip_remedy(problems, task, (at, ref), bool(episodes))) from None
+            skipped.append([where, "; ".join(str(replace(problem, where="")) for problem in problems)])
         done += ref.length
     return {"episodes": episodes, "skipped": skipped, "notices": notices, "data": writer.close()}
 
 
-def _of_episode(problem: Problem, source: Source, ref: EpisodeRef) -> Problem:
-    """A fault under its episode's name. Its own place, such as a camera or a video file, leads the cause."""
-    here = re.compile(rf"(?<![^\s'\"(]){re.escape(f'{Path.cwd()}{os.sep}')}")  # in paths that a library quotes
-    where, file, place = source.where(ref), source.where(replace(ref, key="")), problem.where
-    if place in (where, file):
-        place = ""
-    elif within := re.fullmatch(rf"{re.escape(file)}(?: \((.*)\)|, (.*))", place):
-        place = within[1] or within[2]
-    return replace(problem, where=where, cause=str(Problem(place, here.sub("", problem.cause))))
+def _with_skip_remedy(
+    problems: list[Problem], task: Task, failed: tuple[int, EpisodeRef], wrote: bool
+) -> list[Problem]:
+    """Offer --on-error skip if the unit `wrote` an episode already, or another of the job can be read."""
+    from robodata.plan.faults import with_skip_remedy
+
+    if wrote:
+        return [with_skip_remedy(problem) for problem in problems]
+    others = [(task.sources[at], ref) for at, ref in task.samples if (at, ref.number) != (failed[0], failed[1].number)]
+    return failures.with_skip_if_useful(problems, others)
 
 
 def _machine_fault(error: BaseException | None) -> BaseException | None:
