@@ -139,6 +139,10 @@ def nested(depth):
     return node("Text", "text", {}) if not depth else node("D", "featuresDict", {"features": {"a": nested(depth - 1)}})
 
 
+def with_texts(names):
+    return lambda data: data["featuresDict"]["features"].update(dict.fromkeys(names, nested(0)))
+
+
 def split_with(**entries):
     return lambda info: info["splits"][0].update(entries)
 
@@ -153,6 +157,13 @@ def split_with(**entries):
         ("dataset_info.json", split_with(shardLengths=["-1"]), "not a whole number"),
         ("dataset_info.json", lambda info: info.pop("splits"), "lists no episodes"),
         ("dataset_info.json", lambda info: info.update(fileFormat="riegeli"), "only tfrecord and array_record"),
+        ("dataset_info.json", split_with(shardLengths=[0] * 100_001), "shards, over the limit of 100,000"),
+        ("dataset_info.json", split_with(name="a" * 250), "over the limit of 249 characters"),
+        ("dataset_info.json", lambda info: info.update(splits=info["splits"] * 1001), "over the limit of 1,000"),
+        ("dataset_info.json", lambda info: info.update(splits=info["splits"] * 2), "two splits list the shard"),
+        ("features.json", with_texts(map(str, range(10_001))), "over the limit of 10,000 features"),
+        ("features.json", with_texts(["a" * 1001]), "over the limit of 1,000 characters"),
+        ("features.json", with_texts(["\ud800"]), "half of a Unicode surrogate pair"),
         ("features.json", lambda data: data["featuresDict"]["features"].pop("steps"), "is not RLDS"),
         ("features.json", lambda data: data["featuresDict"]["features"].update(a=nested(40)), "more than 32 deep"),
         ("features.json", lambda data: data["featuresDict"]["features"].update(a={"tensor": {}}), "a: `dtype` is"),

@@ -197,9 +197,7 @@ def test_detection_of_an_unknown_set():
         "observation.force",
         "observation.images.top",
     ]
-    assert re.findall(r"(\S+) \(", source.notices[-1]) == [
-        f"observation/{n}" for n in ("blob", "cloud", "segmentation")
-    ]
+    assert sorted(source.inventory.names()["array"]) == [f"observation/{n}" for n in ("blob", "cloud", "segmentation")]
     assert "no task" in source.notices[0] and episode.tasks[0] == "mine"
 
 

@@ -88,7 +88,7 @@ def test_a_leaf_of_open_size_is_listed_unless_mapped_and_must_then_keep_its_size
     points = [np.arange(3 * rows * 2, dtype=np.int32).reshape(3, rows, 2) for rows in (4, 5)]
     folder = rlds.write("mine", [rlds.episode(points=Stored(array, how, shape)) for array in points])
     source, _ = load(folder)
-    assert "points" not in source.schema.features and "left out: points (int32[4x2]" in source.notices[-1]
+    assert "points" not in source.schema.features and source.notices[-1].endswith("(--map keeps it): points")
     source, episode = load(folder, map="points=points")
     assert np.array_equal(episode.columns["points"], points[0])
     with pytest.raises(DataError, match=r"record 1\): does not match features.json: steps/points"):
@@ -110,9 +110,7 @@ def test_sequences_within_steps():
     rlds.edit_json(folder / "features.json", change)
     source, episode = load(folder)
     assert episode.columns["pair"].tolist() == [[0, 1], [2, 3]]
-    assert (
-        "clip (uint8[?x8x8x3]: " in source.notices[-1] and "sound (Audio: its kind is not read)" in source.notices[-1]
-    )
+    assert source.notices[-2].endswith("image a step: clip") and source.notices[-1].endswith("is not read: sound")
     with pytest.raises(DataError, match=r"steps/pair is not int64\[2\] at every step"):
         source.read(source.episodes[1])
 

@@ -1,7 +1,8 @@
 """RLDS, as TensorFlow Datasets stores it, read without TensorFlow. One record is one episode.
 
 `folder` finds the shards, `records` a record within one, and `example` a key within that. `features` lists the leaves
-of the schema, `values` decodes one, and `layout` decides with `presets` what each becomes. `source` joins them.
+of the schema, `values` decodes one, and `layout` decides with `presets` what each becomes: one of the
+`columns`, a camera or one of the `fields`. `actions` checks the actions' values, and `source` joins them all.
 """
 
 from __future__ import annotations

@@ -124,6 +124,9 @@ class Example:
     def __iter__(self) -> Iterator[str]:
         return iter(self._lists)
 
+    def is_empty(self, key: str) -> bool:
+        return self._lists[key].end == self._lists[key].start
+
     def _list(self, key: str, kind: int) -> Field:
         if key not in self._lists:
             raise ValueError(f"the record has no {key}")

@@ -5,18 +5,23 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from robodata.errors import DataError, count, some
-from robodata.readers.files import natural, read_text, root_of
+from robodata.readers.files import natural, root_of
+from robodata.readers.text import read_text
 
 INFO, FEATURES = "dataset_info.json", "features.json"
 CONTAINERS = ("tfrecord", "array_record")
 MAX_EPISODES = 5_000_000
+MAX_SPLITS = 1000
+MAX_SHARDS = 100_000
 MAX_JSON_BYTES = 16 << 20
+MAX_NAME_LENGTH = 249  # of a shard, and so of what goes into its name
 
 _LEVELS = 3  # <name>/<config>/<version>
 _SHARD = re.compile(r"\.(tfrecord|array_record)-\d+")
@@ -72,8 +77,8 @@ def _holds_rlds(folder: Path, names: list[str]) -> bool:
         return False
 
 
-def find_dataset(path: Path) -> tuple[Path, tuple[str, ...]]:
-    """The folder of the one dataset that `path` means, and any notice about the choice."""
+def find_dataset(path: Path, notices: list[str]) -> tuple[Path, list[Path]]:
+    """The folder of the one dataset that `path` means, and those of its older versions."""
     found = candidates(path) or [root_of(path)]
     versions = all(re.fullmatch(r"\d+\.\d+\.\d+", folder.name) and folder.parent == found[0].parent for folder in found)
     if len(found) > 1 and not versions:
@@ -82,21 +87,24 @@ def find_dataset(path: Path) -> tuple[Path, tuple[str, ...]]:
     if missing := [name for name in (INFO, FEATURES) if not (found[-1] / name).is_file()]:
         remedy = f"an RLDS dataset has {INFO} and {FEATURES} beside its shards; download them too"
         raise DataError.at(found[-1], f"has no {' and no '.join(missing)}", remedy)
-    notice = f"holds the versions {some(folder.name for folder in found)}; {found[-1].name} is read"
-    return found[-1], (notice,) if len(found) > 1 else ()
+    if len(found) > 1:
+        notices.append(f"holds the versions {some(folder.name for folder in found)}; {found[-1].name} is read")
+    return found[-1], found[:-1]
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, notices: list[str]) -> Any:
     if path.stat().st_size > MAX_JSON_BYTES:
         raise DataError.at(path, f"is over the limit of {MAX_JSON_BYTES >> 20} MiB")
     try:
-        return json.loads(read_text(path))
+        return json.loads(read_text(path, notices))
     except (ValueError, RecursionError) as error:
         raise DataError.at(path, f"is not valid JSON: {error}") from None
 
 
 def whole_number(value: object, least: int = 0) -> int:
     """Protobuf's JSON has 64-bit integers as strings."""
+    if isinstance(value, (dict, list)):
+        raise ValueError(f"{_KINDS[type(value)]} is not a whole number")
     if isinstance(value, bool) or not re.fullmatch(r"-?[0-9]{1,19}", str(value)) or int(str(value)) < least:
         raise ValueError(f"{value!r:.40} is not a whole number from {least} up")
     return int(str(value))
@@ -112,16 +120,40 @@ def part(node: object, name: str, kind: type, default: Any = None) -> Any:
     return value
 
 
-def read_info(folder: Path) -> Info:
-    data = read_json(folder / INFO)
+def _name(node: object, entry: str, default: str | None = None) -> str:
+    text: str = part(node, entry, str, default)
+    if len(text) > MAX_NAME_LENGTH:
+        raise ValueError(f"`{entry}` is over the limit of {MAX_NAME_LENGTH} characters")
+    if not text.isprintable():
+        raise ValueError(f"`{entry}` is not printable text: {text!a}")
+    return text
+
+
+def _listed_splits(data: object) -> list[Any]:
+    splits: list[Any] = part(data, "splits", list, [])
+    if len(splits) > MAX_SPLITS:
+        raise ValueError(f"lists {len(splits):,} splits, over the limit of {MAX_SPLITS:,}")
+    if (shards := sum(len(part(split, "shardLengths", list, [])) for split in splits)) > MAX_SHARDS:
+        raise ValueError(f"lists {shards:,} shards, over the limit of {MAX_SHARDS:,}")
+    return splits
+
+
+def _form(name: str, container: str, listed: list[Any]) -> Info:
+    """The dataset as it would lie in one kind of container."""
+    splits = tuple(_split(split, name, container) for split in listed)
+    times = Counter(file for split in splits for file in split.shards)
+    if twice := [file for file in times if times[file] > 1]:
+        raise ValueError(f"two splits list the shard {twice[0]}")
+    return Info(name, container, splits)
+
+
+def read_info(folder: Path, notices: list[str]) -> Info:
+    data = read_json(folder / INFO, notices)
     try:
-        name = part(data, "name", str)
-        stated = [part(data, "fileFormat", str, "tfrecord"), *part(data, "alternativeFileFormats", list, [])]
-        forms = [
-            Info(name, container, tuple(_split(split, name, container) for split in part(data, "splits", list, [])))
-            for container in stated
-            if container in CONTAINERS
-        ]
+        name, listed = _name(data, "name"), _listed_splits(data)
+        stated = [_name(data, "fileFormat", "tfrecord"), *part(data, "alternativeFileFormats", list, [])]
+        containers = dict.fromkeys(container for container in stated if container in CONTAINERS)
+        forms = [_form(name, container, listed) for container in containers]
     except ValueError as error:
         raise DataError.at(folder / INFO, str(error)) from None
     if not forms:
@@ -135,7 +167,7 @@ def read_info(folder: Path) -> Info:
 
 
 def _split(node: object, dataset: str, container: str) -> Split:
-    name, template = part(node, "name", str), part(node, "filepathTemplate", str, _TEMPLATE)
+    name, template = _name(node, "name"), _name(node, "filepathTemplate", _TEMPLATE)
     lengths = [whole_number(length) for length in part(node, "shardLengths", list, [])]
     digits, shards = max(5, len(str(len(lengths)))), {}
     for at, length in enumerate(lengths):
@@ -145,7 +177,7 @@ def _split(node: object, dataset: str, container: str) -> Split:
         for word, text in {**words, "SHARD_X_OF_Y": f"{index}-of-{total}"}.items():
             file = file.replace(f"{{{word}}}", text)
         portable = PureWindowsPath(file)  # takes both kinds of slash
-        if portable.anchor or ".." in portable.parts or not file.isprintable() or not 0 < len(file) < 250:
+        if portable.anchor or ".." in portable.parts or not 0 < len(file) <= MAX_NAME_LENGTH:
             raise ValueError(f"the shard {file!r:.80} would not be a file inside the dataset's folder")
         if file in shards:
             raise ValueError(f"the template {template!r:.80} gives two shards the same name")

@@ -6,27 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
-import numpy as np
-
-from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Camera, Feature, Schema
+from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Camera, Schema
 from robodata.errors import UsageError, count
+from robodata.inventory import Inventory
 from robodata.readers import guesses
 from robodata.readers.mapping import KeyMap, Mapped
-from robodata.readers.rlds import roles
+from robodata.readers.rlds import roles, values
+from robodata.readers.rlds.columns import MAX_KEPT_VALUES, Column, make_column, why_no_column
 from robodata.readers.rlds.features import STEPS, Leaf
+from robodata.readers.rlds.fields import field_leaves
 from robodata.readers.rlds.presets import PRESETS, SUSPECTED_BGR, Preset, Vector
 
-MAX_KEPT_VALUES = 4096  # a step; a larger leaf is written only if --map names it
-
 _OBSERVATION = "observation/"
-
-
-@dataclass(frozen=True)
-class Column:
-    """Leaves side by side, each with the number of its values that are taken (None for all)."""
-
-    parts: tuple[tuple[Leaf, int | None], ...]
-    feature: Feature
+_NO_LEVELS = "its values are not those of an image (0 to 1, -1 to 1, or 0 to 255)"
 
 
 @dataclass(frozen=True)
@@ -35,6 +27,8 @@ class Layout:
     cameras: Mapping[str, Leaf]
     text: tuple[Leaf, ...]
     schema: Schema
+    fields: Mapping[str, Leaf] = field(default_factory=dict)
+    outcome_in_path: bool = False
 
 
 def _short(key: str) -> str:
@@ -42,7 +36,7 @@ def _short(key: str) -> str:
 
 
 def choose_layout(
-    declared: Sequence[Leaf], measured: Sequence[Leaf], names: Sequence[str], keymap: KeyMap
+    declared: Sequence[Leaf], measured: Sequence[Leaf], names: Sequence[str], keymap: KeyMap, inventory: Inventory
 ) -> tuple[Layout, list[str]]:
     """The layout of a dataset that goes by one of `names`, and the notices that explain it.
 
@@ -50,38 +44,39 @@ def choose_layout(
     """
     taken = {leaf.key for leaf in measured if not leaf.per_step}  # an episode's `reward` beside that of its steps
     leaves = {leaf.key if _short(leaf.key) in taken else _short(leaf.key): leaf for leaf in measured}
-    named = [replace(preset, names=(name,)) for name in names for preset in PRESETS if name in preset.names]
-    preset = next((preset for preset in named if _describes(preset, leaves)), None)
-    builder = _Builder(leaves, {leaf.key for leaf in declared if not leaf.fixed or leaf.optional}, preset)
-    if named and not preset:
-        builder.notices.append(
-            f"is named like {named[0].names[0]}, but its state or action differs, so that preset is not used"
-        )
-    if any(name in SUSPECTED_BGR for name in names):
-        builder.notices.append(
-            "this dataset is reported to store BGR pictures; if red comes out blue, pass --color bgr"
-        )
+    preset, notices = _find_preset(names, leaves)
+    varying = {leaf.key for leaf in declared if not leaf.fixed or leaf.optional}
+    builder = _Builder(leaves, varying, preset, notices)
 
-    spellings = {
-        spelling: key for key, leaf in leaves.items() for spelling in (key.removeprefix(_OBSERVATION), leaf.key)
-    }
-    spellings.update({key: key for key in leaves})
+    spellings = _spellings(leaves)
     keymap = keymap.resolved(spellings)
     for mapped in keymap.features:
         builder.add_mapped(replace(mapped, keys=tuple(spellings[key] for key in mapped.keys)))
     builder.add_roles(keymap.task and spellings[keymap.task])
-    builder.add_rest()
+    reasons = builder.add_rest()
+    layout = builder.layout(keymap, field_leaves(measured))
+    as_fields = {leaf.key for leaf in layout.fields.values()}
+    inventory.account("array", leaves, builder.used | as_fields, reasons)
+    return layout, notices
 
-    order = {STATE: 0, ACTION: 1}
-    columns = dict(sorted(builder.columns.items(), key=lambda item: order.get(item[0], 2)))
-    schema = Schema(
-        {key: column.feature for key, column in columns.items()},
-        {key: camera for key, (_, camera) in builder.cameras.items()},
-        keymap.fps or (Fraction(preset.fps) if preset else None),
-        keymap.robot or (preset.robot if preset else None),
-    )
-    cameras = {key: leaf for key, (leaf, _) in builder.cameras.items()}
-    return Layout(columns, cameras, builder.text, schema), builder.notices
+
+def _spellings(leaves: Mapping[str, Leaf]) -> dict[str, str]:
+    """The key of each leaf, by every name that --map accepts for it."""
+    others = {name: key for key, leaf in leaves.items() for name in (key.removeprefix(_OBSERVATION), leaf.key)}
+    return {**others, **{key: key for key in leaves}}
+
+
+def _find_preset(names: Sequence[str], leaves: Mapping[str, Leaf]) -> tuple[Preset | None, list[str]]:
+    named = [replace(preset, names=(name,)) for name in names for preset in PRESETS if name in preset.names]
+    preset = next((preset for preset in named if _describes(preset, leaves)), None)
+    notices = []
+    if named and not preset:
+        notices.append(
+            f"is named like {named[0].names[0]}, but its state or action differs, so that preset is not used"
+        )
+    if any(name in SUSPECTED_BGR for name in names):
+        notices.append("this dataset is reported to store BGR images; if red comes out blue, pass --color bgr")
+    return preset, notices
 
 
 def _describes(preset: Preset, leaves: Mapping[str, Leaf]) -> bool:
@@ -98,35 +93,27 @@ def _fits(vector: Vector, leaves: Mapping[str, Leaf]) -> bool:
     return vector.names is None or len(vector.names) == sum(leaves[key].size for key in vector.keys)
 
 
-def _column(vector: Vector, leaves: Mapping[str, Leaf], as_floats: bool = False) -> Column:
-    """`as_floats` keeps flags and counters from widening the floats beside them."""
-    parts = tuple(zip((leaves[key] for key in vector.keys), vector.first or [None] * len(vector.keys)))
-    first = parts[0][0]
-    if first.dtype == "string":
-        return Column(parts, Feature("string", first.full_shape or (1,)))
-    types = [leaf.array_type for leaf, _ in parts]
-    dtype = np.result_type(np.float32, *(t for t in types if t.kind == "f")) if as_floats else np.result_type(*types)
-    shape, names = first.full_shape or (1,), None
-    if len(parts) > 1:
-        widths = [(leaf.key.rpartition("/")[2], width or leaf.size) for leaf, width in parts]
-        if len({name for name, _ in widths}) < len(widths):
-            widths = [(key.replace("/", "."), width) for key, (_, width) in zip(vector.keys, widths)]
-        shape = (sum(width for _, width in widths),)
-        if shape[0] <= MAX_KEPT_VALUES:
-            names = tuple(name if width == 1 else f"{name}_{at}" for name, width in widths for at in range(width))
-    known = vector.names is not None and (len(vector.names),) == shape
-    feature = Feature(dtype.name, shape, vector.names if known else names, vector.delta)
-    return Column(parts, replace(feature, rotations=vector.rotations) if known else feature)
+def _is_mapped_to_camera(mapped: Mapped, leaf: Leaf) -> bool:
+    named = mapped.camera == mapped.feature and mapped.feature.startswith(CAMERA_PREFIX)
+    described = mapped.depth_unit is not None or mapped.bgr is not None
+    return len(mapped.keys) == 1 and (named or described or leaf.encoding == "image" or roles.is_camera(leaf))
 
 
-def _why_no_column(leaf: Leaf) -> str | None:
-    if leaf.encoding == "unsupported":
-        return "its kind is not read"
-    if leaf.encoding == "image":
-        return "it is not one colour or depth picture a step"
-    if not leaf.fixed:
-        return "its size varies"
-    return None if leaf.size else "it is empty"
+def _check_camera(mapped: Mapped, leaf: Leaf) -> None:
+    if leaf.levels is None:
+        raise UsageError(f"--map {mapped.feature}: {leaf.key} is {leaf}, and {_NO_LEVELS}")
+    if not (roles.can_be_depth(leaf) or (roles.can_be_colour(leaf) and not mapped.depth_unit)):
+        kind = "depth picture" if mapped.depth_unit else "picture"
+        raise UsageError(f"--map {mapped.feature}: {leaf.key} is {leaf}, which is not one {kind} a step")
+    if mapped.feature in (STATE, ACTION):
+        raise UsageError(f"--map {mapped.feature}: {leaf.key} holds pictures")
+
+
+def _check_column(mapped: Mapped, parts: Sequence[Leaf]) -> None:
+    for leaf in parts:
+        joined = "only numbers can be joined" if len(parts) > 1 and not leaf.numeric else None
+        if cause := why_no_column(leaf) or joined:
+            raise UsageError(f"--map {mapped.feature}: {leaf.key} is {leaf}, and {cause}")
 
 
 @dataclass
@@ -134,46 +121,55 @@ class _Builder:
     leaves: Mapping[str, Leaf]
     varying: set[str]  # the full keys of leaves that later episodes may lack, or have in another size
     preset: Preset | None
+    notices: list[str]
     columns: dict[str, Column] = field(default_factory=dict)
     cameras: dict[str, tuple[Leaf, Camera]] = field(default_factory=dict)
     text: tuple[Leaf, ...] = ()
     used: set[str] = field(default_factory=set)
-    notices: list[str] = field(default_factory=list)
+
+    def layout(self, keymap: KeyMap, fields: Mapping[str, Leaf]) -> Layout:
+        preset, order = self.preset, {STATE: 0, ACTION: 1}
+        columns = dict(sorted(self.columns.items(), key=lambda item: order.get(item[0], 2)))
+        schema = Schema(
+            {key: column.feature for key, column in columns.items()},
+            {key: camera for key, (_, camera) in self.cameras.items()},
+            keymap.fps or (Fraction(preset.fps) if preset else None),
+            keymap.robot or (preset.robot if preset else None),
+        )
+        cameras = {key: leaf for key, (leaf, _) in self.cameras.items()}
+        return Layout(columns, cameras, self.text, schema, fields, bool(preset and preset.outcome_in_path))
+
+    def known_vector(self, keys: tuple[str, ...]) -> Vector:
+        """What the preset knows of these very leaves holds under any name."""
+        vectors = (self.preset.state, self.preset.action, *self.preset.others) if self.preset else ()
+        return next((vector for vector in vectors if vector and vector.keys == keys and not vector.first), Vector(keys))
 
     def add_mapped(self, mapped: Mapped) -> None:
         parts = [self.leaves[key] for key in mapped.keys]
-        leaf, said = parts[0], mapped.camera == mapped.feature and mapped.feature.startswith(CAMERA_PREFIX)
-        wanted = said or mapped.depth_unit or mapped.bgr is not None or leaf.encoding == "image"
-        if len(parts) == 1 and (roles.is_camera(leaf) or wanted):
-            if not (roles.can_be_depth(leaf) or (roles.can_be_colour(leaf) and not mapped.depth_unit)):
-                kind = "depth picture" if mapped.depth_unit else "picture"
-                raise UsageError(f"--map {mapped.feature}: {leaf.key} is {leaf}, which is not one {kind} a step")
-            if mapped.feature in (STATE, ACTION):
-                raise UsageError(f"--map {mapped.feature}: {leaf.key} holds pictures")
+        if _is_mapped_to_camera(mapped, parts[0]):
+            _check_camera(mapped, parts[0])
             self.add_camera(mapped.camera, mapped.keys[0], mapped)
             return
-        for leaf in parts:
-            joined = "only numbers can be joined" if len(parts) > 1 and not leaf.numeric else None
-            if cause := _why_no_column(leaf) or joined:
-                raise UsageError(f"--map {mapped.feature}: {leaf.key} is {leaf}, and {cause}")
-        # What the preset knows of these very leaves holds under any name.
-        preset = self.preset
-        vectors = (preset.state, preset.action, *preset.others) if preset else ()
-        known = next((v for v in vectors if v and v.keys == mapped.keys and not v.first), Vector(mapped.keys))
+        _check_column(mapped, parts)
+        known = self.known_vector(mapped.keys)
         delta = known.delta if mapped.delta is None else mapped.delta
         self.add_column(mapped.feature, replace(known, names=mapped.names or known.names, delta=delta))
         shape = self.columns[mapped.feature].feature.shape
         if mapped.names and (len(mapped.names),) != shape:
-            values = "x".join(map(str, shape))
-            raise UsageError(f"--map {mapped.feature}: {count(len(mapped.names), 'name')} for {values} values")
+            sizes = "x".join(map(str, shape))
+            raise UsageError(f"--map {mapped.feature}: {count(len(mapped.names), 'name')} for {sizes} values")
 
     def add_column(self, name: str, vector: Vector, as_floats: bool = False) -> None:
-        self.columns[name] = _column(vector, self.leaves, as_floats)
+        self.columns[name] = make_column(vector, self.leaves, as_floats)
         self.used.update(() if vector.first else vector.keys)
 
     def add_camera(self, name: str, key: str, mapped: Mapped) -> None:
         leaf, preset = self.leaves[key], self.preset
-        camera = Camera(leaf.shape[1], leaf.shape[0], bgr=bool(mapped.bgr))
+        camera = Camera(leaf.image_shape[1], leaf.image_shape[0], bgr=bool(mapped.bgr))
+        if values.is_float_colour(leaf) and leaf.levels:
+            self.notices.append(
+                f"{key} holds floats, read as {leaf.levels[0]} for black and {leaf.levels[1]} for white"
+            )
         if roles.can_be_depth(leaf):
             unit, notice = guesses.depth_unit(key, leaf.array_type)
             camera = replace(camera, bgr=False, depth_unit=mapped.depth_unit or unit)
@@ -195,28 +191,11 @@ class _Builder:
     def add_roles(self, task: str | None) -> None:
         """The state, the action and the task, where the map has not given them, and one notice that names them."""
         preset, said = self.preset, []
-        for name, known, guess in (
-            (STATE, preset and preset.state, roles.state),
-            (ACTION, preset and preset.action, roles.action),
-        ):
-            if name in self.columns:
-                continue
-            vector = known if known and _fits(known, self.leaves) else guess(self.leaves)
-            if vector:
-                self.add_column(name, vector, as_floats=vector is known)
-                sizes = [f"[:{first}]" for first in vector.first] or [""] * len(vector.keys)
-                said.append(f"{name}=" + "+".join(map(str.__add__, vector.keys, sizes)))
-            else:
-                said.append(f"no {name}")
-
-        if task and not _holds_text(self.leaves[task]):
-            raise UsageError(f"--map task: {self.leaves[task].key} is {self.leaves[task]}, not a text")
-        listed = [
-            key for key in (preset.text if preset else ()) if key in self.leaves and _holds_text(self.leaves[key])
-        ]
-        keys = [task] if task else listed or roles.text(self.leaves)
-        self.text = tuple(self.leaves[key] for key in keys)
-        self.used.update(keys[:1])
+        if STATE not in self.columns:
+            said.append(self.add_role(STATE, preset.state if preset else None, roles.state(self.leaves)))
+        if ACTION not in self.columns:
+            said.append(self.add_role(ACTION, preset.action if preset else None, roles.action(self.leaves)))
+        keys = self.add_text(task)
         if not task:
             said.append(f"task={keys[0]}" if keys else "no task")
         how = f"read as {preset.names[0]}, at {preset.fps} fps" if preset else "no preset is known, so names decide"
@@ -225,32 +204,54 @@ class _Builder:
         if preset and preset.notice:
             self.notices.append(preset.notice)
 
-    def add_rest(self) -> None:
-        """Every other leaf keeps its own name, or is listed as left out."""
+    def add_role(self, name: str, known: Vector | None, guessed: Vector | None) -> str:
+        """Add the preset's vector if it fits, or else the guess. Returns the choice in words."""
+        vector = known if known and _fits(known, self.leaves) else guessed
+        if vector is None:
+            return f"no {name}"
+        self.add_column(name, vector, as_floats=vector is known)
+        keys = [f"{key}[:{first}]" for key, first in zip(vector.keys, vector.first)] or vector.keys
+        return f"{name}={'+'.join(keys)}"
+
+    def add_text(self, task: str | None) -> Sequence[str]:
+        """Choose the leaves that hold the task, and return their keys."""
+        if task and not _holds_text(self.leaves[task]):
+            raise UsageError(f"--map task: {self.leaves[task].key} is {self.leaves[task]}, not a text")
+        wanted = [task] if task else self.preset.text if self.preset else ()
+        keys = [key for key in wanted if key in self.leaves and _holds_text(self.leaves[key])] or roles.text(
+            self.leaves
+        )
+        self.text = tuple(self.leaves[key] for key in keys)
+        self.used.update(keys[:1])
+        return keys
+
+    def add_rest(self) -> dict[str, str]:
+        """Add every other leaf under its own name. Returns the reason for each that is left out."""
         order = {_OBSERVATION + name: at for at, name in enumerate(self.preset.cameras if self.preset else ())}
         known = {vector.keys[0]: vector for vector in (self.preset.others if self.preset else ())}
-        left_out = []
+        reasons = {}
         for key in sorted(self.leaves.keys() - self.used, key=lambda key: (order.get(key, len(order)), key)):
-            leaf, dotted = self.leaves[key], key.replace("/", ".")
+            leaf = self.leaves[key]
             if roles.is_camera(leaf):
-                name = self.free(
-                    CAMERA_PREFIX + key.removeprefix(_OBSERVATION).removeprefix("images/").replace("/", ".")
-                )
+                short = key.removeprefix(_OBSERVATION).removeprefix("images/").replace("/", ".")
+                name = self.free(CAMERA_PREFIX + short)
                 self.add_camera(name, key, Mapped(name, (key,)))
-                continue
-            cause = _why_no_column(leaf)
-            if leaf.encoding == "image" and (roles.can_be_colour(leaf) or roles.can_be_depth(leaf)):
-                cause = "it seems to be a mask; --map keeps it"
-            elif not cause and leaf.key in self.varying:
-                cause = "other episodes may differ; --map keeps it"
-            elif not cause and leaf.size > MAX_KEPT_VALUES:
-                cause = "it is large; --map keeps it"
-            if cause:
-                left_out.append(f"{key} ({leaf}: {cause})")
+            elif reason := self.why_left_out(leaf):
+                reasons[key] = f"as {reason}"
             else:
-                self.add_column(self.free(dotted), known.get(key, Vector((key,))))
-        if left_out:
-            self.notices.append(f"left out: {', '.join(left_out)}")
+                self.add_column(self.free(key.replace("/", ".")), known.get(key, Vector((key,))))
+        return reasons
+
+    def why_left_out(self, leaf: Leaf) -> str | None:
+        if leaf.encoding == "image" and (roles.can_be_colour(leaf) or roles.can_be_depth(leaf)):
+            return "it seems to be a mask (--map keeps it)"
+        if cause := why_no_column(leaf):
+            return cause
+        if leaf.key in self.varying:
+            return "other episodes may lack it or have another size (--map keeps it)"
+        return (
+            f"it has over {MAX_KEPT_VALUES:,} values a step (--map keeps it)" if leaf.size > MAX_KEPT_VALUES else None
+        )
 
     def free(self, name: str) -> str:
         """A leaf whose name another feature has taken is kept beside it."""

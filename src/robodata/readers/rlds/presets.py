@@ -35,6 +35,7 @@ class Preset:
     size: tuple[int, int] | None = None  # (width, height) as published; resized copies have their colours put right
     others: tuple[Vector, ...] = ()  # what is known of leaves that keep their own names
     notice: str = ""
+    outcome_in_path: bool = False  # an episode's `file_path` has a folder called success or failure
 
 
 def _vector(group: str, keys: str, names: str = "", delta: bool | None = None, **more: object) -> Vector:
@@ -247,6 +248,7 @@ PRESETS = (
             _vector("action_dict", "cartesian_position", _POSE, False, rotations=_EULER),
             _vector("action_dict", "joint_position", _JOINTS, False),
         ),
+        outcome_in_path=True,
     ),
     Preset(
         (

@@ -2,43 +2,73 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from robodata.readers import guesses
-from robodata.readers.rlds.features import Leaf
+from robodata.readers.files import natural
+from robodata.readers.rlds.features import MAX_VALUES, Leaf
 from robodata.readers.rlds.presets import Vector
 
-_LEAST_SIDE = 16  # a smaller array is more likely a matrix than a picture
+_LEAST_SIDE = 16  # a smaller array is more likely a matrix than an image
+_IMAGE_WORDS = re.compile(r"image|img|rgb|bgr|colou?r|cam|pixel")
+_OTHER_WORDS = re.compile(r"point|cloud|pcd|xyz|flow|normal(?!i[sz]ed)|depth|embed|feature")
 
 Leaves = Mapping[str, Leaf]  # by their keys without `steps/`
 
 
 def is_vector(leaf: Leaf | None) -> bool:
-    return leaf is not None and leaf.numeric and leaf.fixed and leaf.size > 0 and leaf.per_step
+    return leaf is not None and leaf.numeric and leaf.fixed and 0 < leaf.size <= MAX_VALUES and leaf.per_step
 
 
 def state(leaves: Leaves) -> Vector | None:
-    def first(names: tuple[str, ...]) -> tuple[str, ...]:
-        keys = (f"{group}{name}" for group in ("observation/", "") for name in names)
-        return tuple(key for key in keys if is_vector(leaves.get(key)))[:1]
+    whole = (*guesses.WHOLE_STATES, "states")
+    if keys := _first_vector(leaves, (*whole, "observation")):
+        return Vector(keys)
+    arm = _first_vector(leaves, guesses.ARM_STATES)
+    if not arm and (keys := _first_split_vector(leaves, whole)):
+        return Vector(keys)
+    arm = arm or _first_split_vector(leaves, (*guesses.ARM_STATES, "joint"))
+    return Vector(arm + _first_vector(leaves, guesses.GRIPPERS)) if arm else None
 
-    if whole := first((*guesses.WHOLE_STATES, "states", "observation")):
-        return Vector(whole)
-    arm = first(guesses.ARM_STATES)
-    return Vector(arm + first(guesses.GRIPPERS)) if arm else None
+
+def _state_keys(names: tuple[str, ...]) -> list[str]:
+    return [f"{group}{name}" for group in ("observation/", "") for name in names]
+
+
+def _first_vector(leaves: Leaves, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(key for key in _state_keys(names) if is_vector(leaves.get(key)))[:1]
+
+
+def _first_split_vector(leaves: Leaves, names: tuple[str, ...]) -> tuple[str, ...]:
+    """The first vector that is stored as one leaf a joint."""
+    for key in _state_keys(names):
+        parts = _parts(leaves, key)
+        if len(parts) > 1 and all(leaves[part].size == 1 for part in parts):
+            return parts
+    return ()
+
+
+def _parts(leaves: Leaves, name: str) -> tuple[str, ...]:
+    """The leaves `NAME/...` and `NAME....`, or else the scalars `NAME_0` and so on, in order and with grippers last."""
+    vectors = [key for key in leaves if key.startswith(name) and is_vector(leaves[key])]
+    parts = [key for key in vectors if key.startswith((f"{name}/", f"{name}."))]
+    numbered = [key for key in vectors if re.fullmatch(r"_?[0-9]+", key.removeprefix(name)) and leaves[key].size == 1]
+    if not parts and len(numbered) > 1:
+        parts = numbered + [key for key in vectors if key == f"{name}_gripper"]
+    return tuple(sorted(parts, key=lambda key: ("gripper" in key, natural(key))))
 
 
 def action(leaves: Leaves) -> Vector | None:
     for name in ("action", "actions"):
         if is_vector(leaves.get(name)):
             return Vector((name,))
-        parts = [key for key, leaf in leaves.items() if key.startswith(f"{name}/") and is_vector(leaf)]
-        parts = [key for key in parts if "terminate" not in key]
+        parts = tuple(key for key in _parts(leaves, name) if "terminate" not in key)
         if f"{name}/world_vector" in parts:  # RT-1's form, which many Open X sets follow
             motion = [key for key in (f"{name}/world_vector", f"{name}/rotation_delta") if key in parts]
             return Vector((*motion, *(key for key in parts if "gripper" in key)))
         if parts:
-            return Vector(tuple(sorted(parts, key=lambda key: "gripper" in key)))
+            return Vector(parts)
     return None
 
 
@@ -49,12 +79,17 @@ def text(leaves: Leaves) -> tuple[str, ...]:
 
 
 def can_be_colour(leaf: Leaf) -> bool:
-    return _is_plane(leaf) and leaf.dtype == "uint8" and leaf.shape[2:] in ((), (1,), (3,), (4,))
+    if not _is_plane(leaf):
+        return False
+    if leaf.dtype == "uint8":
+        return leaf.image_shape[2:] in ((), (1,), (3,), (4,))
+    wide = leaf.numeric and leaf.dtype != "bool" and leaf.levels is not None
+    return wide and leaf.image_shape[2:] in ((3,), (4,))
 
 
 def can_be_depth(leaf: Leaf) -> bool:
     stored = leaf.dtype in ("uint16", "float32") if leaf.encoding == "image" else leaf.numeric
-    return _is_plane(leaf) and leaf.shape[2:] in ((), (1,)) and stored and leaf.dtype not in ("bool", "uint8")
+    return _is_plane(leaf) and leaf.image_shape[2:] in ((), (1,)) and stored and leaf.dtype not in ("bool", "uint8")
 
 
 def _is_plane(leaf: Leaf) -> bool:
@@ -68,7 +103,10 @@ def is_camera(leaf: Leaf) -> bool:
         return False
     if leaf.encoding == "image":
         return can_be_colour(leaf) or can_be_depth(leaf)
-    pictured = (can_be_colour(leaf) and leaf.shape[2:] in ((3,), (4,))) or (
-        can_be_depth(leaf) and "depth" in leaf.key.lower()
-    )
-    return pictured and min(leaf.shape[:2]) >= _LEAST_SIDE
+    name = leaf.key.lower()
+    if can_be_depth(leaf):
+        is_image = "depth" in name
+    else:  # floats of this shape may as well be points or flow
+        named = bool(_IMAGE_WORDS.search(name)) and not _OTHER_WORDS.search(name)
+        is_image = can_be_colour(leaf) and leaf.image_shape[2:] in ((3,), (4,)) and (leaf.dtype == "uint8" or named)
+    return is_image and min(leaf.image_shape[:2]) >= _LEAST_SIDE

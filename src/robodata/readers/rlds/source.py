@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import itertools
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 
-from robodata.episode import Episode, EpisodeRef, FrameSource, Schema, Source
-from robodata.errors import DataError, Problem
+from robodata.episode import ACTION, STATE, Episode, EpisodeRef, FrameSource, Schema, Source
+from robodata.errors import DataError, Problem, some
+from robodata.inventory import Inventory
 from robodata.options import Describe
 from robodata.readers.guesses import replaced_bytes
-from robodata.readers.mapping import read_map
-from robodata.readers.rlds import values
+from robodata.readers.mapping import KeyMap, read_map
+from robodata.readers.rlds import actions, fields, values
 from robodata.readers.rlds.example import Example
 from robodata.readers.rlds.features import Leaf, read_leaves
 from robodata.readers.rlds.folder import FEATURES, INFO, Info, Split, find_dataset, read_info
-from robodata.readers.rlds.layout import Column, Layout, choose_layout
+from robodata.readers.rlds.layout import Layout, choose_layout
 from robodata.readers.rlds.records import FRAMING_BYTES, Record, locate, read_record
+from robodata.readers.timestamps import is_timestamp_name, timing_notices
 from robodata.video.stills import MAX_PIXELS
 
 _RECORDS_TRIED = 5
+_UNDECLARED = f"as {FEATURES} does not declare it"
+_NO_LAYOUT = Layout({}, {}, (), Schema({}, {}))
 _MISMATCH = f"does not match {FEATURES}"
 
 
@@ -37,37 +43,77 @@ class _Sample:
 
 
 def list_episodes(path: Path, describe: Describe) -> Source:
-    keymap = read_map(describe.map)
-    root, notices = find_dataset(path)
-    info, declared = read_info(root), read_leaves(root / FEATURES)
-    loader = _Loader(root, info.container, values.clocks(declared), Layout({}, {}, (), Schema({}, {})))
+    keymap, inventory = read_map(describe.map), Inventory()
+    notices: list[str] = []
+    root, older_versions = find_dataset(path, notices)
+    info, declared = read_info(root, notices), read_leaves(root / FEATURES, notices)
+    inventory.use_files([*older_versions, *(root / file for split in info.splits for file in split.shards)])
+    loader = _Loader(root, info.container, values.clocks(declared), frozenset(leaf.key for leaf in declared))
     if not loader.clocks:
         raise DataError.at(root / FEATURES, "no feature of the steps has a fixed size, so they cannot be counted")
-    only = path.name if path.is_file() and path.name not in (INFO, FEATURES) else None
-    if only and not any(only in split.shards for split in info.splits):
-        raise DataError.at(path, f"is not among the shards that {INFO} lists")
+    only = _named_shard(path, info)
 
     sample, faults = _first_readable(loader, _refs(loader.source, info, only))
-    leaves = [values.measured(leaf, sample.example, sample.steps) for leaf in declared] if sample else declared
-    layout, said = choose_layout(declared, leaves, (info.name, root.parent.name, root.name), keymap)
-    loader = replace(loader, layout=layout)
+    names = (info.name, root.parent.name, root.name)
+    layout, said = choose_layout(declared, _measured(declared, sample), names, keymap, inventory)
+    loader = replace(loader, layout=layout, fps=describe.src_fps or layout.schema.fps)
     if sample:  # a schema that does not match its records is found now, not by every worker
-        faults[sample.ref.number] = loader.features(
-            sample.example, sample.steps, loader.source.where(sample.ref)
-        ).faults
+        first = loader.features(sample.example, sample.steps, loader.source.where(sample.ref))
+        faults[sample.ref.number] = first.faults
+        undeclared = values.undeclared_keys(sample.example, loader.known_keys)
+        inventory.account("entry", undeclared, reasons=dict.fromkeys(undeclared, _UNDECLARED))
+        layout = _with_checked_deltas(layout, first, keymap, said)
+        loader = replace(loader, layout=layout, known_keys=loader.known_keys.union(undeclared))
 
     refs = _refs(loader.source, info, only, sample, None if layout.text else info.name)
-    episodes = [replace(ref, faults=faults[ref.number]) if ref.number in faults else ref for ref in refs]
-    files = (root / INFO, root / FEATURES, *keymap.files)
     return replace(
-        loader.source, episodes=episodes, notices=(*notices, *said), faults=_oversized(root, layout), files=files
+        loader.source,
+        episodes=[replace(ref, faults=faults[ref.number]) if ref.number in faults else ref for ref in refs],
+        notices=(*notices, *said),
+        faults=_oversized(root, layout),
+        files=(root / INFO, root / FEATURES, *keymap.files),
+        inventory=inventory,
     )
+
+
+def _named_shard(path: Path, info: Info) -> str | None:
+    if not path.is_file() or path.name in (INFO, FEATURES):
+        return None
+    if not any(path.name in split.shards for split in info.splits):
+        raise DataError.at(path, f"is not among the shards that {INFO} lists")
+    return path.name
+
+
+def _measured(declared: list[Leaf], sample: _Sample | None) -> list[Leaf]:
+    """The leaves with what the schema does not state filled in from the first record."""
+    if sample is None:
+        return declared
+    sized = (values.measured(leaf, sample.example, sample.steps) for leaf in declared)
+    return [values.with_levels(leaf, sample.example, sample.steps) for leaf in sized]
+
+
+def _with_checked_deltas(layout: Layout, first: Episode, keymap: KeyMap, notices: list[str]) -> Layout:
+    """Withdraw a preset's word on deltas if the first episode contradicts it. The user's word stands, with a notice."""
+    column = layout.columns.get(ACTION)
+    if column is None or column.feature.delta is None:
+        return layout
+    if not actions.contradicts(actions.without_placeholder(first, column), column.feature.delta):
+        return layout
+    stated, seen = ("deltas", "values") if column.feature.delta else ("targets", "changes")
+    finding = f"{ACTION} is declared to hold {stated}, but in the first episode it follows the {seen} of {STATE}"
+    if any(mapped.feature == ACTION and mapped.delta is not None for mapped in keymap.features):
+        notices.append(f"{finding}; check `delta` in the --map file")
+        return layout
+    notices.append(f"{finding}, so its kind is left open; `delta` in a --map file states it")
+    feature = replace(column.feature, delta=None)
+    schema = replace(layout.schema, features={**layout.schema.features, ACTION: feature})
+    return replace(layout, columns={**layout.columns, ACTION: replace(column, feature=feature)}, schema=schema)
 
 
 def _oversized(root: Path, layout: Layout) -> tuple[Problem, ...]:
     cause = f"over the limit of {MAX_PIXELS:,} pixels"
     return tuple(
-        Problem(str(root / FEATURES), f"{name} is {camera}, {cause}", f"pass --drop {name}", name)
+        Problem(str(root / FEATURES), f"{name} is {camera}, {cause}", f"pass --drop {shlex.quote(name)}", name)
         for name, camera in layout.schema.cameras.items()
         if camera.width * camera.height > MAX_PIXELS
     )
@@ -80,22 +126,14 @@ def _refs(
     number = 0
     for split in info.splits:
         sizes = {file: path.stat().st_size for file in split.shards if (path := source.root / file).is_file()}
-        # Headers are followed only if the files are too small, which means that a download was cut short.
-        held, whole = sum(sizes.values()), split.payload_bytes + FRAMING_BYTES * sum(split.shards.values())
-        short = info.container == "tfrecord" and len(sizes) == len(split.shards) and split.payload_bytes != held < whole
+        short = info.container == "tfrecord" and _is_cut_short(split, sizes)
         keys = [f"record {record}" for record in range(max(split.shards.values(), default=0))]
         length = _usual_length(split, sample)
         for file, records in split.shards.items():
-            shard = EpisodeRef(0, file, 0)
-            cause = "the shard is missing" if file not in sizes else "" if sizes[file] else "the shard is empty"
-            faults = (Problem(source.where(shard), cause),) if cause else ()
+            faults = _shard_faults(source, file, sizes.get(file))
             for record in range(records if only in (None, file) else 0):
                 if short and not faults:
-                    try:
-                        locate(source.root / file, record)
-                    except ValueError as error:
-                        lost = keys[record] if record + 1 == records else f"records {record} to {records - 1}"
-                        faults = (Problem(source.where(replace(shard, key=lost)), str(error)),)
+                    faults = _truncation(source, file, record, records)
                 yield EpisodeRef(
                     number + record,
                     file,
@@ -109,6 +147,28 @@ def _refs(
                     detail=(record, records),
                 )
             number += records
+
+
+def _is_cut_short(split: Split, sizes: dict[str, int]) -> bool:
+    """Whether all shards are there but too small. Only then are their headers followed while planning."""
+    held, whole = sum(sizes.values()), split.payload_bytes + FRAMING_BYTES * sum(split.shards.values())
+    return len(sizes) == len(split.shards) and split.payload_bytes != held < whole
+
+
+def _shard_faults(source: Source, file: str, size: int | None) -> tuple[Problem, ...]:
+    if size:
+        return ()
+    return (Problem(source.where(EpisodeRef(0, file, 0)), f"the shard is {'missing' if size is None else 'empty'}"),)
+
+
+def _truncation(source: Source, file: str, record: int, records: int) -> tuple[Problem, ...]:
+    """The error of a record that cannot be reached, which is also that of all later ones in its shard."""
+    try:
+        locate(source.root / file, record)
+    except ValueError as error:
+        lost = f"record {record}" if record + 1 == records else f"records {record} to {records - 1}"
+        return (Problem(source.where(EpisodeRef(0, file, 0, lost)), str(error)),)
+    return ()
 
 
 def _first_readable(
@@ -137,7 +197,9 @@ class _Loader:
     root: Path
     container: str
     clocks: tuple[Leaf, ...]
-    layout: Layout
+    known_keys: frozenset[str]  # those that are declared, or reported already
+    layout: Layout = _NO_LAYOUT
+    fps: Fraction | float | None = None
 
     @property
     def source(self) -> Source:
@@ -158,7 +220,20 @@ class _Loader:
         number, listed = ref.detail
         if number + 1 == listed and not record.last:
             notices.append(f"the shard goes on after the last record that {INFO} lists; the rest is left out")
-        return replace(episode, notices=tuple(notices))
+        if undeclared := values.undeclared_keys(example, self.known_keys):
+            notices.append(f"left out, {_UNDECLARED}: {some(sorted(undeclared))}")
+        found = fields.read_fields(self.layout.fields, example, notices)
+        if self.layout.outcome_in_path:
+            found = {**fields.outcome_in_path(found), **found}
+        episode = replace(episode, notices=tuple(notices), ref=replace(ref, fields=found))
+        if ACTION in self.layout.columns:
+            episode = actions.without_placeholder(episode, self.layout.columns[ACTION])
+        return replace(episode, notices=(*episode.notices, *self._timing_notices(episode)))
+
+    def _timing_notices(self, episode: Episode) -> Iterator[str]:
+        for name, times in episode.columns.items():
+            if is_timestamp_name(self.layout.columns[name].parts[0][0].key):
+                yield from timing_notices(name, times, self.fps)
 
     def open(self, ref: EpisodeRef) -> tuple[Record, Example, int]:
         try:
@@ -178,21 +253,13 @@ class _Loader:
         for name in layout.schema.entries:
             try:
                 if name in layout.columns:
-                    columns[name] = _joined(layout.columns[name], example, steps)
+                    columns[name] = layout.columns[name].read(example, steps)
                 else:
                     depth = bool(layout.schema.cameras[name].depth_unit)
                     cameras[name] = values.pictures(layout.cameras[name], example, steps, where, depth)
             except ValueError as error:
-                faults.append(Problem(where, f"{_MISMATCH}: {error}", f"pass --drop {name}", name))
+                faults.append(Problem(where, f"{_MISMATCH}: {error}", f"pass --drop {shlex.quote(name)}", name))
         return Episode(steps, columns, cameras, faults=tuple(faults))
-
-
-def _joined(column: Column, example: Example, steps: int) -> np.ndarray:
-    parts = [(values.column(leaf, example, steps), width) for leaf, width in column.parts]
-    if len(parts) == 1:
-        return parts[0][0].astype(column.feature.dtype, copy=False) if column.feature.numeric else parts[0][0]
-    flat = [part.reshape(steps, -1)[:, :width] for part, width in parts]
-    return np.concatenate(flat, axis=1, dtype=column.feature.dtype, casting="unsafe")
 
 
 def _tasks(leaves: Sequence[Leaf], example: Example, steps: int) -> tuple[np.ndarray, list[str]]:

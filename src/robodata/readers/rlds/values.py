@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 from robodata.episode import FrameSource
 from robodata.errors import DataError, count, some
 from robodata.readers.rlds.example import BYTES, FLOATS, INTEGERS, MAX_ITEM_BYTES, Example
-from robodata.readers.rlds.features import STEPS, UNKNOWN, Leaf
+from robodata.readers.rlds.features import MAX_VALUES, STEPS, UNKNOWN, Leaf
 from robodata.video.frames import ArrayFrames, EncodedFrames, OneByOne
 
 MAX_STEPS = 1_000_000
@@ -23,6 +23,9 @@ MAX_COLUMN_BYTES = 1 << 30  # of one episode
 
 _PICTURE_FILES = (b"\xff\xd8\xff", b"\x89PNG")
 _PNG_BITS = slice(24, 25)
+_LEVELS = ((0, 1), (-1, 1), (0, 255))  # of black and white in float images, the narrowest first
+_OVERSHOOT = 0.02  # of that range, which resizing may add
+_IMAGES_MEASURED = 8
 
 
 def _kind(leaf: Leaf) -> int:
@@ -45,6 +48,16 @@ def _integers(example: Example, key: str) -> np.ndarray:
     if example.count(key, INTEGERS) > MAX_COLUMN_BYTES // 64:
         raise ValueError(f"{key} is implausibly long")
     return np.concatenate([np.empty(0, np.int64), *example.blocks(key, INTEGERS)])
+
+
+def is_stored(leaf: Leaf, example: Example) -> bool:
+    key = _stored_key(leaf)
+    return key in example and not example.is_empty(key)
+
+
+def undeclared_keys(example: Example, declared: Container[str]) -> list[str]:
+    """The keys of a record that are neither a leaf's nor under one, as its shape and row lengths are."""
+    return [key for key in example if not any(key.rsplit("/", depth)[0] in declared for depth in range(3))]
 
 
 def clocks(leaves: Sequence[Leaf]) -> tuple[Leaf, ...]:
@@ -86,6 +99,31 @@ def measured(leaf: Leaf, example: Example, steps: int) -> Leaf:
         return found if min(found.full_shape) > 0 else leaf
     except (ValueError, IndexError, ZeroDivisionError):
         return leaf
+
+
+def is_float_colour(leaf: Leaf) -> bool:
+    is_image = leaf.per_step and leaf.fixed and not leaf.sequences and leaf.image_shape[2:] in ((3,), (4,))
+    return is_image and leaf.numeric and "float" in leaf.dtype
+
+
+def with_levels(leaf: Leaf, example: Example, steps: int) -> Leaf:
+    """Float images with the range that some of a record's show. It then holds for all, so a dark one stays dark."""
+    if not is_float_colour(leaf) or not 0 < leaf.size <= MAX_VALUES:
+        return leaf
+    try:
+        _check(leaf, example, steps)
+        with _stored_arrays(leaf, example) as image:
+            images = map(image, range(0, steps, math.ceil(steps / _IMAGES_MEASURED)))
+            extremes = np.array([(each.min(), each.max()) for each in images])
+    except ValueError:
+        return leaf
+    return replace(leaf, levels=next((levels for levels in _LEVELS if _within(extremes, levels)), None))
+
+
+def _within(values: np.ndarray, levels: tuple[int, int]) -> bool:
+    black, white = levels
+    margin = _OVERSHOOT * (white - black)
+    return bool(black - margin <= values.min() and values.max() <= white + margin)
 
 
 def _first_item(leaf: Leaf, example: Example) -> bytes:
@@ -192,7 +230,7 @@ def pictures(leaf: Leaf, example: Example, steps: int, where: str, depth: bool) 
     where = f"{where}, {leaf.key}"
     if leaf.encoding == "image" and leaf.dtype != "float32":
         return EncodedFrames(functools.partial(_files, leaf, example, where), steps, where)
-    return ArrayFrames(functools.partial(_arrays, leaf, example), steps, where, depth)
+    return ArrayFrames(functools.partial(_arrays, leaf, example), steps, where, depth, leaf.channels_first)
 
 
 @dataclass(frozen=True)
@@ -220,14 +258,31 @@ def _files(leaf: Leaf, example: Example, where: str) -> Iterator[_Files]:
 
 @contextmanager
 def _arrays(leaf: Leaf, example: Example) -> Iterator[OneByOne]:
+    with _stored_arrays(leaf, example) as image:
+        yield OneByOne((lambda step: _as_bytes(leaf, image(step))) if is_float_colour(leaf) else image)
+
+
+@contextmanager
+def _stored_arrays(leaf: Leaf, example: Example) -> Iterator[Callable[[int], np.ndarray]]:
+    """A function that reads one step's array. Steps must be asked for in rising order."""
     if leaf.encoding == "none":
-        yield OneByOne(_Cursor(leaf, example.blocks(_stored_key(leaf), _kind(leaf))))
+        yield _Cursor(leaf, example.blocks(_stored_key(leaf), _kind(leaf)))
         return
     with example.items(_stored_key(leaf)) as item:
         if leaf.encoding == "image":
-            yield OneByOne(lambda step: _float_picture(leaf, item(step)))
+            yield lambda step: _float_picture(leaf, item(step))
         else:
-            yield OneByOne(lambda step: _raw_array(leaf, item, [step]).reshape(leaf.shape))
+            yield lambda step: _raw_array(leaf, item, [step]).reshape(leaf.shape)
+
+
+def _as_bytes(leaf: Leaf, image: np.ndarray) -> np.ndarray:
+    assert leaf.levels is not None
+    black, white = leaf.levels
+    if not _within(image, leaf.levels):
+        found = f"{image.min():g} to {image.max():g}"
+        raise ValueError(f"its values run from {found}, but the dataset's first images lie within {black} to {white}")
+    scaled = (image.astype(np.float32) - black) * (255 / (white - black))
+    return np.rint(scaled).clip(0, 255).astype(np.uint8)
 
 
 def _float_picture(leaf: Leaf, data: bytes) -> np.ndarray:
