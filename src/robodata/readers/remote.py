@@ -67,6 +67,15 @@ def _unfetched(snapshot: Snapshot, source: Source) -> list[str]:
 
 
 def _lerobot(snapshot: Snapshot, numbers: Collection[int] | None, without: Collection[str], scan: Scan) -> Source:
+    snapshot.fetch(_lerobot_files(snapshot, numbers, without))
+    source = scan(snapshot.path)
+    frames = (path for path in snapshot.files if _holds_lerobot_frames(path.relative_to(snapshot.path)))
+    source.inventory.use_files(frames)  # fetched, or else those of episodes and cameras that are not chosen
+    return source
+
+
+def _lerobot_files(snapshot: Snapshot, numbers: Collection[int] | None, without: Collection[str]) -> list[Path]:
+    """The files that the wanted episodes and cameras need."""
     root = snapshot.path
     info = meta.read_info(root)
     cameras = [key for key, entry in info["features"].items() if entry.get("dtype") == "video"]
@@ -81,10 +90,7 @@ def _lerobot(snapshot: Snapshot, numbers: Collection[int] | None, without: Colle
             kept = [key for key in cameras if key not in without]
             stated = {root / name for number in numbers for name in _v3_files(info, listed[number], kept)}
             files = sorted(stated) if stated <= set(files) else files  # where the table is wrong, all may be needed
-    snapshot.fetch(files)
-    source = scan(root)
-    source.inventory.use_files(path for path in snapshot.files if _holds_lerobot_frames(path.relative_to(root)))
-    return source
+    return files
 
 
 def _holds_lerobot_frames(name: Path) -> bool:

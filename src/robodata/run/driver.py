@@ -180,13 +180,7 @@ class _Run:
         own = present & {unit.number for unit in self._units}
         done = {number for number in own if is_finished(staging.unit(number), job.run.on_error == "skip")}
         self._resumed = len(done)
-        others = [other for other in staging.plans() if other != staging and other.has_work()]
-        for other in others:
-            for started in shards.starts(other)[-1:]:
-                log.warning(
-                    f"not resuming an unfinished run that had {shards.difference(started, job.to_json())}; "
-                    f"its work stays in {shown(other.work)} until the output is finished"
-                )
+        others = _other_unfinished_runs(staging, job)
         if done:
             log.warning(f"resuming with {len(done):,} of {count(len(self._units), 'unit')} done")
         check_disk(held.folder, _bytes_to_write(plan, present), self._output, [shown(o.work) for o in others])
@@ -255,6 +249,18 @@ class _Run:
             self._workers,
             dict(self._seconds),
         )
+
+
+def _other_unfinished_runs(staging: Staging, job: Job) -> list[Staging]:
+    """Return the other plans that have finished work for this output, and say why it is not used."""
+    others = [other for other in staging.plans() if other != staging and other.has_work()]
+    for other in others:
+        for started in shards.starts(other)[-1:]:
+            log.warning(
+                f"not resuming an unfinished run that had {shards.difference(started, job.to_json())}; "
+                f"its work stays in {shown(other.work)} until the output is finished"
+            )
+    return others
 
 
 def _on_ray(job: Job) -> bool:

@@ -27,6 +27,7 @@ from robodata.readers.timestamps import is_timestamp_name, timing_notices
 from robodata.video.stills import MAX_PIXELS
 
 _RECORDS_TRIED = 5
+_RECORDS_COMPARED = 8
 _UNDECLARED = f"as {FEATURES} does not declare it"
 _NO_LAYOUT = Layout({}, {}, (), Schema({}, {}))
 _MISMATCH = f"does not match {FEATURES}"
@@ -59,7 +60,8 @@ def list_episodes(path: Path, describe: Describe) -> Source:
     loader = replace(loader, layout=layout, fps=describe.src_fps or layout.schema.fps)
     if sample:  # a schema that does not match its records is found now, not by every worker
         first = loader.features(sample.example, sample.steps, loader.source.where(sample.ref))
-        faults[sample.ref.number] = first.faults
+        if first.faults:
+            faults.update(_mismatches(loader, list(_refs(loader.source, info, only)), sample.ref, first.faults))
         undeclared = values.undeclared_keys(sample.example, loader.known_keys)
         inventory.account("entry", undeclared, reasons=dict.fromkeys(undeclared, _UNDECLARED))
         layout = _with_checked_deltas(layout, first, keymap, said)
@@ -181,6 +183,21 @@ def _first_readable(
         except DataError as error:
             faults[ref.number] = error.problems
     return None, faults
+
+
+def _mismatches(
+    loader: _Loader, refs: list[EpisodeRef], first: EpisodeRef, faults: tuple[Problem, ...]
+) -> dict[int, tuple[Problem, ...]]:
+    """The errors of a first record that does not match the schema, and of a few others from all over the dataset."""
+    found = {first.number: faults}
+    others = [ref for ref in refs if not ref.faults and ref.number > first.number]
+    for ref in others[:: len(others) // _RECORDS_COMPARED + 1]:
+        try:
+            _, example, steps = loader.open(ref)
+            found[ref.number] = loader.features(example, steps, loader.source.where(ref)).faults
+        except DataError as error:
+            found[ref.number] = error.problems
+    return found
 
 
 def _usual_length(split: Split, sample: _Sample | None) -> int:

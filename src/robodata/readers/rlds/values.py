@@ -25,6 +25,7 @@ _PICTURE_FILES = (b"\xff\xd8\xff", b"\x89PNG")
 _PNG_BITS = slice(24, 25)
 _LEVELS = ((0, 1), (-1, 1), (0, 255))  # of black and white in float images, the narrowest first
 _OVERSHOOT = 0.02  # of that range, which resizing may add
+_LARGEST_STANDARDISED = 16  # images divided by their standard deviation must not pass for dark ones of 0 to 255
 _IMAGES_MEASURED = 8
 
 
@@ -117,6 +118,8 @@ def with_levels(leaf: Leaf, example: Example, steps: int) -> Leaf:
             extremes = np.array([(each.min(), each.max()) for each in images])
     except ValueError:
         return leaf
+    if extremes.min() < 0 and extremes.max() < _LARGEST_STANDARDISED and not _within(extremes, (-1, 1)):
+        return replace(leaf, levels=None)
     return replace(leaf, levels=next((levels for levels in _LEVELS if _within(extremes, levels)), None))
 
 
