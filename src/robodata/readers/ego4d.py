@@ -13,6 +13,7 @@ import numpy as np
 
 from robodata.episode import CAMERA_PREFIX, Episode, EpisodeRef, Source
 from robodata.errors import DataError, Problem, count, some
+from robodata.inventory import Inventory
 from robodata.options import Describe
 from robodata.readers import hands
 
@@ -20,6 +21,12 @@ _LABELS = "annotations/fho_main.json"
 _CAMERA = CAMERA_PREFIX + "head"
 _FPS = 1  # HMA's nominal rate
 _ACTIONS_A_GROUP, _LEAST_BOXES, _LEAST_STEPS = 4, 3, 16
+# What is read at each level of the labels. Texts about an episode's interval and actions become its fields.
+_VIDEO_KEYS = ("video_uid", "annotated_intervals")
+_INTERVAL_FIELDS = ("clip_uid", "clip_id")
+_ACTION_FIELDS = ("narration_text", "structured_verb", "freeform_verb")
+_ACTION_KEYS = ("is_invalid_annotation", "is_rejected", "stage", "frames", *_ACTION_FIELDS)
+_FRAME_KEYS, _BOX_KEYS = ("frame_number", "boxes"), ("object_type", "bbox")
 # What is left out, and how a notice words it after the number.
 _RULES = {
     "invalid": ("action", "marked invalid or rejected, or without a stage"),
@@ -51,12 +58,13 @@ def scan(path: Path, describe: Describe) -> Source:
                 missing.append(uid)
                 continue
             episodes = list(_episodes(video, left_out))
+            _account(video, listing.inventory)
         except hands.MALFORMED as error:
             fault = Problem(f"{labels} (video {at})", hands.malformed(error))
             listing.add_faulty(labels.relative_to(path).as_posix(), f"video {at}", [fault])
             continue
-        for key, steps in episodes:
-            listing.add(file, key, steps.frames, steps)
+        for key, steps, fields in episodes:
+            listing.add(file, key, steps.frames, steps, fields)
 
     notices = [f"steps are labelled frames, unevenly spaced in time; they count as {_FPS} a second"]
     if missing:
@@ -82,7 +90,7 @@ def _videos(labels: Path) -> Iterator[Any]:
         raise DataError.at(labels, "lists no `videos`")
 
 
-def _episodes(video: Any, left_out: Counter[str]) -> Iterator[tuple[str, hands.Steps]]:
+def _episodes(video: Any, left_out: Counter[str]) -> Iterator[tuple[str, hands.Steps, dict[str, Any]]]:
     for number, interval in enumerate(video["annotated_intervals"]):
         listed = interval["narrated_actions"]
         actions = [a for a in listed if not (a["is_invalid_annotation"] or a["is_rejected"] or a["stage"] is None)]
@@ -90,15 +98,47 @@ def _episodes(video: Any, left_out: Counter[str]) -> Iterator[tuple[str, hands.S
         left_out["invalid"] += len(listed) - len(actions)
         left_out["last"] += len(groups.pop()) if groups else 0
         for at, group in enumerate(groups):
-            frames = [(frame["frame_number"], _hands(frame)) for action in group for frame in action["frames"] or ()]
-            pairs = list(itertools.pairwise(frames))
-            steps = [(frame - 1, now, then) for (frame, now), (_, then) in pairs if now and then]
-            left_out["hands"] += len(pairs) - len(steps)
-            if len(steps) < _LEAST_STEPS:
-                left_out["short"] += 1
-                continue
-            columns = (np.array(values, dtype) for values, dtype in zip(zip(*steps), ("i4", "f4", "f4")))
-            yield f"interval {number}, group {at}", hands.Steps(*columns)
+            if steps := _steps(group, left_out):
+                yield f"interval {number}, group {at}", steps, _fields(video, interval, group)
+
+
+def _steps(actions: list[Any], left_out: Counter[str]) -> hands.Steps | None:
+    """The steps of a group of actions, or None if they are too few."""
+    frames = [(frame["frame_number"], _hands(frame)) for action in actions for frame in action["frames"] or ()]
+    pairs = list(itertools.pairwise(frames))
+    steps = [(frame - 1, now, then) for (frame, now), (_, then) in pairs if now and then]
+    left_out["hands"] += len(pairs) - len(steps)
+    if len(steps) < _LEAST_STEPS:
+        left_out["short"] += 1
+        return None
+    return hands.Steps(*(np.array(values, dtype) for values, dtype in zip(zip(*steps), ("i4", "f4", "f4"))))
+
+
+def _fields(video: Any, interval: Any, actions: list[Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = {"video_uid": video["video_uid"]}
+    fields.update((key, str(interval[key])) for key in _INTERVAL_FIELDS if interval.get(key) is not None)
+    for key in _ACTION_FIELDS:
+        if any(texts := [str(action.get(key) or "") for action in actions]):
+            fields[key] = texts
+    return fields
+
+
+def _account(video: Any, inventory: Inventory) -> None:
+    """Report the labels of one video that are not read."""
+    intervals = video["annotated_intervals"]
+    actions = [action for interval in intervals for action in interval["narrated_actions"]]
+    frames = [frame for action in actions for frame in action.get("frames") or ()]
+    boxes = [box for frame in frames for box in frame.get("boxes") or ()]
+    for entries, used in (
+        ([video], _VIDEO_KEYS),
+        (intervals, ("narrated_actions", *_INTERVAL_FIELDS)),
+        (actions, _ACTION_KEYS),
+        (frames, _FRAME_KEYS),
+        (boxes, _BOX_KEYS),
+    ):
+        inventory.account("entry", dict.fromkeys(itertools.chain.from_iterable(entries)), used)
+    kinds = dict.fromkeys(f"{box.get('object_type')} boxes" for box in boxes)
+    inventory.account("entry", kinds, ("left_hand boxes", "right_hand boxes"))
 
 
 def _hands(frame: Any) -> list[float] | None:

@@ -22,23 +22,35 @@ def find_members(folder: Path, form: str | None, output: Path | None) -> tuple[l
     """
     if form not in (None, "lerobot") or not folder.is_dir() or is_dataset(folder):
         return [], []
-    own = output and output.resolve()
-    datasets = [path for path in _datasets(folder, _MAX_DEPTH) if path.resolve() != own]
+    datasets = [path for path in _datasets(folder, _MAX_DEPTH) if not _is_same(path, output)]
     derived = [path for path in datasets if _made_from_within(path, folder)]
     notices = [f"left out, as made from other data in {folder}: {some(derived)}"] if derived else []
     if not (datasets := [path for path in datasets if path not in derived]):
         return [], notices
+    beside = [path for path in _members(folder, datasets) if path not in derived and not _is_same(path, output)]
+    members, unknown = _sort_out(beside, datasets, form)
+    if unknown:
+        notices.append(f"left out, as no dataset was found in it: {some(unknown)}")
+    return members, notices
+
+
+def _sort_out(paths: list[Path], datasets: list[Path], form: str | None) -> tuple[list[Path], list[Path]]:
+    """Return the paths that can be read, and the folders that cannot."""
     members, unknown = [], []
-    for path in _members(folder, datasets):
-        if path in derived or path.resolve() == own:
-            continue
+    for path in paths:
         if path in datasets or (form is None and _is_readable(path)):
             members.append(path)
         elif path.is_dir():
             unknown.append(path)
-    if unknown:
-        notices.append(f"left out, as no dataset was found in it: {some(unknown)}")
-    return members, notices
+    return members, unknown
+
+
+def _is_same(path: Path, other: Path | None) -> bool:
+    """Compare by identity, as a file system that ignores case gives one folder several names."""
+    try:
+        return other is not None and path.samefile(other)
+    except OSError:
+        return False
 
 
 def _children(folder: Path) -> list[Path]:
@@ -75,6 +87,6 @@ def _made_from_within(dataset: Path, folder: Path) -> bool:
     try:
         sources = json.loads((dataset / RECORD).read_bytes())["sources"]
         roots = [(dataset / source["root"]).resolve() for source in sources]
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return False
     return all(root.exists() and root != dataset.resolve() and root.is_relative_to(folder.resolve()) for root in roots)

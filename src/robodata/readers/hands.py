@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from robodata.episode import ACTION, HUMAN, STATE, Camera, Episode, EpisodeRef, Feature, FrameSource, Source
 from robodata.errors import DataError, Problem
+from robodata.inventory import Inventory
 from robodata.readers.agree import Entries, agree
 from robodata.video.decode import VideoClip
+from robodata.video.display import display_notices
 from robodata.video.frames import pick
 from robodata.video.mp4 import read_track
 
@@ -52,13 +54,18 @@ class Listing:
         self._root, self._camera = root, camera
         self._listed: list[tuple[EpisodeRef, Entries | None]] = []
         self._entries: dict[tuple[int, int], Entries] = {}
+        self._notices: dict[str, None] = {}
+        self.inventory = Inventory()
 
-    def add(self, file: str, key: str, frames: np.ndarray, detail: object) -> None:
+    def add(self, file: str, key: str, frames: np.ndarray, detail: object, fields: Mapping[str, Any]) -> None:
         try:
             clip = _whole_video(self._root / file)
         except DataError as error:
             self.add_faulty(file, key, error.problems)
             return
+        self._notices.update(dict.fromkeys(display_notices(self._camera, clip.track)))
+        others = [f"the {name} in {self._camera}" for name in clip.track.other_tracks]
+        self.inventory.account("track", others, reasons=dict.fromkeys(others, "as only a video's frames are kept"))
         if len(outside := frames[(frames < 0) | (frames >= len(clip))]):
             cause = f"frame {outside[0]} (counted from 0) is labelled, but the video has {len(clip)} frames"
             self.add_faulty(file, key, [Problem(f"{self._root / file} ({key})", cause)])
@@ -66,7 +73,7 @@ class Listing:
         if (size := clip.track.size) not in self._entries:
             state = Feature("float32", (4,), _NAMES)
             self._entries[size] = {STATE: state, ACTION: replace(state, delta=False), self._camera: Camera(*size)}
-        ref = EpisodeRef(len(self._listed), file, len(frames), key, task=TASK, detail=detail)
+        ref = EpisodeRef(len(self._listed), file, len(frames), key, task=TASK, detail=detail, fields=fields)
         self._listed.append((ref, self._entries[size]))
 
     def add_faulty(self, file: str, key: str, faults: Sequence[Problem]) -> None:
@@ -77,9 +84,13 @@ class Listing:
     ) -> Source:
         if not self._listed:
             raise DataError(f"{self._root} holds no usable episode", [Problem("", notice) for notice in notices])
-        source = Source(self._root, agree([], str)[0], (), load, files=files)
+        source = Source(self._root, agree([], str)[0], (), load, files=files, inventory=self.inventory)
         schema, refs, faults = agree(self._listed, source.where)
-        notices = (*notices, f"the task of every episode is {TASK!r}, unless --task or --tasks gives another")
+        notices = (
+            *notices,
+            *self._notices,
+            f"the task of every episode is {TASK!r}, unless --task or --tasks gives another",
+        )
         schema = replace(schema, fps=Fraction(fps), robot=HUMAN)
         return replace(source, schema=schema, episodes=refs, faults=faults, notices=notices)
 
@@ -87,8 +98,7 @@ class Listing:
 def _whole_video(path: Path) -> VideoClip:
     """Labels count the frames that a player shows, so not those that an edit list hides."""
     track = read_track(path)
-    hidden = int(np.searchsorted(track.times, -1e-6))
-    return VideoClip(path, hidden, len(track) - hidden)
+    return VideoClip(path, track.shown.start, len(track.shown))
 
 
 def episode(video: Path, camera: str, steps: Steps) -> Episode:

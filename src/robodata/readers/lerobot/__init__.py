@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +12,31 @@ from robodata.errors import DataError, Problem
 from robodata.formats.lerobot import INDEX_FEATURES, INFO, STATS, V21_EPISODE_STATS, is_dataset
 from robodata.formats.meanings import with_meanings
 from robodata.inventory import Inventory
-from robodata.options import Describe
+from robodata.options import MAX_FPS, MIN_FPS, Describe
 from robodata.readers.agree import Entries, agree
 from robodata.readers.lerobot import meta
+from robodata.readers.lerobot.account import account_for_info, account_for_tables
 from robodata.readers.lerobot.features import declared_camera, declared_feature
-from robodata.readers.lerobot.load import Loader, Place
+from robodata.readers.lerobot.layout import Layout
+from robodata.readers.lerobot.load import Loader
+from robodata.readers.lerobot.refs import RefBuilder
 from robodata.readers.lerobot.tables import Found, TableScan
 from robodata.readers.lerobot.tasks import read_tasks
+from robodata.readers.lerobot.vectors import unmatched_vectors
+from robodata.readers.lerobot.videofiles import VideoFiles
 from robodata.readers.lerobot.videos import VideoScan
 
-_NOTHING: Mapping[str, Any] = {}  # shared, where each episode would hold an empty table of its own
+
+@dataclass(frozen=True)
+class _Metadata:
+    root: Path
+    info: Mapping[str, Any]
+    declared: Mapping[str, Mapping[str, Any]]  # the features, less the index columns
+    cameras: Mapping[str, Camera]
+    tasks: Mapping[int, str]
+    listed: Mapping[int, meta.Listed]
+    files: Mapping[str, Path]
+    side_files: Mapping[str, Path]
 
 
 def detect(path: Path) -> bool:
@@ -33,114 +47,136 @@ def scan(path: Path, describe: Describe) -> Source:
     if not is_dataset(path):
         raise DataError.at(path, f"is not a LeRobot dataset: it has no {INFO}")
     notices: list[str] = []
-    info, inventory = meta.read_info(path, notices), Inventory()
-    declared = {key: entry for key, entry in info["features"].items() if key not in INDEX_FEATURES}
-    cameras = {key: declared_camera(e) for key, e in declared.items() if e.get("dtype") in ("video", "image")}
-    described, v2 = meta.described_by(path), meta.one_file_an_episode(info)
-    tasks = read_tasks(list(meta.table_files(described, "tasks", v2).values()), notices, inventory)
-    listed = meta.read_episodes(path, list(cameras), notices, meta.table_files(described, "episodes", v2), inventory)
-    found = TableScan(path, info, listed, notices).episodes()
-    if not found:
+    inventory = Inventory()
+    stated = _read_metadata(path, notices, inventory)
+    fps = _stated_rate(stated, describe)
+    tables = TableScan(path, stated.info, stated.listed, notices, inventory)
+    if not (found := tables.episodes()):
         raise DataError.at(path, "holds no episodes")
-    scans = [VideoScan(path, info, k, c, listed, found, notices) for k, c in cameras.items() if c.stored == "video"]
-    videos = {scan.key: scan.run() for scan in scans}
-    # A camera without a single file is a fault of the dataset: skipping its episodes would leave nothing.
-    absent = [scan.key for scan in scans if not scan.places and not scan.files]
-    faults = [Problem(str(path), f"{key} has no video files", f"pass --drop {key}", key, "absent") for key in absent]
-    present = [scan for scan in scans if scan.key not in absent]
+    scans, absent_cameras = _scan_videos(stated, found, notices, inventory)
 
-    splits = _splits(info, list(found), notices)
-    episodes = [_ref(path, n, episode, listed.get(n), present, splits[n], tasks) for n, episode in found.items()]
-    stored, refs, departures = agree(list(zip(episodes, _entries(found, videos, scans))), lambda r: str(path / r.file))
-    entries = stored.entries
-    if all(episode.entries is None for episode in found.values()):
-        entries = {key: videos.get(key) or cameras.get(key) or declared_feature(e) for key, e in declared.items()}
-    notices += (f"{key} is declared but is in no table, and is left out" for key in declared if key not in entries)
-    entries = {key: entries[key] for key in dict.fromkeys([*declared, *entries]) if key in entries}
-    if STATS not in described and V21_EPISODE_STATS not in described:
+    builder = RefBuilder(path, stated.info, stated.tasks, [s for s in scans if s.key not in absent_cameras], notices)
+    episodes = builder.refs(found, stated.listed)
+    account_for_info(stated.info, builder.used_info, inventory)
+    entries, episodes, faults = _common_entries(stated, episodes, found, scans)
+    entries, unmatched = _settle_absent(stated, entries, tables.layouts, notices, inventory)
+    if STATS not in stated.files and V21_EPISODE_STATS not in stated.files:
         notices.append("there are no statistics; they are computed anew")
 
-    fps = info["fps"] if meta.is_number(info.get("fps")) and info["fps"] > 0 else None
-    schema = Schema(
-        with_meanings({key: entry for key, entry in entries.items() if isinstance(entry, Feature)}, path, notices),
-        {key: entry for key, entry in entries.items() if isinstance(entry, Camera)},
-        as_rate(fps) if fps else None,
-        info["robot_type"] if isinstance(info.get("robot_type"), str) else None,
-    )
-    images = tuple(key for key, camera in schema.cameras.items() if camera.stored == "image")
-    tools = {"tools": info["tools"]} if isinstance(info.get("tools"), list) else {}
-    files = [*described.values(), *(p for s in scans for p, _ in s.places.values())]
+    schema = _schema(stated, entries, fps, notices)
+    images = tuple(key for key, camera in schema.cameras.items() if camera.stored != "video")
+    videos = (file for video in scans for file, _ in video.places.values())
     return Source(
         path,
         schema,
-        refs,
-        Loader(path, schema.features, images, tasks, fps),
+        episodes,
+        Loader(path, schema.features, images, stated.tasks, fps, describe.src_fps),
         notices=tuple(dict.fromkeys(notices)),
-        faults=(*faults, *departures),
-        files=list(dict.fromkeys(files)),
-        side_files=meta.side_files(described),
-        record={"version": info.get("codebase_version"), **tools},
+        faults=(*absent_cameras.values(), *unmatched, *faults),
+        files=list(dict.fromkeys([*stated.files.values(), *videos, *tables.image_files()])),
+        side_files=stated.side_files,
+        record=_record(stated.info),
         inventory=inventory,
     )
 
 
-def _ref(
-    root: Path,
-    number: int,
-    episode: Found,
-    listed: meta.Listed | None,
-    scans: Sequence[VideoScan],
-    split: str,
-    tasks: Mapping[int, str],
-) -> EpisodeRef:
-    listed = listed or meta.Listed()
-    videos = {scan.key: scan.places[number] for scan in scans if number in scan.places}
-    texts = listed.tasks or (tuple(tasks.values()) if len(tasks) == 1 else ())
-    if unlabelled := not texts and not (tasks and episode.names_tasks) and episode.entries is not None:
-        texts = (root.name,)
-    stated = texts if unlabelled else listed.tasks
-    return EpisodeRef(
-        number,
-        episode.file,
-        episode.length,
-        key=f"episode {number}",
-        exact=episode.exact,
-        task=texts[0] if texts else None,
-        task_from="folder" if unlabelled else "source",
-        split=split,
-        faults=(*episode.faults, *(scan.faults[number] for scan in scans if number in scan.faults)),
-        detail=Place(
-            episode.table,
-            episode.start,
-            videos or _NOTHING,
-            listed.stats or _NOTHING,
-            stated[0] if len(stated) == 1 else None,
-        ),
-        fields=listed.fields,
-    )
+def _read_metadata(root: Path, notices: list[str], inventory: Inventory) -> _Metadata:
+    info = meta.read_info(root, notices)
+    declared = {key: entry for key, entry in info["features"].items() if key not in INDEX_FEATURES}
+    cameras = {key: declared_camera(e) for key, e in declared.items() if e.get("dtype") in ("video", "image")}
+    files, v2 = meta.described_by(root), meta.one_file_an_episode(info)
+    task_files, episode_files = meta.table_files(files, "tasks", v2), meta.table_files(files, "episodes", v2)
+    tasks = read_tasks(list(task_files.values()), notices, inventory)
+    listed = meta.read_episodes(root, list(cameras), notices, episode_files, inventory)
+    used = {*task_files, *episode_files}
+    account_for_tables(files, used, inventory)
+    side_files = {name: path for name, path in meta.side_files(files).items() if name not in used}
+    return _Metadata(root, info, declared, cameras, tasks, listed, files, side_files)
 
 
-def _entries(found: Mapping[int, Found], videos: Mapping[str, Camera], scans: list[VideoScan]) -> list[Entries | None]:
+def _stated_rate(stated: _Metadata, describe: Describe) -> float | None:
+    fps = stated.info.get("fps")
+    if isinstance(fps, bool) or not isinstance(fps, (int, float)) or not fps > 0:
+        return None
+    if MIN_FPS <= fps <= MAX_FPS:
+        return fps
+    if describe.src_fps is None:
+        cause = f"its fps is outside the limits of {MIN_FPS:g} to {MAX_FPS:,}"
+        raise DataError.at(stated.root / INFO, cause, "pass --src-fps N")
+    return None
+
+
+def _record(info: Mapping[str, Any]) -> dict[str, Any]:
+    tools = {"tools": info["tools"]} if isinstance(info.get("tools"), list) else {}
+    return {"version": info.get("codebase_version"), **tools}
+
+
+def _scan_videos(
+    stated: _Metadata, found: Mapping[int, Found], notices: list[str], inventory: Inventory
+) -> tuple[list[VideoScan], dict[str, Problem]]:
+    """Return each video camera's finished scan, and an error for each camera that has no file at all.
+
+    That is an error of the dataset: skipping the camera's episodes would leave nothing.
+    """
+    cameras = {key: camera for key, camera in stated.cameras.items() if camera.stored == "video"}
+    files = VideoFiles(stated.root, stated.info, list(cameras))
+    scans = [VideoScan(files, key, camera, stated.listed, found, notices, inventory) for key, camera in cameras.items()]
+    for video in scans:
+        video.run()
+    absent = [video.key for video in scans if not video.opened and not video.files]
+    return scans, {key: files.absence(key, (path for video in scans for path in video.opened)) for key in absent}
+
+
+def _common_entries(
+    stated: _Metadata, episodes: list[EpisodeRef], found: Mapping[int, Found], scans: list[VideoScan]
+) -> tuple[Entries, list[EpisodeRef], tuple[Problem, ...]]:
+    """Return the features and cameras that the episodes have, the episodes with their departures, and other errors."""
+    if all(episode.layout is None for episode in found.values()):
+        cameras = {**stated.cameras, **{video.key: video.camera for video in scans}}
+        return {key: cameras.get(key) or declared_feature(e) for key, e in stated.declared.items()}, episodes, ()
+    own = _entries_by_episode(found, scans)
+    schema, episodes, faults = agree(list(zip(episodes, own)), lambda ref: str(stated.root / ref.file))
+    return schema.entries, episodes, faults
+
+
+def _entries_by_episode(found: Mapping[int, Found], scans: list[VideoScan]) -> list[Entries | None]:
     """Each episode's features and cameras. Episodes that are alike share one table."""
     shared: dict[tuple[object, ...], Entries] = {}
     result: list[Entries | None] = []
     for number, episode in found.items():
-        sizes = tuple(scan.sizes.get(number) for scan in scans)
-        if episode.entries is not None and (id(episode.entries), sizes) not in shared:
+        sizes = tuple(video.sizes.get(number) for video in scans)
+        if episode.layout is not None and (id(episode.layout), sizes) not in shared:
             own = {
-                key: replace(camera, width=size[0], height=size[1]) if size else camera
-                for (key, camera), size in zip(videos.items(), sizes)
+                video.key: replace(video.camera, width=size[0], height=size[1]) if size else video.camera
+                for video, size in zip(scans, sizes)
             }
-            shared[id(episode.entries), sizes] = {**episode.entries, **own}
-        result.append(shared.get((id(episode.entries), sizes)))
+            shared[id(episode.layout), sizes] = {**episode.layout.entries, **own}
+        result.append(shared.get((id(episode.layout), sizes)))
     return result
 
 
-def _splits(info: Mapping[str, Any], numbers: list[int], notices: list[str]) -> dict[int, str]:
-    stated = info["splits"] if isinstance(info.get("splits"), dict) else {}
-    matches = {name: re.fullmatch(r"(\d{1,9}):(\d{1,9})", str(span).strip()) for name, span in stated.items()}
-    ranges = {name: range(int(match[1]), int(match[2])) for name, match in matches.items() if match}
-    other = next(iter(ranges)) if len(ranges) == 1 else "train"
-    if stated and sum(map(len, ranges.values())) != len(numbers):
-        notices.append(f"the splits in info.json are stale ({stated}); an episode in none of them counts as {other}")
-    return {n: next((name for name, span in ranges.items() if n in span), other) for n in numbers}
+def _settle_absent(
+    stated: _Metadata, entries: Entries, layouts: list[Layout], notices: list[str], inventory: Inventory
+) -> tuple[Entries, list[Problem]]:
+    """Report what is declared or stored but is no feature. Return the entries in declared order, and any errors."""
+    left_out = {key: reason for layout in layouts for key, reason in layout.left_out.items()}
+    inventory.account("column", left_out, entries.keys() - stated.cameras.keys(), left_out)
+    unmatched = unmatched_vectors(str(stated.root), stated.declared, entries)
+    # These stay in the schema, so that --drop can name them.
+    entries = {**entries, **{key: declared_feature(stated.declared[key]) for key in unmatched}}
+    explained = {*entries, *left_out, *(key for layout in layouts for key in layout.within)}
+    absent = (key for key in stated.declared if key not in explained)
+    notices += (f"{key} is declared but is in no table, and is left out" for key in absent)
+    order = dict.fromkeys([*stated.declared, *entries])
+    return {key: entries[key] for key in order if key in entries}, list(unmatched.values())
+
+
+def _schema(stated: _Metadata, entries: Entries, fps: float | None, notices: list[str]) -> Schema:
+    features = {key: entry for key, entry in entries.items() if isinstance(entry, Feature)}
+    robot = stated.info.get("robot_type")
+    return Schema(
+        with_meanings(features, stated.root, notices),
+        {key: entry for key, entry in entries.items() if isinstance(entry, Camera)},
+        as_rate(fps) if fps else None,
+        robot if isinstance(robot, str) else None,
+    )

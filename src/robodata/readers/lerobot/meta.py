@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, TypeGuard
@@ -20,8 +20,8 @@ from robodata.formats.meanings import MEANINGS
 from robodata.formats.provenance import ANCESTORS, ORIGINS, RECORD
 from robodata.inventory import Inventory
 from robodata.readers.files import walk
+from robodata.readers.jsonfiles import parse_lines, read_json, read_json_lines
 from robodata.readers.lerobot.fields import NO_FIELDS, episode_fields
-from robodata.readers.lerobot.jsonfiles import parse_lines, read_json, read_json_lines
 from robodata.stats import QUANTILES
 
 PICTURE_STATS = ("min", "max", "mean", "std", *QUANTILES)
@@ -89,6 +89,13 @@ def _check_sizes(features: Mapping[str, Mapping[str, Any]], path: Path) -> None:
             raise DataError.at(path, f"{key} has {len(shape):,} dimensions, over the limit of {MAX_DIMENSIONS}")
         if any(isinstance(size, (int, float)) and size > MAX_SIZE for size in shape):
             raise DataError.at(path, f"the shape of {key} has a size over the limit of {MAX_SIZE:,}")
+        _check_depth_range(key, entry.get("info"), path)
+
+
+def _check_depth_range(key: str, info: Any, path: Path) -> None:
+    for name in ("video.depth_min", "video.depth_max", "video.shift") if isinstance(info, dict) else ():
+        if info.get(name) is not None and not is_number(info[name]):
+            raise DataError.at(path, f"{name} of {key} is not a finite number")
 
 
 def one_file_an_episode(info: Mapping[str, Any]) -> bool:
@@ -130,6 +137,11 @@ def stated_path(template: object, usual: str, **values: int | str) -> str:
 def relative(path: Path, root: Path) -> str:
     """The name within a dataset of a path built on its root. `Path.relative_to` is far slower."""
     return str(path).removeprefix(str(root)).lstrip(os.sep).replace(os.sep, "/")
+
+
+def plain_name(text: str) -> str:
+    """A name in lower case, with one underscore for whatever separates its words."""
+    return re.sub(r"[\W_]+", "_", text.lower()).strip("_")
 
 
 def file_number(path: Path) -> int | None:
@@ -236,13 +248,8 @@ def _episode_rows(
     name: str, path: Path, cameras: Sequence[str], notices: list[str]
 ) -> Iterator[tuple[Mapping[str, Any], dict[str, np.ndarray]]]:
     """Yield each row of one file of the episode table, with its cameras' statistics."""
-    if path.suffix == ".jsonl":
-        yield from ((row, {}) for row in read_json_lines(path, notices))
-        return
-    if path.suffix == ".json":
-        value = read_json(path, notices)
-        rows = value.get("episodes") if isinstance(value, dict) else value
-        yield from ((row if isinstance(row, dict) else {}, {}) for row in (rows if isinstance(rows, list) else [{}]))
+    if path.suffix in (".jsonl", ".json"):
+        yield from ((row, {}) for row in _json_episodes(path, notices))
         return
     image_stats = {f"stats/{key}/{figure}" for key in cameras for figure in PICTURE_STATS}
     try:
@@ -254,6 +261,14 @@ def _episode_rows(
     plain = table.select([at for at, column in enumerate(table.schema.names) if column not in image_stats])
     for at, row in enumerate(rows_of(plain, path)):
         yield row, {key: values[at] for key, values in stats.items()}
+
+
+def _json_episodes(path: Path, notices: list[str]) -> Iterable[Mapping[str, Any]]:
+    if path.suffix == ".jsonl":
+        return read_json_lines(path, notices)
+    value = read_json(path, notices)
+    rows = value.get("episodes") if isinstance(value, dict) else value
+    return [row if isinstance(row, dict) else {} for row in rows] if isinstance(rows, list) else [{}]
 
 
 def _listed(

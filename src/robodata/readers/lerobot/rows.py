@@ -19,15 +19,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robodata.episode import Feature
+from robodata.episode import ACTION, STATE, Feature
 from robodata.errors import DataError
-from robodata.formats.lerobot import from_arrow
+from robodata.formats.lerobot import INDEX_FEATURES, from_arrow
 from robodata.readers.lerobot.meta import inside, open_parquet
 
 _BLOCK_ROWS = 2048  # small row groups are read together, so that short episodes share the cost
 _BLOCK_BYTES = 8 << 20
 _PIECE_BYTES = 2 << 20
 _PICTURES_A_BATCH = 8
+
+LANGUAGE_COLUMNS = ("language_persistent", "language_events")
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,49 @@ class TableFile:
         return _footer(self, status.st_size, status.st_mtime_ns)
 
 
+@dataclass(frozen=True)
+class Column:
+    """A column of a file, or a member of a struct column."""
+
+    parent: str  # the column of the file
+    members: tuple[int, ...]  # the way down from it
+    kind: pa.DataType
+
+    def of(self, rows: pa.Table | pa.RecordBatch) -> Any:
+        values = rows.column(self.parent)
+        for member in self.members:
+            values = values.flatten()[member]
+        return values
+
+
+def is_image_file(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0)
+
+
+def _flattened(name: str, column: Column) -> Iterator[tuple[str, Column]]:
+    """Yield a struct's members as columns called `struct.member`, and any other column as it is."""
+    kind = column.kind
+    if not pa.types.is_struct(kind) or is_image_file(kind) or name in LANGUAGE_COLUMNS:
+        yield name, column
+        return
+    for at, member in enumerate(kind):
+        yield from _flattened(f"{name}.{member.name}", Column(column.parent, (*column.members, at), member.type))
+
+
+def _columns(schema: pa.Schema, path: Path) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    for parent, kind in zip(schema.names, schema.types):
+        for name, column in _flattened(parent, Column(parent, (), kind)):
+            if columns.setdefault(name, column) is not column:
+                raise DataError.at(path, f"has two columns called {name}")
+    return columns
+
+
 @dataclass(frozen=True, eq=False)
 class Footer:
     metadata: pq.FileMetaData
     schema: pa.Schema
-    names: tuple[str, ...]
+    columns: Mapping[str, Column]
     starts: list[int]  # the first row of each row group, and the end
     blocks: list[int]  # the first row group of each block, and the end
 
@@ -69,7 +109,7 @@ def _footer(table: TableFile, _size: int, _modified: int) -> Footer:
         if starts[-1] - starts[blocks[-1]] >= _BLOCK_ROWS or held >= _BLOCK_BYTES or number == metadata.num_row_groups:
             blocks.append(number)
             held = 0
-    return Footer(metadata, schema, tuple(schema.names), starts, blocks)
+    return Footer(metadata, schema, _columns(schema, table.path), starts, blocks)
 
 
 class _Piece:
@@ -77,16 +117,16 @@ class _Piece:
 
     def __init__(self, table: pa.Table) -> None:
         self._table = table
-        self._arrays: dict[tuple[str, tuple[int, ...]], np.ndarray | None] = {}
+        self._arrays: dict[tuple[object, ...], np.ndarray | None] = {}
 
-    def values(self, key: str, feature: Feature, start: int, stop: int) -> np.ndarray:
-        if (name := (key, feature.shape)) not in self._arrays:
+    def values(self, column: Column, feature: Feature, start: int, stop: int) -> np.ndarray:
+        if (name := (column.parent, column.members, feature.shape)) not in self._arrays:
             try:
-                self._arrays[name] = _to_numpy(self._table[key], feature)
+                self._arrays[name] = _to_numpy(column.of(self._table), feature)
             except ValueError:  # the faulty row may be another episode's
                 self._arrays[name] = None
         whole = self._arrays[name]
-        return _to_numpy(self._table[key][start:stop], feature) if whole is None else whole[start:stop].copy()
+        return _to_numpy(column.of(self._table)[start:stop], feature) if whole is None else whole[start:stop].copy()
 
 
 class _Block:
@@ -110,7 +150,7 @@ class _Block:
             self._starts.append(self._starts[-1] + len(piece))
             self._offsets.append(self._spool.tell())
 
-    def values(self, key: str, feature: Feature, start: int, stop: int) -> np.ndarray:
+    def values(self, column: Column, feature: Feature, start: int, stop: int) -> np.ndarray:
         """The rows from `start` to `stop`, or to the end of their piece."""
         if start >= self._starts[-1]:
             raise OSError("it holds fewer rows than its footer states")
@@ -121,13 +161,13 @@ class _Block:
                 data = self._spool.read(self._offsets[number + 1] - self._offsets[number])
                 self._held = number, _Piece(pa.ipc.open_stream(data).read_all())
             piece = self._held[1]
-        return piece.values(key, feature, start - self._starts[number], stop - self._starts[number])
+        return piece.values(column, feature, start - self._starts[number], stop - self._starts[number])
 
 
 @functools.lru_cache(maxsize=4)
 def _block(table: TableFile, footer: Footer, number: int, without: tuple[str, ...], _process: int) -> _Block:
     groups = list(range(footer.blocks[number], footer.blocks[number + 1]))
-    names = [name for name in footer.names if name not in without]
+    names = [name for name in footer.schema.names if name not in without]
     rows = footer.starts[groups[-1] + 1] - footer.starts[groups[0]]
     with table.open() as file:
         size = max(1, _PIECE_BYTES // _row_bytes(footer, groups, without)) if rows > _BLOCK_ROWS else rows
@@ -140,8 +180,9 @@ def _block(table: TableFile, footer: Footer, number: int, without: tuple[str, ..
 def _row_bytes(footer: Footer, groups: list[int], without: tuple[str, ...]) -> int:
     """About what a row takes in memory. The stated sizes do not tell, as they are those of encoded pages."""
     group = max(map(footer.metadata.row_group, groups), key=lambda group: group.num_rows)
+    images = tuple(f"{name}." for name in without)
     columns = map(group.column, range(group.num_columns))
-    values = sum(column.num_values for column in columns if column.path_in_schema.rpartition(".")[0] not in without)
+    values = sum(column.num_values for column in columns if not column.path_in_schema.startswith(images))
     return 8 * max(1, values // group.num_rows)
 
 
@@ -157,7 +198,7 @@ def _to_numpy(chunks: pa.ChunkedArray, feature: Feature) -> np.ndarray:
         raise ValueError("some of its rows are empty")
     values = from_arrow(column, feature.shape)
     if feature.dtype == "string":
-        texts = [text.decode(errors="replace") if isinstance(text, bytes) else text for text in values.reshape(-1)]
+        texts = [text.decode() if isinstance(text, bytes) else text for text in values.reshape(-1)]
         return np.array(texts, object).reshape(values.shape)
     if values.dtype == object:
         raise ValueError("some of its values are empty")
@@ -174,20 +215,25 @@ class Rows:
     stop: int
     pictures: tuple[str, ...]  # the image columns, which are not read with the rest
 
-    def values(self, key: str, feature: Feature) -> np.ndarray:
+    def values(self, key: str, feature: Feature, is_part: bool = False) -> np.ndarray:
+        """One column's values. `is_part` says that they belong to a feature of another name."""
         footer, parts, row = self.footer, [], self.start
         try:
             while row < self.stop:
                 number = bisect.bisect_right(footer.blocks, bisect.bisect_right(footer.starts, row) - 1) - 1
                 first = footer.starts[footer.blocks[number]]
                 block = _block(self.table, footer, number, self.pictures, os.getpid())
-                parts.append(block.values(key, feature, row - first, self.stop - first))
+                parts.append(block.values(footer.columns[key], feature, row - first, self.stop - first))
                 row += len(parts[-1])
         except (pa.ArrowException, OSError) as error:
             raise DataError.at(self.table.path, f"the parquet file is damaged: {error}") from None
         except ValueError as error:
             where = f"{self.table.path}, rows {self.start} to {self.stop - 1}"
-            raise DataError.at(where, f"{key} cannot be read: {error}", f"pass --drop {key}") from None
+            cause = "it holds bytes that are not UTF-8 text" if isinstance(error, UnicodeDecodeError) else error
+            # Without its actions or states a dataset is of no use, so only leaving the episode out is offered.
+            is_optional = key not in (ACTION, STATE, *INDEX_FEATURES) and not is_part
+            remedy = f"pass --drop {key}" if is_optional else ""
+            raise DataError.at(where, f"{key} cannot be read: {cause}", remedy) from None
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
@@ -195,20 +241,29 @@ class _Cursor:
     """Walks one image column. Going forward is cheap; going back starts again from the row group."""
 
     def __init__(self, table: TableFile, key: str) -> None:
-        self._table, self._key, self._starts = table, key, table.footer().starts
+        footer = table.footer()
+        self._table, self._column, self._starts = table, footer.columns[key], footer.starts
         self._batches: Iterator[pa.RecordBatch] | None = None
         self._batch: Any = []
         self._first = 0  # the row at which the batch in hand starts
 
-    def cell(self, row: int) -> Any:
+    def row(self, row: int) -> pa.Array:
+        """One cell, as an array of one row."""
+        try:
+            self._advance(row)
+        except (pa.ArrowException, StopIteration) as error:
+            raise OSError(f"the parquet file is damaged: {error}") from None
+        cell = self._batch[row - self._first : row - self._first + 1]
+        return cell.storage if isinstance(cell, pa.ExtensionArray) else cell
+
+    def _advance(self, row: int) -> None:
         group = bisect.bisect_right(self._starts, row) - 1
         if self._batches is None or row < self._first or self._first + len(self._batch) <= self._starts[group] <= row:
-            self._batches = self._table.open().iter_batches(_PICTURES_A_BATCH, [group], [self._key], False)
+            self._batches = self._table.open().iter_batches(_PICTURES_A_BATCH, [group], [self._column.parent], False)
             self._batch, self._first = [], self._starts[group]
         while row >= self._first + len(self._batch):
             self._first += len(self._batch)
-            self._batch = next(self._batches).column(0)
-        return self._batch[row - self._first].as_py()
+            self._batch = self._column.of(next(self._batches))
 
 
 @dataclass(frozen=True)
@@ -218,10 +273,9 @@ class _PictureFiles:
     start: int
 
     def __getitem__(self, index: int) -> bytes:
-        try:
-            cell = self.cursor.cell(self.start + index)
-        except (pa.ArrowException, StopIteration) as error:
-            raise OSError(f"the parquet file is damaged: {error}") from None
+        cell = self.cursor.row(self.start + index)[0].as_py()
+        if isinstance(cell, str):
+            cell = {"path": cell}
         if isinstance(cell, Mapping):
             if cell.get("bytes") is None and cell.get("path"):
                 return (self.root / inside(cell["path"], self.root)).read_bytes()
@@ -236,12 +290,18 @@ _idle_cursors: dict[str, tuple[tuple[int, Footer], _Cursor]] = {}
 @contextmanager
 def picture_files(root: Path, table: TableFile, key: str, start: int) -> Iterator[_PictureFiles]:
     """The picture files of an image column, counted from row `start`."""
+    with column_cursor(table, key) as cursor:
+        yield _PictureFiles(cursor, root, start)
+
+
+@contextmanager
+def column_cursor(table: TableFile, key: str) -> Iterator[_Cursor]:
     owner = (os.getpid(), table.footer())
     held, cursor = _idle_cursors.pop(key, (None, None))
     if cursor is None or held != owner:
         cursor = _Cursor(table, key)
     try:
-        yield _PictureFiles(cursor, root, start)
+        yield cursor
     except GeneratorExit:  # the reader had all that it wanted
         _idle_cursors[key] = (owner, cursor)
         raise

@@ -10,8 +10,8 @@ from typing import Any
 
 from robodata.errors import DataError, some
 from robodata.inventory import Inventory
+from robodata.readers.jsonfiles import read_json, read_json_lines
 from robodata.readers.lerobot import meta
-from robodata.readers.lerobot.jsonfiles import read_json, read_json_lines
 from robodata.readers.text import read_text
 
 _TEXT_COLUMNS = ("task", "__index_level_0__", *meta.TASK_KEYS)

@@ -19,8 +19,8 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _LINE = re.compile(r"[^\r\n]*(\r\n?|\n)|[^\r\n]+")  # `splitlines` would also split at characters that JSON text holds
 
 
-def read_json(path: Path, notices: list[str]) -> Any:
-    return _parse(_limited_text(path, MAX_JSON_BYTES, notices), path)
+def read_json(path: Path, notices: list[str], max_bytes: int = MAX_JSON_BYTES) -> Any:
+    return _parse(_limited_text(path, max_bytes, notices), path)
 
 
 def read_json_lines(path: Path, notices: list[str]) -> Iterator[dict[str, Any]]:
