@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from robodata.episode import Episode, Feature, Source
-from robodata.errors import DataError
+from robodata.errors import DataError, Problem
 
 _LARGEST = np.finfo(np.float32).max  # trainers work in float32
 
@@ -40,16 +41,23 @@ class _KeepAs:
         )
 
 
+def drop_remedy(source: Source, key: str) -> str:
+    """The flag that leaves a feature out. --drop takes the names from before --rename."""
+    return f"pass --drop {shlex.quote(source.source_keys.get(key, key))}"
+
+
 def conformed(source: Source, features: Mapping[str, Feature] | None = None) -> Source:
     """The source with each episode checked against its schema and cast to it. `features` may change number types."""
     schema = source.schema if features is None else replace(source.schema, features=features)
-    return source.then(_Conform(schema.features, tuple(schema.cameras)), schema=schema)
+    remedies = {key: drop_remedy(source, key) for key in schema.entries}
+    return source.then(_Conform(schema.features, tuple(schema.cameras), remedies), schema=schema)
 
 
 @dataclass(frozen=True)
 class _Conform:
     features: Mapping[str, Feature]
     cameras: tuple[str, ...]
+    remedies: Mapping[str, str]
 
     def __call__(self, episode: Episode) -> Episode:
         if not episode.length:
@@ -57,28 +65,33 @@ class _Conform:
         held: dict[str, Sized] = {**episode.columns, **episode.cameras}
         for key in (*self.features, *self.cameras):
             if key not in held:
-                raise DataError.at(episode.where, f"has no {key}", f"pass --drop {key}")
+                raise self._error(episode, key, f"has no {key}")
             if len(held[key]) != episode.length:
                 cause = f"{key} has {len(held[key])} frames, but the episode has {episode.length}"
-                raise DataError.at(episode.where, cause, f"pass --drop {key}")
-        columns = {key: _cast(episode, key, np.asarray(held[key]), feature) for key, feature in self.features.items()}
+                raise self._error(episode, key, cause)
+        columns = {}
+        for key, feature in self.features.items():
+            values = np.asarray(held[key])
+            if cause := _why_unfit(values, feature):
+                raise self._error(episode, key, f"{key} {cause}")
+            columns[key] = values.astype(feature.dtype, copy=False) if feature.numeric else values
         return replace(episode, columns=columns, cameras={key: episode.cameras[key] for key in self.cameras})
 
+    def _error(self, episode: Episode, key: str, cause: str) -> DataError:
+        return DataError("", [Problem(episode.where, cause, self.remedies[key], key)])
 
-def _cast(episode: Episode, key: str, values: np.ndarray, feature: Feature) -> np.ndarray:
+
+def _why_unfit(values: np.ndarray, feature: Feature) -> str:
+    """What keeps these values from being written as the feature; empty if nothing does."""
     if values.shape[1:] != feature.shape:
-        raise DataError.at(
-            episode.where, f"{key} has shape {values.shape[1:]}, not {feature.shape}", f"pass --drop {key}"
-        )
+        return f"has shape {values.shape[1:]}, not {feature.shape}"
     if not feature.numeric:
-        return values
+        return ""
     if values.dtype.kind == "f" and not (sound := np.abs(values) <= _LARGEST).all():
         frame, *column = np.argwhere(~sound)[0].tolist()
         value = values[(frame, *column)]
         what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:.3g}, infinite in float32,"
-        cause = f"{key} holds {what} at frame {frame}, column {','.join(map(str, column))}"
-        raise DataError.at(episode.where, cause, f"pass --drop {key}")
+        return f"holds {what} at frame {frame}, column {','.join(map(str, column))}"
     if values.dtype == np.uint64 and values.max() > np.iinfo(np.int64).max:
-        cause = f"{key} holds {values.max()}, more than the int64 that trainers read it into"
-        raise DataError.at(episode.where, cause, f"pass --drop {key}")
-    return values.astype(feature.dtype, copy=False)
+        return f"holds {values.max()}, more than the int64 that trainers read it into"
+    return ""

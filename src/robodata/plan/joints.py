@@ -3,93 +3,196 @@
 from __future__ import annotations
 
 import contextlib
-import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from robodata.episode import ACTION, STATE, Episode, Feature, Source
+from robodata.edit import drop_remedy
+from robodata.episode import ACTION, STATE, Episode, Feature, Rotation, Source
 from robodata.errors import DataError, Report, some
+from robodata.formats.modality import MODALITY, column_groups, columns_of
+from robodata.plan.column_order import (
+    NAMED,
+    PARTLY_NAMED,
+    PLACEHOLDERS,
+    Columns,
+    Order,
+    groups_clash,
+    groups_in_names,
+    names_clash,
+    order_by_groups,
+    order_by_names,
+    plain,
+)
 
-# lerobot has called one joint main_shoulder_pan, shoulder_pan and shoulder_pan.pos.
-_SPELLING = re.compile(r"^main_|\.pos$|[\W_]")
 _SAMPLED_EPISODES = 8  # of each source; fewer if there are many sources
 _SAMPLED_IN_ALL = 48
-_UNIT_RATIO = 15  # degrees are 57 times radians; two sittings in one unit seldom differ by more than 3
+_UNIT_RATIO = 15  # degrees are 57 times radians; two recordings in one unit seldom differ by more than 3
+_TO_QUATERNION = {("quat_wxyz", "quat_xyzw"): (1, 2, 3, 0), ("quat_xyzw", "quat_wxyz"): (3, 0, 1, 2)}
 
 
 def in_one_order(key: str, sources: Sequence[Source], report: Report) -> list[Source]:
-    """The sources with the columns of a feature in the order of the first that names them."""
-    _compare_meanings(key, sources, report)
-    model = next((source for source in sources if source.schema.features[key].names), None)
-    if model is None or len(model.schema.features[key].shape) > 1:
-        return list(sources)
-    target = model.schema.features[key]
-    assert target.names
+    """The sources with the columns of a feature under the same names and in the same order."""
+    feature = sources[0].schema.features[key]
+    ordered = _aligned(key, sources, report) if len(feature.shape) == 1 else list(sources)
+    _compare_meanings(key, ordered, report)
+    return ordered
+
+
+def _aligned(key: str, sources: Sequence[Source], report: Report) -> list[Source]:
+    given = [_columns(source, key) for source in sources]
+    model = _model(given)
+    target = sources[model].schema.features[key]
+    aligner = _Aligner(sources[model].name, given[model])
     said: dict[str, list[str]] = {}
-    ordered = []
-    for source in sources:
-        names = source.schema.features[key].names
-        order = list(range(target.shape[0]))
-        if names == target.names or len(order) == 1:
-            pass
-        elif not names:
-            said.setdefault(f"unnamed columns are taken to be in the order of {model.name}", []).append(source.name)
-        elif (found := _matched(names, target.names)) == order:
-            said.setdefault(f"the names are spelled as in {model.name}", []).append(source.name)
-        elif found:
-            how = f"the columns are put in the order of {model.name} ({some(target.names, 8)})"
+    ordered = list(sources)
+    # A source with both names and groups links those that have only one of them, so it goes first.
+    for at in sorted(range(len(sources)), key=lambda at: (not given[at].groups, -given[at].naming)):
+        source = sources[at]
+        try:
+            order, how = aligner.align(source.name, given[at])
+        except _Clash as clash:
+            cause, file = clash.args
+            fix = f"give the same columns the same names in both datasets' {file}, or {drop_remedy(source, key)}"
+            report.fault(key, cause, fix)
+            continue
+        turned = _with_quaternions_as(target, source.schema.features[key], order)
+        if turned != order:
+            how = f"the quaternion is put in the order of {sources[model].name}" + (f"; otherwise {how}" if how else "")
+        if how:
             said.setdefault(how, []).append(source.name)
-            source = _reordered(source, key, found, target)
-        elif _misplaced(names, target.names):
-            cause = f"{model.name} has the columns {some(target.names, 8)}; {source.name} has {some(names, 8)}"
-            remedy = f"give the same columns the same names in both datasets' meta/info.json, or pass --drop {key}"
-            report.fault(key, cause, remedy)
-        else:
-            pairs = some(f"{own} as {theirs}" for own, theirs in zip(names, target.names) if own != theirs)
-            how = f"the names differ from those of {model.name}, so columns are matched by position: {pairs}"
-            said.setdefault(how, []).append(source.name)
-        ordered.append(source)
+        ordered[at] = _reordered(source, key, turned, target)
     for how, holders in said.items():
         report.notice(f"{key} of {some(holders, 3)}: {how}")
     return ordered
 
 
-def _plain(names: Sequence[str]) -> list[str]:
-    return [_SPELLING.sub("", name.lower()) for name in names]
+def _columns(source: Source, key: str) -> Columns:
+    feature = source.schema.features[key]
+    names = feature.names if feature.names and len(feature.names) == feature.shape[0] else ()
+    groups = sorted((name, tuple(columns_of(entry))) for name, entry in column_groups(source, key).items())
+    return Columns(feature.shape[0], tuple(names), tuple(groups))
 
 
-def _matched(names: Sequence[str], target: Sequence[str]) -> list[int] | None:
-    """The column that has each name of `target`, if the names tell them all apart."""
-    for own, wanted in ((list(names), list(target)), (_plain(names), _plain(target))):
-        if len(set(own)) == len(own) == len(wanted) and set(own) == set(wanted):
-            return [own.index(name) for name in wanted]
-    return None
+def _model(given: Sequence[Columns]) -> int:
+    """The source whose names and order are written: the first of those with real names that most sources share."""
+    name_sets = [frozenset(plain(columns.names)) for columns in given]
+    votes = Counter(name_sets)
+
+    def merit(at: int) -> tuple[int, bool, int]:
+        naming = given[at].naming
+        return naming, naming <= PLACEHOLDERS and bool(given[at].groups), votes[name_sets[at]]
+
+    return max(range(len(given)), key=merit)
 
 
-def _misplaced(names: Sequence[str], target: Sequence[str]) -> bool:
-    """Whether matching by position would put a column under the name of another of its own."""
-    own, wanted = _plain(names), _plain(target)
-    if _counted(own) and _counted(wanted):
-        return False
-    return any(name != other and name in wanted for name, other in zip(own, wanted))
+class _Clash(Exception):
+    """Two sources' columns cannot be matched. It holds the cause and the file that states them."""
 
 
-def _counted(names: Sequence[str]) -> bool:
-    """Whether names only count the columns, from 0 or from 1, as joint_0, joint_1, gripper do."""
-    numbers = [int(match[0]) for name in names if (match := re.search(r"\d{1,9}$", name, re.ASCII))]
-    in_place = numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
-    return bool(numbers) and in_place and all(name[-1:].isdigit() for name in names[: len(numbers)])
+class _Aligner:
+    """Matches each source's columns with those of the model, or of a source that is matched already."""
+
+    def __init__(self, name: str, model: Columns) -> None:
+        self._name, self._model = name, model
+        self._placed = {model: name}  # in the output's order, each with a source that has them
+        self._unmoved = list(range(model.width))
+
+    def align(self, name: str, own: Columns) -> tuple[Order, str]:
+        """The order for a source, and what to say of it."""
+        if own.width == 1 or own == self._model:
+            return self._unmoved, ""
+        by_names = self._by_names(name, own)
+        by_groups = None if by_names else self._by_groups(own)
+        order, how = by_names or by_groups or (self._unmoved, self._by_position(own))
+        placed = own.reordered(order)
+        if by_groups and own.naming == PLACEHOLDERS:
+            placed = replace(placed, names=())
+        if order_by_names(placed, self._model) != self._unmoved and names_clash(placed, self._model):
+            cause = f"{self._name} has the columns {some(self._model.names, 8)}; {name} has {some(own.names, 8)}"
+            raise _Clash(cause, "meta/info.json")
+        self._placed.setdefault(placed, name)
+        return order, how
+
+    def _first(self, match: Callable[[Columns, Columns], Order | None], own: Columns) -> tuple[Order, str] | None:
+        return next(((order, name) for other, name in self._placed.items() if (order := match(own, other))), None)
+
+    def _by_names(self, name: str, own: Columns) -> tuple[Order, str] | None:
+        """None if the names match no others, or are placeholders that the groups overrule."""
+        found = self._first(order_by_names, own)
+        order, holder = found or (self._unmoved, "")
+        placed = own.reordered(order)
+        others = [*self._placed.items(), *([] if found else [(groups_in_names(own, self._model), self._name)])]
+        if clashing := next((pair for pair in others if groups_clash(placed, pair[0])), None):
+            if (found and own.naming == NAMED) or not self._by_groups(own):
+                theirs, its = some(clashing[0].group_summary(), 8), some(own.group_summary(), 8)
+                raise _Clash(f"{clashing[1]} has the column groups {theirs}; {name} has {its}", MODALITY)
+            return None
+        return (order, self._named_how(own, order, holder)) if found else None
+
+    def _named_how(self, own: Columns, order: Order, holder: str) -> str:
+        if order != self._unmoved:
+            names = next(other.names for other, name in self._placed.items() if name == holder)
+            return f"the columns are put in the order of {holder} ({some(names or own.reordered(order).names, 8)})"
+        if order_by_names(own, self._model) is None:
+            return self._by_position(own)
+        if own.naming < PARTLY_NAMED and self._model.groups and not order_by_groups(own, self._model):
+            return f"the columns are taken to be in the order that {MODALITY} gives in {self._name}"
+        return "" if own.names == self._model.names else f"the names are spelled as in {self._name}"
+
+    def _by_groups(self, own: Columns) -> tuple[Order, str] | None:
+        found = self._first(order_by_groups, own)
+        order, holder = found or (order_by_groups(own, groups_in_names(own, self._model)), self._name)
+        if order is None:
+            return None
+        if order != self._unmoved:
+            groups = some(own.reordered(order).group_summary(), 8)
+            return order, f"the column groups of {MODALITY} are put in the order of {holder} ({groups})"
+        return order, self._by_position(own) if own.names and own.names != self._model.names else ""
+
+    def _by_position(self, own: Columns) -> str:
+        if not own.names:
+            return f"unnamed columns are taken to be in the order of {self._name}"
+        pairs = some(f"{name} as {theirs}" for name, theirs in zip(own.names, self._model.names) if name != theirs)
+        return f"the names differ from those of {self._name}, so columns are matched by position: {pairs}"
 
 
-def _reordered(source: Source, key: str, order: list[int], target: Feature) -> Source:
+def _span(rotation: Rotation) -> range:
+    return range(rotation.start, rotation.start + (4 if rotation.form.startswith("quat") else 3))
+
+
+def _with_quaternions_as(target: Feature, own: Feature, order: Order) -> Order:
+    """`order`, with the w of each quaternion moved to where the target has it, if the names have not done that."""
+    order = list(order)
+    for wanted in target.rotations:
+        places = slice(wanted.start, _span(wanted).stop)
+        for rotation in own.rotations:
+            if (moves := _TO_QUATERNION.get((rotation.form, wanted.form))) and order[places] == list(_span(rotation)):
+                order[places] = [rotation.start + move for move in moves]
+    return order
+
+
+def _moved_rotations(own: Feature, order: Order, target: Feature) -> tuple[Rotation, ...]:
+    """A rotation whose columns stay in their order keeps its form. One whose columns are shuffled has the target's."""
+    moved = []
+    for rotation in own.rotations:
+        columns, start = list(_span(rotation)), order.index(rotation.start)
+        if order[start : start + len(columns)] == columns:
+            moved.append(replace(rotation, start=start))
+        else:
+            moved += [other for other in target.rotations if sorted(order[at] for at in _span(other)) == columns]
+    return tuple(sorted(moved, key=lambda rotation: rotation.start)) or target.rotations
+
+
+def _reordered(source: Source, key: str, order: Order, target: Feature) -> Source:
+    """The source with the target's names, and its columns in `order`."""
     own = source.schema.features[key]
-    moved = ((turn, order.index(turn.start), 4 if turn.form.startswith("quat") else 3) for turn in own.rotations)
-    rotations = tuple(
-        replace(turn, start=at) for turn, at, n in moved if order[at : at + n] == [*range(turn.start, turn.start + n)]
-    )
-    feature = replace(own, names=target.names, rotations=rotations or target.rotations, info=target.info)
+    feature = replace(own, names=target.names, info=target.info) if target.names else own
+    if order == sorted(order):
+        return replace(source, schema=replace(source.schema, features={**source.schema.features, key: feature}))
+    feature = replace(feature, rotations=_moved_rotations(own, order, target))
     schema = replace(source.schema, features={**source.schema.features, key: feature})
     record = {**source.record, "column_order": {**source.record.get("column_order", {}), key: order}}
     return source.then(_Reorder(key, order), schema=schema, record=record)
@@ -105,14 +208,20 @@ class _Reorder:
 
 
 def _compare_meanings(key: str, sources: Sequence[Source], report: Report) -> None:
-    """Warns of what the readers know to differ, though the columns fit."""
+    """Warns of what is known to differ still, once the columns are in one order."""
     features = [(source.name, source.schema.features[key]) for source in sources]
     kinds = {"changes" if f.delta else "targets": name for name, f in features if f.delta is not None}
     forms = {" and ".join(turn.form for turn in f.rotations): name for name, f in features if f.rotations}
-    for meanings in (kinds, forms):
+    stated: dict[str, dict[str, str]] = {}
+    for source in sources:
+        for group, entry in column_groups(source, key).items():
+            kind = "targets" if entry.get("absolute", True) else "changes"
+            form = f" as {entry['rotation_type']}" if entry.get("rotation_type") else ""
+            stated.setdefault(group, {})[f"{group} {kind}{form}"] = source.name
+    for meanings in (kinds, forms, *stated.values()):
         if len(meanings) > 1:
             holds = ", but ".join(f"{meaning} in {name}" for meaning, name in meanings.items())
-            report.notice(f"{key} holds {holds}; the values are merged as they are")
+            report.notice(f"{key} holds {holds}; neither is converted to the other")
 
 
 def compare_ranges(sources: Sequence[Source], report: Report) -> None:
@@ -134,7 +243,7 @@ def compare_ranges(sources: Sequence[Source], report: Report) -> None:
             report.notice(
                 f"{key} of {some((holder[0] for holder in holders), 3)} may have {suspect} than that of {model}: in a "
                 f"sample of episodes, {joint} runs from {own[0, column]:.4g} to {own[1, column]:.4g} in {name} and "
-                f"from {usual[0, column]:.4g} to {usual[1, column]:.4g} in {model}. The values are merged as they are"
+                f"from {usual[0, column]:.4g} to {usual[1, column]:.4g} in {model}. No value is rescaled or shifted"
             )
 
 
@@ -161,7 +270,7 @@ def _departure(own: np.ndarray, usual: np.ndarray) -> tuple[str, int] | None:
     ratio = np.where(used, reach[large] / np.where(used, reach[small], 1), 0)
     if min(np.median(ratio[used]), reach[large].max() / reach[small].max()) >= _UNIT_RATIO:
         return "other units", int(np.argmax(reach[large] * used))
-    # One joint may rest near 0 in one sitting only. A gripper that sweeps 0 to 1 in one and 0 to 100 in the other
+    # One joint may rest near 0 in one recording only. A gripper that sweeps 0 to 1 in one and 0 to 100 in the other
     # does not rest.
     sweeps_unit = (np.abs(reach - 1) < 0.05) & (span > 0.9) & (np.abs(both[:, 0] - both[:, 0].round()) < 0.01)
     if (scaled := (sweeps_unit & (span[::-1] >= _UNIT_RATIO * span)).any(axis=0)).any():
