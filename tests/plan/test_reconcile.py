@@ -158,7 +158,7 @@ def test_each_camera_is_paired_with_its_likeliest_other_name():
     assert sorted(renames) == [f"{FRONT}={TOP}", f"observation.images.hand={WRIST}", f"{TOP}_cam={TOP}"]
     choose = Choose(rename=tuple(renames))
     assert conflicts("a", "b", "c", choose=choose) == [
-        (f"{WRIST}: only in a, b, not in c", f"pass --drop {WRIST} or --common-features")
+        (f"{WRIST}: only in a, b, not in c", f"pass --drop {WRIST} --drop observation.images.hand or --common-features")
     ]
     assert plan("a", "b", "c", choose=Choose(rename=tuple(renames), common_features=True)).episodes == 6
 

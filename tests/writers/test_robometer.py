@@ -11,6 +11,7 @@ import pytest
 import support
 from support.exports import clip_pictures, clip_stamps, origins, robometer_rows, stand_in_text_model
 from support.h2r import write_episode, write_h2r
+from support.recordings import record
 from support.stamps import stamps
 
 import robodata
@@ -37,6 +38,15 @@ def export(model):
         return robodata.convert(source, output, to="robometer", export=settings, **options)
 
     return run
+
+
+def test_failed_episodes_are_labelled_and_other_fields_are_named_as_left_out(export):
+    path = record("a", [6, 7]) / "meta/episodes.jsonl"
+    rows = [json.loads(line) for line in path.read_text().splitlines()]
+    path.write_text("".join(json.dumps({**row, "success": at == 0, "seed": 3}) + "\n" for at, row in enumerate(rows)))
+    notices = export("a").notices
+    assert [row["quality_label"] for row in robometer_rows("out", "a")] == ["successful", "failure"]
+    assert len([notice for notice in notices if "left out (seed)" in notice]) == 1
 
 
 def test_frame_picks():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import shlex
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -11,9 +12,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from robodata.edit import conformed, keep_as
+from robodata.edit import conformed, drop_remedy, keep_as
 from robodata.episode import Camera, Feature, Source, rate_number
 from robodata.errors import Report, some
+from robodata.formats.label_tables import find_table
 from robodata.formats.lerobot import common_type
 from robodata.options import Job
 from robodata.plan.joints import compare_ranges, in_one_order
@@ -38,6 +40,18 @@ def reconcile(sources: Sequence[Source], job: Job, report: Report) -> list[Sourc
     renamed = _absences(sources, report)
     sources = [keep_as(source, {key: renamed.get(key, key) for key in source.schema.entries}) for source in sources]
 
+    merged, features = _matched_entries(sources, job, report)
+    if report.faults:
+        return merged
+    merged = [_adapted(source, features, list(sources[0].schema.cameras), robot) for source in merged]
+    compare_ranges(merged, report)
+    if not job.to.startswith("lerobot"):  # that writer merges the tables
+        _note_label_tables(merged, report)
+    return merged
+
+
+def _matched_entries(sources: Sequence[Source], job: Job, report: Report) -> tuple[list[Source], dict[str, Feature]]:
+    """Compare each feature and camera across the sources. Returns them in one column order, and the common features."""
     merged = list(sources)
     features: dict[str, Feature] = {}
     entries = [source.schema.entries for source in sources]
@@ -46,7 +60,7 @@ def reconcile(sources: Sequence[Source], job: Job, report: Report) -> list[Sourc
         holders = [merged[at] for at in held]
         if len({_form(entries[at][key]) for at in held}) > 1:
             forms = _holders(holders, lambda source: str(source.schema.entries[key]))  # noqa: B023
-            report.fault(key, _each_has(forms), f"pass --drop {key}")
+            report.fault(key, _each_has(forms), _drop_from_all(key, holders))
         elif key in holders[0].schema.cameras:
             _camera_conflicts(key, holders, job, report)
         else:
@@ -54,11 +68,24 @@ def reconcile(sources: Sequence[Source], job: Job, report: Report) -> list[Sourc
             features[key] = _common_feature(key, holders, report)
             for at, holder in zip(held, holders):
                 merged[at] = holder
-    if report.faults:
-        return merged
-    merged = [_adapted(source, features, list(sources[0].schema.cameras), robot) for source in merged]
-    compare_ranges(merged, report)
-    return merged
+    return merged, features
+
+
+def _note_label_tables(sources: Sequence[Source], report: Report) -> None:
+    for key in sources[0].schema.features:
+        tables = [find_table(source, key) for source in sources]
+        rows = [table.rows if table else None for table in tables]
+        if any(own != rows[0] for own in rows):
+            names = dict.fromkeys(table.name for table in tables if table)
+            report.notice(f"{key} keeps each source's own numbers, though the sources differ in {some(names)}")
+
+
+def _drop_from_all(key: str, sources: Sequence[Source]) -> str:
+    """The flags that leave a feature out, which sources may hold under several names."""
+    flags = dict.fromkeys(
+        drop_remedy(source, key).removeprefix("pass ") for source in sources if key in source.schema.entries
+    )
+    return f"pass {' '.join(flags)}"
 
 
 def _holders(sources: Iterable[Source], value_of: Callable[[Source], Value | None]) -> dict[Value, list[Source]]:
@@ -123,33 +150,46 @@ def _absences(sources: Sequence[Source], report: Report) -> dict[str, str]:
     def among(places: Iterable[int]) -> list[Source]:
         return [sources[at] for at in sorted(places)]
 
-    def size(key: str) -> tuple[int, ...]:
-        entry = entries[key]
-        return entry.shape if isinstance(entry, Feature) else (entry.width, entry.height)
-
-    pairs = [
-        (key, other)
-        for at, key in enumerate(lone)
-        for other in lone[at + 1 :]
-        if not held[key] & held[other] and _form(entries[key]) == _form(entries[other])
-    ]
-    pairs.sort(key=lambda pair: (size(pair[0]) != size(pair[1]), -difflib.SequenceMatcher(None, *pair).ratio()))
-    renamed: dict[str, str] = {}
-    covered = {key: set(held[key]) for key in lone}
-    for key, other in pairs:
-        if key not in renamed and other not in (*renamed, *renamed.values()) and not covered[key] & held[other]:
-            renamed[other] = key
-            covered[key] |= held[other]
-
+    renamed, covered = _likely_renames({key: entries[key] for key in lone}, held)
     for key in (key for key in lone if key not in renamed):
         only = f"only in {_names(among(held[key]))}"
         for other in (other for other, target in renamed.items() if target == key):
-            alike = ", of the same size" if size(key) == size(other) else ""
+            alike = ", of the same size" if _size(entries[key]) == _size(entries[other]) else ""
             remedy = f"pass --rename {other}={key} if they are the same, or --common-features to leave both out"
             report.fault(key, f"{only}; {_has(among(held[other]), other)}{alike}", remedy)
         if lacking := among(set(range(len(sources))) - covered[key]):
-            report.fault(key, f"{only}, not in {_names(lacking)}", f"pass --drop {key} or --common-features")
+            report.fault(
+                key,
+                f"{only}, not in {_names(lacking)}",
+                f"{_drop_from_all(key, among(covered[key]))} or --common-features",
+            )
     return renamed
+
+
+def _size(entry: Feature | Camera) -> tuple[int, ...]:
+    return entry.shape if isinstance(entry, Feature) else (entry.width, entry.height)
+
+
+def _likely_renames(
+    lone: Mapping[str, Feature | Camera], held: Mapping[str, set[int]]
+) -> tuple[dict[str, str], dict[str, set[int]]]:
+    """Pair the keys that may be one thing. Returns the renames, and the sources that then have each key."""
+
+    def unlikeness(pair: tuple[str, str]) -> tuple[bool, float]:
+        return _size(lone[pair[0]]) != _size(lone[pair[1]]), -difflib.SequenceMatcher(None, *pair).ratio()
+
+    pairs = [
+        (key, other)
+        for key, other in itertools.combinations(lone, 2)
+        if not held[key] & held[other] and _form(lone[key]) == _form(lone[other])
+    ]
+    renamed: dict[str, str] = {}
+    covered = {key: set(held[key]) for key in lone}
+    for key, other in sorted(pairs, key=unlikeness):
+        if key not in renamed and other not in (*renamed, *renamed.values()) and not covered[key] & held[other]:
+            renamed[other] = key
+            covered[key] |= held[other]
+    return renamed, covered
 
 
 def _camera_conflicts(key: str, sources: Sequence[Source], job: Job, report: Report) -> None:
@@ -184,7 +224,7 @@ def _common_feature(key: str, sources: Sequence[Source], report: Report) -> Feat
 def _common_type(key: str, sources: Sequence[Source], report: Report) -> Any:
     types = _holders(sources, lambda source: source.schema.features[key].arrow_type)
     if (common := common_type(types)) is None:
-        report.fault(key, _each_has(types), f"pass --drop {key}")
+        report.fault(key, _each_has(types), _drop_from_all(key, sources))
     return common
 
 

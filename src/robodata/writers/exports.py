@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from robodata.episode import Episode, Source
-from robodata.errors import DataError, Report, UsageError
+from robodata.errors import DataError, Report, UsageError, some
 from robodata.hub import is_remote
 from robodata.options import Export, Job, flag_name
 
@@ -59,6 +60,28 @@ def colour_cameras(source: Source, job: Job, report: Report) -> list[str]:
     if len(depth) == len(cameras):
         report.fault(source.name, f"has no colour camera, and --to {job.to} is made of pictures")
     return [key for key in cameras if key not in depth]
+
+
+def note_fields_left_out(sources: Sequence[Source], job: Job, report: Report, used: Sequence[str] = ()) -> list[Source]:
+    """Name the episode fields that the format has no place for: the listed ones now, and the others as they load."""
+    listed = dict.fromkeys(name for source in sources for ref in source.episodes for name in ref.fields)
+    step = _NoteFields(job.to, frozenset((*listed, *used)))
+    if names := [name for name in listed if name not in used]:
+        report.notice(step.notice(names))
+    return [source.then(step) for source in sources]
+
+
+@dataclass(frozen=True)
+class _NoteFields:
+    format: str
+    known: frozenset[str]
+
+    def notice(self, names: Sequence[str]) -> str:
+        return f"--to {self.format} has no place for these episode fields, which are left out ({some(names, 12)})"
+
+    def __call__(self, episode: Episode) -> Episode:
+        names = sorted(episode.ref.fields.keys() - self.known)
+        return replace(episode, notices=(*episode.notices, self.notice(names))) if names else episode
 
 
 def pictures_of(episode: Episode, key: str, rows: np.ndarray) -> Iterator[VideoFrame]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from robodata.episode import Feature, rate_number
+from robodata.errors import Report, count
 from robodata.formats import lerobot
 from robodata.stats.numeric import DatasetStats
 from robodata.stats.pictures import PicturePool, PictureStats
@@ -27,7 +29,9 @@ from robodata.writers.lerobot.v3 import V3Tables
 from robodata.writers.lerobot.v21 import V21Tables
 
 
-def finalize(settings: Settings, units: Iterable[Written], frames: int, out: Path, extra: Mapping[str, Any]) -> None:
+def finalize(
+    settings: Settings, units: Iterable[Written], frames: int, out: Path, extra: Mapping[str, Any], report: Report
+) -> None:
     """`extra` holds further entries of `info.json`."""
 
     def paths(template: str, number: int, **fields: str) -> Path:
@@ -39,8 +43,9 @@ def finalize(settings: Settings, units: Iterable[Written], frames: int, out: Pat
     videos = {
         key: VideoFiles(settings, functools.partial(paths, tables.VIDEO, video_key=key)) for key in settings.encodings
     }
-    totals = {key: DatasetStats(feature.shape, frames, out) for key, feature in numbering.numeric.items()}
+    totals = {key: _dataset_stats(settings, feature, frames, out) for key, feature in numbering.numeric.items()}
     pools = {key: PicturePool() for key in settings.schema.cameras}
+    displaced = 0
 
     for unit in units:
         placed = {key: _pack(files, unit, key, settings) for key, files in videos.items()}
@@ -51,14 +56,45 @@ def finalize(settings: Settings, units: Iterable[Written], frames: int, out: Pat
                 totals[key].add(values)
             own = {key: [next(places) for _ in batch.lengths] for key, places in placed.items()}
             tables.add(batch, batch.task_lists(numbering.tasks), _write_rows(data, batch), own)
+            displaced += _count_displaced(batch, own)
     data.close()
     for files in videos.values():
         files.close()
     tables.close(numbering.tasks)
 
-    stats = {key: {name: values.tolist() for name, values in total.result().items()} for key, total in totals.items()}
-    write_json(out / lerobot.STATS, {**stats, **{key: pool.result().entry() for key, pool in pools.items()}})
+    write_json(out / lerobot.STATS, _stats(settings, totals, pools, numbering.frames))
     write_json(out / lerobot.INFO, {**_info(settings, numbering, tables), **extra})
+
+    tables.fields.note_changes(report, typed=not settings.v21)
+    if displaced and not settings.v21:
+        report.notice(
+            f"lerobot's streaming loader (0.6.1) fails or shows wrong images in {count(displaced, 'episode')}, as it "
+            "expects each camera in one video file with no extra frames; LeRobotDataset reads them correctly"
+        )
+
+
+def _dataset_stats(settings: Settings, feature: Feature, frames: int, scratch: Path) -> DatasetStats:
+    shape = settings.stats_shape(feature.shape)
+    return DatasetStats(shape, frames * math.prod(feature.shape) // math.prod(shape), scratch)
+
+
+def _stats(
+    settings: Settings, totals: Mapping[str, DatasetStats], pools: Mapping[str, PicturePool], frames: int
+) -> dict[str, Any]:
+    """The content of `meta/stats.json`."""
+    stats = {key: {name: values.tolist() for name, values in total.result().items()} for key, total in totals.items()}
+    stats.update({key: pool.result().entry() for key, pool in pools.items()})
+    for figures in stats.values():
+        figures["count"] = [frames]
+        if settings.v21:  # GR00T indexes every statistic by column, and lerobot takes v2.1's counts from the episodes
+            del figures["count"]
+    return stats
+
+
+def _count_displaced(batch: Batch, videos: Mapping[str, list[Placed]]) -> int:
+    """The episodes whose place in a video file is not their place in the dataset, where the streaming loader looks."""
+    starts = (batch.first_index + batch.bounds[:-1]).tolist()
+    return sum(any(places[at].first != start for places in videos.values()) for at, start in enumerate(starts))
 
 
 def _pack(files: VideoFiles, unit: Written, key: str, settings: Settings) -> Iterator[Placed]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from robodata.edit import conformed, keep_as
+from robodata.edit import conformed, drop_remedy, keep_as
 from robodata.episode import Schema, Source
 from robodata.errors import Report, count, some
 from robodata.formats.lerobot import INDEX_FEATURES, MAX_VIDEO_SECONDS
@@ -21,6 +21,7 @@ from robodata.options import Job
 from robodata.writers import Sizing, UnitWriter, Written
 from robodata.writers.lerobot.depth import as_plain_depth
 from robodata.writers.lerobot.finalize import finalize
+from robodata.writers.lerobot.labels import merge_labels
 from robodata.writers.lerobot.settings import MB, Settings
 from robodata.writers.lerobot.side_files import SideFiles, choose_side_files, write_side_files
 from robodata.writers.lerobot.storage import may_copy, storage_of
@@ -65,12 +66,13 @@ class LeRobotWriter:
         return LeRobotUnit(self.settings, folder)
 
     def finalize(self, units: Iterable[Written], frames: int, out: Path, report: Report) -> None:
-        finalize(self.settings, units, frames, out, self.extra_info)
+        finalize(self.settings, units, frames, out, self.extra_info, report)
         write_side_files(self.side_files, out)
 
 
 def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Source], LeRobotWriter]:
     sources = [_fitted(source, report) for source in sources]
+    sources, labels = merge_labels(sources, report)
     schema, v21 = sources[0].schema, job.to == "lerobot-v2.1"
     assert schema.fps is not None
     stored = {key: storage_of(key, sources, schema.fps, job, report) for key in schema.cameras}
@@ -89,7 +91,7 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
     )
     _note_limits(settings, sources, job, report)
     copies = all(storage.copies for storage in stored.values())
-    side_files = dict(choose_side_files(sources, job, report))
+    side_files = dict(choose_side_files(sources, labels, job, report))
     if meanings := shared_meanings([source.schema.features for source in sources]):
         side_files[MEANINGS] = (json.dumps(meanings, indent=4) + "\n").encode()
     return sources, LeRobotWriter(settings, copies, side_files, _tools(sources))
@@ -106,7 +108,7 @@ def _note_limits(settings: Settings, sources: Sequence[Source], job: Job, report
     renamed = any(key in source.source_keys for source in sources for key in schema.cameras)
     for key in (key for key, feature in schema.features.items() if feature.dtype == "language"):
         if settings.v21:
-            report.fault(key, "v2.1 loaders fail on a language column", f"pass --drop {key}")
+            report.fault(key, "v2.1 loaders fail on a language column", drop_remedy(sources[0], key))
         elif job.arms.arm or renamed:
             report.notice(f"{key} is carried as it is: times and camera names within it are still the source's")
     if settings.v21 and (depth := [key for key, camera in schema.cameras.items() if camera.depth_unit]):
@@ -139,8 +141,10 @@ def _fitted(source: Source, report: Report) -> Source:
             report.notice(f"{old} is written as {new}, because lerobot cannot take that name")
         if old in features and len(features[old].shape) > _MAX_DIMENSIONS:
             cause = f"{old} has more than the {_MAX_DIMENSIONS} dimensions that lerobot can load"
-            report.fault(source.name, cause, f"pass --drop {old}")
+            report.fault(source.name, cause, drop_remedy(source, old))
     source = keep_as(source, names)
+    if followers := source.record.get("follows_task"):
+        source = replace(source, record={**source.record, "follows_task": [names[key] for key in followers]})
     if order := source.record.get("column_order"):
         source = replace(source, record={**source.record, "column_order": {names[k]: v for k, v in order.items()}})
     features = source.schema.features

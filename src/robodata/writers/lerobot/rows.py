@@ -30,7 +30,7 @@ class Batch:
     lengths: np.ndarray
     records: Sequence[Mapping[str, Any]]  # what the unit noted of each episode
     table: pa.Table  # every column but the images
-    numbers: Mapping[str, np.ndarray]  # the columns that have statistics
+    numbers: Mapping[str, np.ndarray]  # the columns that have statistics, as samples of `Settings.stats_shape`
     images: Mapping[str, tuple[int, np.ndarray]]  # the camera's position, and where each file starts in its unit's blob
     cameras: Sequence[str]
 
@@ -43,6 +43,10 @@ class Batch:
         """About how many bytes precede each row, and the end."""
         rows = np.arange(len(self.table) + 1) * -(-self.table.nbytes // len(self.table))
         return rows + sum(offsets - offsets[0] for _, offsets in self.images.values())
+
+    @property
+    def fields(self) -> list[Mapping[str, Any]]:
+        return [record.get("fields", {}) for record in self.records]
 
     def task_lists(self, tasks: Sequence[str]) -> list[list[str]]:
         """The tasks of each episode, in the order in which they first occur."""
@@ -58,7 +62,10 @@ class Batch:
 
         The names and their order are fixed, whether an episode's image statistics were reused or computed.
         """
-        stats = {key: episode_stats(values, self.lengths) for key, values in self.numbers.items()}
+        stats = {}
+        for key, values in self.numbers.items():
+            samples_a_frame = len(values) // len(self.table)
+            stats[key] = {**episode_stats(values, self.lengths * samples_a_frame), "count": self.lengths[:, None]}
         for key in self.cameras:
             stats[key] = {name: self._camera_figure(key, name) for name in FIGURES}
         return stats
@@ -142,4 +149,5 @@ class Numbering:
             {key: to_arrow(made[key], f) if key in made else rows[key] for key, f in self.features.items()}
         )
         numbers = {key: made[key] if key in made else from_arrow(rows[key], f.shape) for key, f in self.numeric.items()}
-        return table, numbers
+        samples = {key: v.reshape(-1, *self._settings.stats_shape(v.shape[1:])) for key, v in numbers.items()}
+        return table, samples

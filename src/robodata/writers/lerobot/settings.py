@@ -33,6 +33,10 @@ class Settings:
         features = {**self.schema.features, **INDEX_FEATURES}
         return {key: feature for key, feature in features.items() if feature.numeric or feature.dtype == "task"}
 
+    def stats_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """In v3, lerobot pools a matrix over all axes but the last, and cannot extend statistics of another shape."""
+        return shape if self.v21 else shape[-1:]
+
     @property
     def max_video_frames(self) -> int:
         return max(1, int(MAX_VIDEO_SECONDS * self.fps))

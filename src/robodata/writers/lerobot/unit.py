@@ -84,6 +84,7 @@ class LeRobotUnit:
                     key: dataclasses.astuple(self._videos[key].add(*spans[key], episode.length)) for key in spans
                 },
                 "stats": {key: {name: v.tolist() for name, v in s.figures.items()} for key, s in stats.items()},
+                "fields": dict(episode.ref.fields),
             }
         )
         self._batch.append(columns)

@@ -11,6 +11,7 @@ import numpy as np
 
 from robodata.formats import lerobot
 from robodata.writers.files import created
+from robodata.writers.lerobot.fields import FieldColumns
 from robodata.writers.lerobot.rollover import Placed
 from robodata.writers.lerobot.rows import Batch
 from robodata.writers.lerobot.settings import Settings
@@ -21,13 +22,17 @@ class V21Tables:
 
     def __init__(self, settings: Settings, out: Path) -> None:
         self._settings, self._out = settings, out
+        self.fields = FieldColumns()
 
     def add(
         self, batch: Batch, tasks: list[list[str]], data_files: np.ndarray, videos: Mapping[str, Sequence[Placed]]
     ) -> None:
         numbers = range(batch.first_episode, batch.first_episode + len(tasks))
-        episodes = zip(numbers, tasks, batch.lengths.tolist())
-        self._append(lerobot.V21_EPISODES, ({"episode_index": n, "tasks": t, "length": f} for n, t, f in episodes))
+        episodes = (
+            {"episode_index": number, "tasks": texts, "length": length, **self.fields.add(fields)}
+            for number, texts, length, fields in zip(numbers, tasks, batch.lengths.tolist(), batch.fields)
+        )
+        self._append(lerobot.V21_EPISODES, episodes)
 
         stats = batch.stats()
         for key, camera in self._settings.schema.cameras.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,17 +14,23 @@ import pyarrow.parquet as pq
 
 from robodata.formats import lerobot
 from robodata.formats.columns import array_of, array_of_numbers
+from robodata.formats.label_tables import indexed_by_text
 from robodata.stats import FIGURES
 from robodata.writers.files import created
+from robodata.writers.lerobot.fields import FieldColumns
 from robodata.writers.lerobot.rollover import Placed, TableFiles
 from robodata.writers.lerobot.rows import Batch
 from robodata.writers.lerobot.settings import MB, Settings
 
 _EPISODE_GROUP_BYTES = 4 * MB
+_FIELDS = "fields"  # as JSON, while the rows wait
 
 
 class V3Tables:
-    """Gathers episode rows into row groups of a useful size; each row names the file that it is in."""
+    """Gathers episode rows into row groups of a useful size; each row names the file that it is in.
+
+    The groups wait in a temporary file until the last episode has shown which fields the table needs.
+    """
 
     VERSION, DATA, VIDEO = "v3.0", lerobot.DATA_PATH, lerobot.VIDEO_PATH
 
@@ -31,6 +38,9 @@ class V3Tables:
         self._settings, self._out = settings, out
         self._files = TableFiles(settings.data_file_mb, lambda at: out / lerobot.numbered(lerobot.EPISODES_PATH, at))
         self._schema = _episode_schema(settings)
+        self.fields = FieldColumns()
+        self._spool = tempfile.SpooledTemporaryFile(2 * _EPISODE_GROUP_BYTES, dir=str(out))  # noqa: SIM115 (see close)
+        self._spooled = pa.ipc.new_stream(self._spool, self._schema)
         self._held: list[pa.Table] = []
         self._held_bytes = 0
 
@@ -45,6 +55,7 @@ class V3Tables:
             **_file_columns("data", data_files),
             "dataset_from_index": batch.first_index + bounds[:-1],
             "dataset_to_index": batch.first_index + bounds[1:],
+            _FIELDS: array_of([json.dumps(self.fields.add(fields)) for fields in batch.fields], pa.string()),
         }
         for key, places in videos.items():
             first = np.array([place.first for place in places], np.int64)
@@ -63,8 +74,14 @@ class V3Tables:
     def _flush(self) -> None:
         if not self._held:
             return
-        table = pa.concat_tables(self._held).combine_chunks()
+        self._spooled.write_table(pa.concat_tables(self._held).combine_chunks())
         self._held, self._held_bytes = [], 0
+
+    def _write(self, table: pa.Table) -> None:
+        fields = self.fields.columns([json.loads(text) for text in table[_FIELDS].to_pylist()])
+        table = table.drop_columns([_FIELDS])
+        for name, column in fields.items():
+            table = table.append_column(name, column)
         row_bytes = table.nbytes // len(table)
         numbers = np.array([self._files.rollover.add(row_bytes) for _ in range(len(table))])
         for name, values in _file_columns("meta/episodes", numbers).items():
@@ -74,6 +91,11 @@ class V3Tables:
 
     def close(self, tasks: Sequence[str]) -> None:
         self._flush()
+        self._spooled.close()
+        with self._spool:
+            self._spool.seek(0)
+            for group in pa.ipc.open_stream(self._spool):
+                self._write(pa.Table.from_batches([group]))
         self._files.close()
         _write_tasks(tasks, self._out / lerobot.TASKS)
 
@@ -84,14 +106,14 @@ class V3Tables:
 
 
 def _episode_schema(settings: Settings) -> pa.Schema:
-    """The columns of the episode table, but for those that name its own files. They follow from the plan alone."""
-    types = {"episode_index": pa.int64(), "tasks": pa.list_(pa.string())}
+    """The columns of a waiting row. They follow from the plan alone, whatever a unit holds."""
+    types = {"episode_index": pa.int64(), "tasks": pa.list_(pa.string()), _FIELDS: pa.string()}
     for name in ("length", "data/chunk_index", "data/file_index", "dataset_from_index", "dataset_to_index"):
         types[name] = pa.int64()
     for key in settings.encodings:
         types.update({f"videos/{key}/{name}": pa.int64() for name in ("chunk_index", "file_index")})
         types.update({f"videos/{key}/{name}": pa.float64() for name in ("from_timestamp", "to_timestamp")})
-    dimensions = {key: len(feature.shape) for key, feature in settings.features_with_stats.items()}
+    dimensions = dict.fromkeys(settings.features_with_stats, 1)
     dimensions.update(dict.fromkeys(settings.schema.cameras, 3))
     for key, depth in dimensions.items():
         figure = pa.float64()
@@ -107,16 +129,5 @@ def _file_columns(prefix: str, numbers: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _write_tasks(tasks: Sequence[str], path: Path) -> None:
-    """lerobot finds a task by its row and takes the text from the pandas index, so pandas' metadata must say so."""
-    columns = [("task_index", "int64", "int64"), ("task", "unicode", "object")]
-    pandas = {
-        "index_columns": ["task"],
-        "column_indexes": [],
-        "columns": [
-            {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
-            for name, kind, dtype in columns
-        ],
-        "pandas_version": "2.0.0",
-    }
     table = pa.table({"task_index": array_of(range(len(tasks)), pa.int64()), "task": array_of(tasks, pa.string())})
-    pq.write_table(table.replace_schema_metadata({"pandas": json.dumps(pandas)}), created(path))
+    pq.write_table(indexed_by_text(table, "task_index", "task"), created(path))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robodata.episode import Episode
+from robodata.episode import SUCCESS, Episode
 from robodata.video.encode import Encoding, encode
 from robodata.writers import Progress
 from robodata.writers.exports import pictures_of
@@ -52,11 +52,11 @@ class Clips:
 class RobometerUnit:
     def __init__(self, clips: Clips, folder: Path) -> None:
         self._clips, self._folder = clips, folder
-        self._tasks: list[str] = []
+        self._rows: list[tuple[str, str]] = []
 
     def add(self, episode: Episode, progress: Progress) -> Episode:
         rows = picked_frames(episode.length, self._clips.max_frames)
-        files = [clip_file(self._folder, len(self._tasks), at) for at in range(len(self._clips.cameras))]
+        files = [clip_file(self._folder, len(self._rows), at) for at in range(len(self._clips.cameras))]
         done = itertools.count(1)
 
         def counted(key: str) -> Iterator[VideoFrame]:
@@ -72,7 +72,8 @@ class RobometerUnit:
                 file.unlink(missing_ok=True)
             raise
         tasks = [task for task in dict.fromkeys(episode.tasks) if task.strip()]
-        self._tasks.append("; ".join(tasks))
+        quality = "failure" if episode.ref.fields.get(SUCCESS) is False else "successful"
+        self._rows.append(("; ".join(tasks), quality))
         notices = {
             "the task is empty, which --task or --tasks mends": not tasks,
             "the task changes midway, so the row holds all its texts, joined by semicolons": len(tasks) > 1,
@@ -91,6 +92,6 @@ class RobometerUnit:
             encoding = replace(encoding, width=width, height=height)
         encode(itertools.chain([first], pictures), encoding, file)
 
-    def close(self) -> list[str]:
-        """The task of each episode."""
-        return self._tasks
+    def close(self) -> list[tuple[str, str]]:
+        """The task and the quality label of each episode."""
+        return self._rows

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from robodata.edit import keep_as
-from robodata.episode import CAMERA_PREFIX, HUMAN, Camera, Schema, Source, as_rate
+from robodata.episode import CAMERA_PREFIX, HUMAN, SUCCESS, Camera, Schema, Source, as_rate
 from robodata.errors import Report, UsageError, count, some
 from robodata.options import Export, Job
 from robodata.video.encode import ENCODERS, Encoding, checked
 from robodata.writers import Needs, Sizing, UnitWriter, Written
-from robodata.writers.exports import colour_cameras, dataset_name
+from robodata.writers.exports import colour_cameras, dataset_name, note_fields_left_out
 from robodata.writers.robometer.clips import Clips, RobometerUnit, clip_size
 from robodata.writers.robometer.embed import Embedder
 from robodata.writers.robometer.table import Layout, View, finalize
@@ -67,7 +67,11 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
     if not sources:
         report.fault("", "no episode has a task text", "pass --task TEXT or --tasks FILE")
     report.raise_faults("cannot export to robometer")
-    report.notice("a Robometer dataset holds no actions or state, and every trajectory is labelled successful")
+    report.notice(
+        "a Robometer dataset holds no actions or state, "
+        "and every trajectory is labelled successful unless its source marks it as failed"
+    )
+    sources = note_fields_left_out(sources, job, report, used=(SUCCESS,))
     if longer := sum(0 < export.max_frames < ref.length for source in sources for ref in source.episodes):
         report.notice(f"{count(longer, 'episode')} thinned to {export.max_frames} frames; --max-frames -1 keeps all")
     if paired and name != _H2R and len(views) == 2:

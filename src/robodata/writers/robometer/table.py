@@ -89,7 +89,7 @@ def finalize(
 def _placed_rows(layout: Layout, units: Iterable[Written], out: Path) -> Iterator[dict[str, Any]]:
     episodes = itertools.count()
     for unit in units:
-        for number, (origin, task) in enumerate(zip(unit.episodes, unit.data)):
+        for number, (origin, (task, quality)) in enumerate(zip(unit.episodes, unit.data)):
             episode = next(episodes)
             known_as = [origin[key] for key in ("source", "source_file", "source_key", "source_episode")]
             known_as += [layout.name, layout.sources[origin["source"]], task]
@@ -102,7 +102,7 @@ def _placed_rows(layout: Layout, units: Iterable[Written], out: Path) -> Iterato
                     "data_source": layout.name,
                     "frames": path,
                     "is_robot": view.is_robot,
-                    "quality_label": "successful",
+                    "quality_label": quality,
                 }
 
 

@@ -13,7 +13,7 @@ from robodata.episode import ACTION, Camera, Feature, Schema, Source, rate_numbe
 from robodata.errors import Report, UsageError, count
 from robodata.options import Export, Job
 from robodata.writers import Needs, Sizing, UnitWriter, Written
-from robodata.writers.exports import colour_cameras, dataset_name
+from robodata.writers.exports import colour_cameras, dataset_name, note_fields_left_out
 from robodata.writers.tokens.arrays import Contents, TokensUnit, finalize
 from robodata.writers.tokens.encoders import Learned, choose_encoder
 from robodata.writers.tokens.framing import LONGEST_SIDE, Framing
@@ -60,6 +60,7 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
     report.raise_faults(_HEADLINE)
     key = _camera(cameras, report)
     report.notice(f"a token dataset holds one camera and the actions ({', '.join(actions)}); no state and no task")
+    sources = note_fields_left_out(sources, job, report)
 
     camera, framing = first.schema.cameras[key], Framing(job.change.dimensions, crop=not export.original_res)
     size = framing.final_size(camera.width, camera.height)
