@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from robodata._version import __version__
 from robodata.episode import Source
 from robodata.errors import DataError, Report, UsageError, count, some
 from robodata.options import Job
+from robodata.plan.annotations import with_new_instructions
+from robodata.plan.duplicates import note_repeated_sources
+from robodata.plan.fingerprint import fingerprint
 from robodata.plan.reconcile import reconcile
 from robodata.plan.select import select
 from robodata.plan.sources import headline, open_job_sources
@@ -40,7 +39,9 @@ def chosen_sources(job: Job, report: Report) -> list[Source]:
             report.fault(source.name, "its frame rate is not stored and cannot be guessed", "pass --src-fps N")
         if needs.folder_tasks:
             _note_missing_tasks(source, report)
+    note_repeated_sources(sources, report)
     sources = reconcile(sources, job, report) if sources else []
+    sources = [with_new_instructions(source, job.describe, report) for source in sources]
     report.raise_faults(headline(job))
     _need_episodes(sources, job, report)
     return sources
@@ -92,26 +93,3 @@ def _long_enough(sources: list[Source], least: int, report: Report) -> list[Sour
             )
         kept.append(replace(source, episodes=[ref for ref in source.episodes if source.number_of(ref) not in short]))
     return kept
-
-
-def fingerprint(job: Job, sources: Sequence[Source]) -> str:
-    """Covers the options that shape the output, the episode list, and the size and time of every file read."""
-    options = job.to_json()
-    options["run"] = {name: options["run"][name] for name in ("video_file_mb", "data_file_mb")}
-    del options["sources"], options["output"], options["command"]
-    digest = hashlib.sha256(json.dumps([__version__, options], sort_keys=True).encode())
-    for source in sources:
-        for ref in source.episodes:
-            digest.update(repr((ref.number, ref.file, ref.key, ref.length, ref.task, ref.split)).encode())
-        for path in (*(source.root / file for file in dict.fromkeys(r.file for r in source.episodes)), *source.files):
-            digest.update(repr((path.name, _stamp(path))).encode())
-        digest.update(repr(source.root.resolve()).encode())
-    return digest.hexdigest()
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns

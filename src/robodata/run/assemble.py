@@ -16,6 +16,7 @@ from robodata.errors import DataError, Problem, count, some
 from robodata.formats import provenance
 from robodata.formats.columns import table_of
 from robodata.plan.build import Plan
+from robodata.plan.duplicates import note_duplicates
 from robodata.readers.task_table import read_task_table
 from robodata.readers.text import read_text
 from robodata.run.staging import Staging
@@ -64,6 +65,7 @@ def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
     if not episodes:
         raise DataError("no episode is left to write", plan.report.skipped)
 
+    note_duplicates(plan.sources, (row for unit, _ in _records(plan, staging) for row in unit.episodes), plan.report)
     written = (unit for unit, _ in _records(plan, staging) if unit.episodes)
     plan.writer.finalize(written, frames, out, plan.report)
     write_json(out / provenance.RECORD, _record(plan, notices, _carry_ancestors(plan, out)))

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from robodata.errors import DataError, Problem, RobodataError, some
 from robodata.inventory import Inventory
+from robodata.plan.duplicates import values_digest
 from robodata.run import disk, failures
 
 if TYPE_CHECKING:
@@ -128,8 +129,9 @@ def _write_episodes(task: Task, folder: Path, observe: Observer) -> dict[str, An
             if episode.length < task.min_frames:
                 episode = replace(episode, notices=(f"left out for having under {task.min_frames} frames",))
             else:
+                digest = values_digest(episode)
                 episode = writer.add(episode, progress)
-                episodes.append(_origin(at, episode))
+                episodes.append({**_origin(at, episode), "digest": digest})
             for notice in episode.notices:
                 notices.setdefault(notice, []).append(where)
         except DataError as error:

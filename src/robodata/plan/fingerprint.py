@@ -1,0 +1,108 @@
+"""A digest of all that shapes a job's output. Finished work is reused only under the same fingerprint."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from robodata._version import __version__
+from robodata.episode import Source
+from robodata.options import Job
+from robodata.readers import ENTRY_POINT_GROUP
+from robodata.readers.files import walk
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+# These act only through the sources' format and list of episodes, which are covered, or not on the output at all.
+_WITHOUT_OWN_EFFECT = {
+    "describe": ("src",),
+    "choose": ("episodes", "exclude", "max_episodes", "split"),
+    "arms": ("plot",),
+}
+_ONLY_WITH_AN_ARM = ("lambda_acc", "lambda_dist", "idle_eps")
+_ONLY_WITH_RESAMPLING = ("motion", "gripper", "no_blend")
+_LOG_SUFFIXES = (".log", ".out", ".err")  # the run's own messages may be going into one
+_MAX_HASHED_BYTES = 1 << 20  # of a larger file in a plug-in's package, the size and time stand for the content
+
+
+def fingerprint(job: Job, sources: Sequence[Source]) -> str:
+    """Covers the options that shape the output, the episodes, the size and time of each file, and plug-ins' code."""
+    digest = hashlib.sha256(json.dumps([__version__, _shaping_options(job)], sort_keys=True).encode())
+    plug_ins = {name: entry for name in dict.fromkeys(s.format for s in sources) if (entry := _plug_in(name))}
+    for entry in plug_ins.values():
+        digest.update(repr(_code_of(entry)).encode())
+    for source in sources:
+        digest.update(repr((source.format, source.root.resolve())).encode())
+        for ref in source.episodes:
+            listed = (ref.number, ref.file, ref.key, ref.length, ref.task, ref.task_from, ref.split, dict(ref.fields))
+            digest.update(repr(listed).encode())
+        paths = [*(source.root / file for file in dict.fromkeys(ref.file for ref in source.episodes)), *source.files]
+        if source.format in plug_ins:  # it need not list all that it reads
+            paths += _files_under(source.root, job)
+        for path in paths:
+            digest.update(repr((path.name, _stamp(path))).encode())
+    return digest.hexdigest()
+
+
+def _shaping_options(job: Job) -> dict[str, Any]:
+    options = job.to_json()
+    del options["sources"], options["output"], options["command"]
+    options["run"] = {name: options["run"][name] for name in ("video_file_mb", "data_file_mb")}
+    unused = [(group, name) for group, names in _WITHOUT_OWN_EFFECT.items() for name in names]
+    if not (job.arms.arm or job.arms.trajs):
+        unused += [("arms", name) for name in _ONLY_WITH_AN_ARM]
+        if not job.change.fps and job.arms.actions == "keep":
+            unused += [("arms", name) for name in _ONLY_WITH_RESAMPLING]
+    for group, name in unused:
+        del options[group][name]
+    return options
+
+
+def _plug_in(reader: str) -> EntryPoint | None:
+    if reader == "lerobot":  # spares the quickest jobs the search through installed packages
+        return None
+    from importlib.metadata import entry_points
+
+    return next(iter(entry_points(group=ENTRY_POINT_GROUP, name=reader)), None)
+
+
+def _code_of(entry: EntryPoint) -> list[object]:
+    """A reader's version and the content of its module or package, and of the other modules installed with it."""
+    spec = importlib.util.find_spec(entry.module.partition(".")[0])
+    paths = [Path(spec.origin)] if spec and spec.origin else []
+    for folder in (spec.submodule_search_locations or ()) if spec else ():
+        paths += (path for path in walk(Path(folder), ("",)) if "__pycache__" not in path.parts)
+    if entry.dist:
+        paths += (Path(file.locate()) for file in entry.dist.files or () if file.suffix == ".py")
+    contents = [(path.name, _content(path)) for path in dict.fromkeys(paths) if path.suffix not in _LOG_SUFFIXES]
+    return [entry.value, entry.dist.version if entry.dist else None, contents]
+
+
+def _content(path: Path) -> object:
+    """Not the time, where that can be helped: each machine of a cluster may have installed the reader by itself."""
+    stamp = _stamp(path)
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest() if stamp and stamp[0] <= _MAX_HASHED_BYTES else stamp
+    except OSError:
+        return None
+
+
+def _files_under(root: Path, job: Job) -> Iterator[Path]:
+    """The files in a source's folder, without those that the job itself may write there."""
+    written = [path.resolve() for path in (job.output, Path(job.arms.plot or job.output))]
+    for path in walk(root.resolve(), ("",)):
+        if path.suffix not in _LOG_SUFFIXES and not any(map(path.is_relative_to, written)):
+            yield path
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
