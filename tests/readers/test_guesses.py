@@ -37,5 +37,4 @@ def test_channels_first_is_said():
 
 def test_float_pictures_do_not_become_a_column():
     (camera,) = first_episode(api.open(hdf5.lab("a.h5", PICTURES / 255))).cameras.values()
-    with pytest.raises(api.DataError, match="not whole numbers from 0 to 255"):
-        hdf5.arrays(camera)
+    assert np.array_equal(hdf5.arrays(camera), PICTURES)

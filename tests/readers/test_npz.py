@@ -38,7 +38,7 @@ def test_usual_keys_with_one_observation_more_than_actions(compressed):
     assert np.array_equal(arrays_of(frames), stamps(10, 5))
     assert np.array_equal([picture.to_ndarray() for picture in frames.read([1, 1, 4])], stamps(10, 5)[[1, 1, 4]])
     assert "the last row of observations, images follows the last action" in notices
-    assert "not per-frame numbers, text or pictures: seed" in notices
+    assert episodes[0].ref.fields == {"seed": 3}
 
 
 def test_a_mapping_names_joins_and_overrides():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import os
 import re
 import sys
 import unicodedata
@@ -14,12 +14,15 @@ from typing import Any, Literal
 
 from robodata.episode import CAMERA_PREFIX, STATE, as_rate
 from robodata.errors import DataError, RobodataError, UsageError, unknown
-from robodata.readers.files import read_text
+from robodata.options import MAX_FPS, MIN_FPS
+from robodata.readers.text import read_text
 
 TASK = "task"  # the "feature" whose key holds the task text
 
 _SHORT_NAMES = {"state": STATE}
 _MAX_NESTING = 8
+_MAX_FILE_BYTES = 1 << 20
+_MAX_KEYS = 2000
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Mapped:
     delta: bool | None = None
     bgr: bool | None = None
     depth_unit: Literal["m", "mm"] | None = None
+    range: tuple[float, float] | None = None  # black and white in images of floats
 
     @property
     def camera(self) -> str:
@@ -48,6 +52,7 @@ class KeyMap:
     fps: Fraction | None = None
     robot: str | None = None
     files: tuple[Path, ...] = ()  # those that were read, for `Source.files`
+    notices: tuple[str, ...] = ()  # on how they were read
 
     def resolved(self, known: Collection[str]) -> KeyMap:
         """The map with each key spelt as the source spells it. A key that the source lacks is a `UsageError`."""
@@ -78,9 +83,10 @@ def read_map(items: Sequence[str]) -> KeyMap:
     features: dict[str, Mapped] = {}
     flags: dict[str, Mapped] = {}
     whole = KeyMap()
+    notices: list[str] = []
     for item in items:
-        if item.lower().endswith(".toml") or ("=" not in item and Path(item).is_file()):
-            found, settings = _read_file(Path(item))
+        if item.lower().endswith(".toml") or ("=" not in item and os.path.isfile(item)):  # noqa: PTH113 (any length)
+            found, settings = _read_file(Path(item), notices)
             features.update(found)
             whole = replace(whole, files=(*whole.files, Path(item)), **settings)
             continue
@@ -88,7 +94,10 @@ def read_map(items: Sequence[str]) -> KeyMap:
             if flags.setdefault(mapped.feature, mapped) != mapped:
                 raise UsageError(f"--map gives {mapped.feature} twice; join keys with +, as in state=qpos+gripper")
     features.update(flags)
+    if sum(len(mapped.keys) for mapped in features.values()) > _MAX_KEYS:
+        raise UsageError(f"--map names more than the limit of {_MAX_KEYS:,} keys")
     task = features.pop(TASK, None)
+    whole = replace(whole, notices=tuple(notices))
     return replace(whole, features=tuple(features.values()), task=task.keys[0] if task else None)
 
 
@@ -111,33 +120,44 @@ def _mapped(feature: str, keys: object, fault: Callable[[str], RobodataError]) -
     return Mapped(_SHORT_NAMES.get(feature, feature), tuple(key.strip() for key in parts))
 
 
-def _read_file(path: Path) -> tuple[dict[str, Mapped], dict[str, Any]]:
+def _read_toml(path: Path, notices: list[str]) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
 
-    def fault(cause: str) -> DataError:
-        return DataError.at(path, cause)
-
-    text = "\n".join(read_text(path).replace("\r\n", "\n").split("\r")).replace("\N{NO-BREAK SPACE}", " ")
+    if path.is_file() and path.stat().st_size > _MAX_FILE_BYTES:
+        raise DataError.at(path, f"is over the limit of {_MAX_FILE_BYTES >> 20} MiB for a --map file")
+    text = "\n".join(read_text(path, notices).replace("\r\n", "\n").split("\r")).replace("\N{NO-BREAK SPACE}", " ")
     try:
-        table = tomllib.loads(text)
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         remedy = 'write one feature a line with straight quotes, as in: "observation.state" = "obs/qpos"'
         raise DataError.at(path, f"is not valid TOML: {error}", remedy) from None
 
+
+def _pop_settings(table: dict[str, Any], fault: Callable[[str], RobodataError]) -> dict[str, Any]:
+    """Remove and return the entries that describe the whole source."""
     settings: dict[str, Any] = {}
     if (fps := table.pop("fps", None)) is not None:
         if isinstance(fps, str) and re.fullmatch(r"\d+(\.\d+)?", fps.strip()):
             fps = float(fps)
-        if isinstance(fps, bool) or not isinstance(fps, (int, float)) or not 0.001 <= fps < math.inf:
-            raise fault(f"fps must be a number above 0, not {fps!r}")
+        if isinstance(fps, bool) or not isinstance(fps, (int, float)) or not MIN_FPS <= fps <= MAX_FPS:
+            raise fault(f"fps must be a number above 0 (from {MIN_FPS} to {MAX_FPS:,}), not {fps!r:.40}")
         settings["fps"] = as_rate(fps)
     if (robot := table.pop("robot", None)) is not None:
         if not isinstance(robot, str) or not robot.strip():
             raise fault(f"robot must be a name, not {robot!r}")
         settings["robot"] = robot.strip()
+    return settings
+
+
+def _read_file(path: Path, notices: list[str]) -> tuple[dict[str, Mapped], dict[str, Any]]:
+    def fault(cause: str) -> DataError:
+        return DataError.at(path, cause)
+
+    table = _read_toml(path, notices)
+    settings = _pop_settings(table, fault)
     features: dict[str, Mapped] = {}
     for name, entry in _entries(table, (), fault):
         mapped = replace(_mapped(name, entry.pop("keys"), fault), **_details(name, entry, fault))
@@ -169,12 +189,18 @@ def _entries(
             yield from _entries(value, path, fault)
 
 
+def _is_range(value: Any) -> bool:
+    are_numbers = isinstance(value, list) and all(isinstance(v, (int, float)) and abs(v) < 1e30 for v in value)
+    return are_numbers and len(value) == 2 and value[0] < value[1]
+
+
 # What a feature's table may hold besides `keys`: what is expected, and the test of it.
 _DETAILS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "names": ("a list of texts", lambda value: isinstance(value, list) and all(isinstance(v, str) for v in value)),
     "delta": ("true or false", lambda value: isinstance(value, bool)),
     "color": ('"rgb" or "bgr"', lambda value: value in ("rgb", "bgr")),
     "depth_unit": ('"m" or "mm"', lambda value: value in ("m", "mm")),
+    "range": ("two rising numbers, such as [0, 1]", _is_range),
 }
 
 
@@ -190,4 +216,5 @@ def _details(feature: str, entry: Mapping[str, Any], fault: Callable[[str], Robo
         "delta": entry.get("delta"),
         "bgr": entry["color"] == "bgr" if "color" in entry else None,
         "depth_unit": entry.get("depth_unit"),
+        "range": tuple(entry["range"]) if "range" in entry else None,
     }

@@ -1,317 +1,273 @@
-"""NumPy archives, one an episode: the trajs layout with its `index.json`, or a plain folder of them."""
+"""NumPy archives: the trajs layout with its `index.json`, or any npz files, of one episode or of several."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import math
-import re
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Camera, Episode, EpisodeRef, Feature, Schema, Source, as_rate
+from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Feature, Schema, Source, as_rate
 from robodata.errors import DataError, Problem, some
 from robodata.formats import npz
-from robodata.formats.npz import Header, Index
+from robodata.formats.npz import Archive, Index
+from robodata.inventory import Inventory
 from robodata.options import Describe
 from robodata.readers import guesses
 from robodata.readers.agree import Entries, agree
 from robodata.readers.files import episode_numbers, root_of, walk
-from robodata.readers.mapping import KeyMap, Mapped, read_map
-from robodata.video.frames import ArrayFrames
+from robodata.readers.layout import naming, roles, values
+from robodata.readers.layout.arrays import WHOLE, Array, Arrays, Part, Read, rate_error, rate_of, size_errors
+from robodata.readers.layout.episodes import Split, split_episodes
+from robodata.readers.layout.fields import episode_fields, stored_values
+from robodata.readers.layout.images import FloatImages, Range, Ranges, Window, find_ranges
+from robodata.readers.mapping import KeyMap, read_map
+from robodata.readers.npz_layout import USUAL, Layout, Survey
+from robodata.readers.text import read_text
+from robodata.video.frames import ArrayFrames, Opener
 
-Headers = Mapping[str, Header]
-
-# The keys that usually hold a feature, the likeliest first. Those joined by + lie side by side.
-_USUAL = {
-    ACTION: ("actions", "action", "acts", "act"),
-    STATE: (
-        *("state", "states", STATE, "positions+gripper", "qpos", "proprio", "robot_state"),
-        *("observations", "observation", "obs", "positions"),
-    ),
-    "next.reward": ("rewards", "reward"),
-    "next.done": ("dones", "done", "terminals", "terminal"),
-}
-_FPS_KEY = "fps"
-_PICTURE_WORDS = re.compile(r"image|img|rgb|pixel|cam|depth|video", re.IGNORECASE)
-_LEAST_SIDE = 8
 _FILES_SNIFFED = 20
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Which of a file's arrays become which features."""
-
-    columns: tuple[Mapped, ...]
-    cameras: tuple[Mapped, ...]
-    task: str | None  # the key of each frame's task text
-    notices: tuple[str, ...]
 
 
 def detect(path: Path) -> bool:
     for file in itertools.islice(walk(path, (".npz",)), _FILES_SNIFFED):
         try:
-            headers = npz.read_headers(file)
+            with npz.open_archive(file) as archive:
+                arrays = _arrays_of(archive)
         except DataError:
             return True  # the listing then says what is wrong with it
-        lengths = [header.shape[0] for header in headers.values() if header.shape]
-        alike = any(abs(a - b) <= 1 for a, b in itertools.combinations(lengths, 2))
-        if alike or any(key in headers for key in (*_USUAL[ACTION], *_USUAL[STATE])):
+        lengths = sorted(array.rows for array in arrays.values() if array.shape)
+        if any(b - a <= 1 for a, b in itertools.pairwise(lengths)):
+            return True
+        names = (key.rstrip("0123456789").rstrip("_/") for key in arrays)
+        if any(name in (*USUAL[ACTION], *USUAL[STATE]) or roles.is_action_name(name) for name in names):
             return True
     return False
 
 
 def scan(path: Path, describe: Describe) -> Source:
-    root = root_of(path)
-    index = npz.read_index(path) if (path / npz.INDEX).is_file() else Index()
+    root, notices = root_of(path), list[str]()
+    has_index = (path / npz.INDEX).is_file()
+    index = npz.read_index(path, lambda file: read_text(file, notices)) if has_index else Index()
     found = [file.relative_to(root).as_posix() for file in walk(path, (".npz",))]
     files = index.files or dict(zip(episode_numbers(found), found))
     if not files:
         raise DataError.at(path, "holds no .npz files")
-    source = Source(root, Schema({}, {}), (), functools.partial(_load, root))
-    refs = [
-        EpisodeRef(number, file, 0, split=index.splits.get(file.removesuffix(".npz"), "train"))
-        for number, file in files.items()
-    ]
-    headers: dict[int, Headers] = {}
-    listed: dict[int, tuple[EpisodeRef, Entries | None]] = {}
-    for ref in refs:
-        try:
-            headers[ref.number] = npz.read_headers(root / ref.file)
-        except DataError as error:
-            listed[ref.number] = _unreadable(ref, error, source), None
-
-    keymap = read_map(describe.map)
-    keymap = keymap.resolved({key: None for own in headers.values() for key in own}) if headers else keymap
-    layouts: dict[Layout, Layout] = {}  # most episodes share theirs, and so does the memory
-    rates: dict[float, str] = {}
-    for ref in (ref for ref in refs if ref.number in headers):
-        try:
-            task, rate = _constants(root / ref.file, headers[ref.number], keymap)
-        except DataError as error:
-            listed[ref.number] = _unreadable(ref, error, source), None
-            continue
-        layout, entries, length, faults = _survey(headers[ref.number], keymap, index, source.where(ref))
-        ref = replace(ref, length=length, faults=tuple(faults), detail=layouts.setdefault(layout, layout))
-        if task or index.task or layout.task:
-            ref = replace(ref, task=task or index.task)
-        else:
-            ref = replace(ref, task=(root / ref.file).parent.name, task_from="folder")
-        listed[ref.number] = ref, entries
-        rates.update({rate: ref.file} if rate else {})
-
-    schema, episodes, whole = agree([listed[number] for number in files], source.where)
-    if len(rates) > 1 and not (describe.src_fps or keymap.fps):
-        cause = "the files differ in rate: " + some(f"{rate:g} fps in {file}" for rate, file in rates.items())
-        whole += (Problem(str(path), cause, "convert those of each rate apart, and merge them with --fps"),)
-    rate = next(iter(rates), None) or index.fps
-    schema = replace(schema, fps=keymap.fps or (as_rate(rate) if rate else None), robot=keymap.robot or index.robot)
-    notices = list(dict.fromkeys(notice for layout in layouts for notice in layout.notices))
+    listing = _Listing(root, describe, read_map(describe.map), index)
+    for number, file in files.items():
+        listing.add_file(EpisodeRef(number, file, 0, split=index.splits.get(file.removesuffix(".npz"), "train")))
+    keymap, inventory = listing.keymap, listing.inventory
+    if listing.keys:
+        keymap.resolved(listing.keys)  # a key that no file has is mistyped
+    inventory.account("entry", index.unused)
     if unlisted := sorted(set(found) - set(files.values())):
         notices.append(f"left out, as {npz.INDEX} does not list them: {some(unlisted)}")
-    others = [*keymap.files, *([root / npz.INDEX] if index.files else [])]
-    return replace(source, schema=schema, episodes=episodes, faults=whole, notices=tuple(notices), files=others)
+        inventory.use_files(root / file for file in unlisted)
 
-
-def _unreadable(ref: EpisodeRef, error: DataError, source: Source) -> EpisodeRef:
-    return replace(ref, faults=tuple(replace(fault, where=source.where(ref)) for fault in error.problems))
-
-
-def _task_key(headers: Headers, keymap: KeyMap) -> str | None:
-    keys = (keymap.task,) if keymap.task else ("task", *guesses.TASKS)
-    return next((key for key in keys if key in headers and headers[key].dtype.kind in "SU"), None)
-
-
-def _is_single(header: Header) -> bool:
-    return math.prod(header.shape) == 1
-
-
-def _constants(path: Path, headers: Headers, keymap: KeyMap) -> tuple[str | None, float | None]:
-    """The episode's one task text and its rate, where the file has them."""
-    task = _task_key(headers, keymap)
-    if keymap.task and not task:
-        raise DataError.at(path, f"has no text under {keymap.task}, which --map takes the task from")
-    keys = [key for key in (task, _FPS_KEY) if key and key in headers and _is_single(headers[key])]
-    keys = [key for key in keys if key == task or headers[key].dtype.kind in "iuf"]
-    arrays = npz.read_arrays(path, keys) if keys else {}
-    rate = float(arrays[_FPS_KEY].item()) if _FPS_KEY in arrays else None
-    if rate is not None and not 0.001 <= rate < math.inf:
-        raise DataError.at(path, f"its fps is {rate}")
-    return _texts(arrays[task]).item() if task and task in arrays else None, rate
-
-
-def _texts(values: np.ndarray) -> np.ndarray:
-    return (np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values).astype(object)
-
-
-def _camera(mapped: Mapped, header: Header) -> Camera | None:
-    """The camera that an array holds, if it has the shape of pictures and the type or the name."""
-    shape, words = header.shape[1:], " ".join((mapped.feature, *mapped.keys)).lower()
-    if len(shape) == 3:
-        shape = shape[1:] if guesses.channels_first(header.shape) else shape[:2] if shape[2] in (1, 3, 4) else ()
-    if len(mapped.keys) > 1 or len(shape) != 2 or header.dtype.kind not in "iuf":
-        return None
-    declared = mapped.feature.startswith(CAMERA_PREFIX) or mapped.depth_unit
-    if not (declared or (min(shape) >= _LEAST_SIDE and (header.dtype == np.uint8 or _PICTURE_WORDS.search(words)))):
-        return None
-    is_depth = "depth" in words and header.dtype != np.uint8 and math.prod(header.shape[1:]) == math.prod(shape)
-    unit = mapped.depth_unit or (guesses.depth_unit(mapped.keys[0], header.dtype)[0] if is_depth else None)
-    return Camera(shape[1], shape[0], bgr=bool(mapped.bgr), depth_unit=unit)
-
-
-def _wanted(headers: Headers, keymap: KeyMap, index: Index) -> list[Mapped]:
-    """The features that the user, the index or the usual names ask for, in that order of precedence."""
-    wanted = {mapped.feature: mapped for mapped in keymap.features}
-    used = {key for mapped in keymap.features for key in mapped.keys}
-    described = [
-        Mapped(stored.name, (key,), stored.names, stored.delta, depth_unit=stored.depth_unit)
-        for key, stored in index.arrays.items()
-    ]
-    usual = [Mapped(feature, tuple(keys.split("+"))) for feature, options in _USUAL.items() for keys in options]
-    for mapped in (*described, *usual):
-        if mapped.feature in wanted or not all(key in headers and key not in used for key in mapped.keys):
-            continue
-        if mapped in described or not _camera(mapped, headers[mapped.keys[0]]):
-            wanted[mapped.feature] = mapped
-            used.update(mapped.keys)
-    return list(wanted.values())
-
-
-def _own_name(key: str, header: Header) -> str:
-    name = key.replace("/", ".")
-    if _camera(Mapped(name, (key,)), header):
-        return CAMERA_PREFIX + re.sub(r"^((observations?|obs)\.)?(images\.)?", "", name)
-    if name.startswith(("observation.", "action.", "next.")):
-        return name
-    return "observation." + re.sub(r"^(observations|obs)\.", "", name)
-
-
-def _survey(headers: Headers, keymap: KeyMap, index: Index, where: str) -> tuple[Layout, Entries, int, list[Problem]]:
-    """An episode's layout, features and length, and the faults that its shapes show."""
-    wanted, task = _wanted(headers, keymap, index), _task_key(headers, keymap)
-    counts = Counter(header.shape[0] for header in headers.values() if header.shape and not _is_single(header))
-    leading = [m.keys[0] for name in (ACTION, STATE) for m in wanted if m.feature == name and m.keys[0] in headers]
-    length = next(
-        (headers[key].shape[0] for key in leading if headers[key].shape), max(counts, key=counts.__getitem__, default=0)
+    fps, rate_faults = listing.one_rate(path)
+    ranges = find_ranges(listing.float_images)
+    loader = _Loader(root, fps if describe.src_fps is None else as_rate(describe.src_fps), ranges)
+    source = Source(root, Schema({}, {}), (), loader, inventory=inventory)
+    schema, refs, faults = agree(listing.items, source.where)
+    return replace(
+        source,
+        schema=replace(schema, fps=fps, robot=keymap.robot or index.robot),
+        episodes=_numbered(refs, source),
+        faults=(*faults, *rate_faults),
+        notices=(*keymap.notices, *listing.notices, *ranges.notices(), *notices),
+        files=[*keymap.files, *([root / npz.INDEX] if has_index else [])],
     )
-    if not any(mapped.feature == ACTION for mapped in wanted) and length - 1 in counts:
-        length -= 1  # the state is one of the observations that have a row more
-
-    def per_frame(key: str) -> bool:
-        return bool(headers[key].shape) and headers[key].shape[0] - length in (0, 1) and 0 not in headers[key].shape[1:]
-
-    if task and not (_is_single(headers[task]) or (per_frame(task) and len(headers[task].shape) == 1)):
-        task = None
-    used = {task, *(key for mapped in wanted for key in mapped.keys)}
-    notices, unusable = [], []
-    for key, header in headers.items():
-        if key in used or (key == _FPS_KEY and _is_single(header)):
-            continue
-        mapped = Mapped(_own_name(key, header), (key,))
-        if key == npz.POS_KEY and index.files:
-            notices.append("`pos` is left out: it numbers the frames of another dataset, for use with --trajs")
-        elif any(mapped.feature in (other.feature, other.camera) for other in wanted):
-            notices.append(f"{key} is left out, as {mapped.feature} is made of other keys")
-        elif _camera(mapped, header) and guesses.holds_labels(key):
-            notices.append(f"{key} is left out, as a video would blur its labels; --map NAME={key} keeps it")
-        elif header.dtype.hasobject or _camera(mapped, header) or (per_frame(key) and header.dtype.kind in "biufSU"):
-            wanted.append(mapped)
-        else:
-            unusable.append(key)
-
-    entries: dict[str, Feature | Camera] = {}
-    columns: list[Mapped] = []
-    cameras: list[Mapped] = []
-    faults = []
-    for mapped in (mapped for mapped in wanted if all(key in headers for key in mapped.keys)):
-        parts = [headers[key] for key in mapped.keys]
-        if camera := _camera(mapped, parts[0]):
-            if camera.depth_unit and not mapped.depth_unit:
-                notices.append(guesses.depth_unit(mapped.keys[0], parts[0].dtype)[1])
-            name = mapped.feature if mapped.keys[0] in index.arrays else mapped.camera
-            mapped = replace(mapped, feature=name, depth_unit=camera.depth_unit)
-        entries[mapped.feature] = camera or _feature(mapped, parts, index)
-        problems = [
-            cause for key in mapped.keys if (cause := _unfit(key, headers[key], per_frame(key), length, len(parts)))
-        ]
-        faults += [Problem(where, cause, f"pass --drop {mapped.feature}", mapped.feature) for cause in problems]
-        if not problems:
-            (cameras if camera else columns).append(mapped)
-    notices += _shape_notices(headers, columns, cameras, length)
-    if unusable:
-        notices.append(f"left out, as they are not per-frame numbers, text or pictures: {some(unusable)}")
-    if missing := [name for name in (STATE, ACTION) if name not in entries]:
-        notices.append(f"no key has a usual name for {' or '.join(missing)}; --map {missing[0]}=KEY names one")
-    if not length and not faults:
-        faults.append(Problem(where, "the episode has no frames"))
-    frame_tasks = task if task and not _is_single(headers[task]) else None
-    return Layout(tuple(columns), tuple(cameras), frame_tasks, tuple(notices)), entries, length, faults
 
 
-def _is_outcome(mapped: Mapped) -> bool:
-    """A reward or a flag, which belongs to the action before it."""
-    return mapped.feature.startswith("next.")
+def _numbered(refs: list[EpisodeRef], source: Source) -> list[EpisodeRef]:
+    """Return the episodes with their faults placed. Files keep their numbers unless one holds several episodes."""
+    numbers = [ref.number for ref in refs]
+    if any(ref.key for ref in refs):
+        numbers = episode_numbers([f"{ref.file}/{ref.key}" for ref in refs])
+    return [
+        replace(ref, number=number, faults=tuple(replace(fault, where=source.where(ref)) for fault in ref.faults))
+        for ref, number in zip(refs, numbers)
+    ]
 
 
-def _shape_notices(headers: Headers, columns: list[Mapped], cameras: list[Mapped], length: int) -> Iterator[str]:
-    longer = {key: _is_outcome(m) for m in (*columns, *cameras) for key in m.keys if headers[key].shape[0] > length}
-    if keys := [key for key in longer if not longer[key]]:
-        yield f"the last row of {some(keys)} follows the last action, and is left out"
-    if keys := [key for key in longer if longer[key]]:
-        yield f"the first row of {some(keys)} comes before any action, and is left out"
-    if keys := [m.keys[0] for m in cameras if not m.depth_unit and headers[m.keys[0]].dtype.kind == "f"]:
-        yield f"{some(keys)} holds floats: a picture within 0..1 is scaled to 0..255"
-    shapes = [headers[mapped.keys[0]].shape for mapped in columns if mapped.feature in (STATE, ACTION)]
-    if len(shapes) == 2 and all(len(shape) > 2 for shape in shapes) and abs(shapes[0][1] - shapes[1][1]) <= 1:
-        yield (
-            "state and action have three axes, and the first is taken for time; "
-            "if it counts episodes, save one file for each"
-        )
+def _arrays_of(archive: Archive) -> dict[str, Array]:
+    headers = {key: archive.header(key) for key in archive.keys}
+    return {key: Array(header.shape, header.dtype) for key, header in headers.items()}
 
 
-def _unfit(key: str, header: Header, per_frame: bool, length: int, parts: int) -> str | None:
-    if header.dtype.hasobject:
-        return npz.pickled(key)[0]
-    if not per_frame:
-        return f"{key} has shape {header.shape}, but the episode has {length} frames"
-    if header.dtype.kind not in ("biuf" if parts > 1 else "biufSU"):
-        return f"{key} holds {header.dtype} values, which are not plain numbers"
-    return None
+def _texts(stored: np.ndarray) -> np.ndarray:
+    return (np.char.decode(stored, "utf-8", "replace") if stored.dtype.kind == "S" else stored).astype(object)
 
 
-def _feature(mapped: Mapped, parts: list[Header], index: Index) -> Feature:
-    shape = (parts[0].shape[1:] or (1,)) if len(parts) == 1 else (sum(math.prod(p.shape[1:]) for p in parts),)
-    if any(part.dtype.kind not in "biuf" for part in parts):
-        return Feature("string", shape)
-    names, stored = mapped.names, index.arrays.get(mapped.keys[0])
-    if names is None and mapped.keys == npz.STATE_PARTS:
-        names = tuple(f"{key}_{at}" for key, p in zip(mapped.keys, parts) for at in range(math.prod(p.shape[1:])))
-    described = npz.Stored(mapped.feature, names, mapped.delta, stored.rotations if stored and len(parts) == 1 else ())
-    return described.feature(np.result_type(*(part.dtype for part in parts)).name, shape)
+@dataclass(frozen=True)
+class _Detail:
+    """What the loader needs to know of an episode."""
+
+    layout: Layout
+    part: Part = WHOLE
 
 
-def _load(root: Path, ref: EpisodeRef) -> Episode:
-    layout: Layout = ref.detail
-    path, length = root / ref.file, ref.length
-    keys = [key for column in layout.columns for key in column.keys]
-    arrays = npz.read_arrays(path, [*keys, *([layout.task] if layout.task else [])])
-    columns: dict[str, Any] = {}
-    for column in layout.columns:
-        rows = slice(-length, None) if _is_outcome(column) else slice(length)
-        parts = [arrays[key][rows] for key in column.keys]
-        values = parts[0] if len(parts) == 1 else np.hstack([part.reshape(length, -1) for part in parts])
-        values = _texts(values) if values.dtype.kind in "SU" else values
-        columns[column.feature] = values if values.ndim > 1 else values[:, None]
-    headers, cameras = npz.read_headers(path) if layout.cameras else {}, {}
-    for camera in layout.cameras:
-        (key,) = camera.keys
-        opener = functools.partial(npz.open_rows, path, key, colour=not camera.depth_unit)
-        first = guesses.channels_first(headers[key].shape)
-        cameras[camera.feature] = ArrayFrames(opener, length, f"{path} ({key})", bool(camera.depth_unit), first)
-    tasks = _texts(arrays[layout.task][:length]) if layout.task else np.empty(0, object)
-    return Episode(length, columns, cameras, tasks, tuple(guesses.replaced_bytes(columns, [*tasks, ref.task or ""])))
+@dataclass
+class _Listing:
+    root: Path
+    describe: Describe
+    keymap: KeyMap
+    index: Index
+    items: list[tuple[EpisodeRef, Entries | None]] = field(default_factory=list)
+    notices: dict[str, None] = field(default_factory=dict)
+    keys: dict[str, None] = field(default_factory=dict)  # all that the map may name
+    rates: dict[Fraction, str] = field(default_factory=dict)  # each with a file that has it
+    float_images: list[FloatImages] = field(default_factory=list)
+    inventory: Inventory = field(default_factory=Inventory)
+    _shared: dict[Any, Any] = field(default_factory=dict)  # most episodes have one layout, and share its memory
+    _wrong_delta: bool | None = None  # whether the values contradict it; the first episode decides for all
+
+    def add_file(self, ref: EpisodeRef) -> None:
+        try:
+            with npz.open_archive(self.root / ref.file) as archive:
+                arrays = _arrays_of(archive)
+                # An index says that each file is one episode.
+                split = (
+                    Split([(WHOLE, arrays)]) if self.index.files else split_episodes(arrays, archive.read, self.keymap)
+                )
+                self.notices.update(dict.fromkeys(split.notices))
+                self.inventory.account("entry", archive.others)
+                self.inventory.account("array", split.left_out, reasons=split.left_out)
+                self.items += [self._episode(ref, archive, part, own, split) for part, own in split.episodes]
+        except DataError as error:
+            self.items.append((replace(ref, faults=error.problems), None))
+
+    def _episode(
+        self, ref: EpisodeRef, archive: Archive, part: Part, arrays: Arrays, split: Split
+    ) -> tuple[EpisodeRef, Entries]:
+        self.keys.update(dict.fromkeys(arrays))
+        survey, read = Survey(arrays, self.keymap, self.index, split.per_episode), part.reader(archive.read)
+        layout, length = self._shared.setdefault(survey.layout, survey.layout), survey.length
+        self.notices.update(dict.fromkeys(layout.notices))
+        faulty = {key for key in arrays if survey.faults} - dict(layout.left_out).keys()  # an error names these
+        self.inventory.account("array", arrays, layout.used_keys() | faulty, dict(layout.left_out))
+        too_large = size_errors({key: arrays[key] for column in layout.columns for key in column.keys}, length)
+        faults = (*survey.faults, *(Problem("", error) for error in too_large))
+        ref = replace(ref, length=length, key=part.name, faults=faults, detail=_Detail(layout, part))
+        if not too_large:
+            self._check_delta(survey, arrays, read)
+            if values.ends_with_padding(layout.keys_of(ACTION), arrays, read, length):
+                ref = replace(ref, length=length - 1)
+                self.notices[values.PADDED] = None
+            self._add_float_images(ref, archive, arrays)
+        entries = self._shared.setdefault(tuple(survey.entries.items()), survey.entries)
+        return self._with_fields(self._with_task(ref, read), arrays, read), entries
+
+    def _with_task(self, ref: EpisodeRef, read: Read) -> EpisodeRef:
+        layout = ref.detail.layout
+        if self.keymap.task and not layout.task:
+            fault = Problem("", f"has no text under {self.keymap.task}, which --map takes the task from")
+            return replace(ref, faults=(*ref.faults, fault))
+        task = _texts(read(layout.task, 0, 1)).item() if layout.task and not layout.has_frame_tasks else None
+        if task or self.index.task or layout.has_frame_tasks:
+            return replace(ref, task=task or self.index.task)
+        return replace(ref, task=(self.root / ref.file).parent.name, task_from="folder")
+
+    def _with_fields(self, ref: EpisodeRef, arrays: Arrays, read: Read) -> EpisodeRef:
+        """Return the episode with its single values as fields, apart from its rate, which is noted."""
+        constants = stored_values(ref.detail.layout.constants, arrays, read)
+        names = [name for name in naming.RATE_NAMES if name in constants]
+        if name := next((name for name in names if rate_of(constants[name])), None):
+            self.rates[rate_of(constants.pop(name)) or Fraction()] = ref.file
+        elif names and not (self.describe.src_fps or self.keymap.fps) and (error := rate_error(constants[names[0]])):
+            ref = replace(ref, faults=(*ref.faults, Problem("", error, "pass --src-fps N")))
+        fields = episode_fields(constants, "array", self.inventory)
+        fields |= episode_fields(self.index.fields.get(ref.file.removesuffix(".npz"), {}), "entry", self.inventory)
+        return replace(ref, fields=fields)
+
+    def _check_delta(self, survey: Survey, arrays: Arrays, read: Read) -> None:
+        """Correct the action's `delta` if its values contradict what the index declares."""
+        action = survey.entries.get(ACTION)
+        if not isinstance(action, Feature) or action.delta is None:
+            return
+        if self._wrong_delta is None and survey.length > 1:
+            keys = survey.layout.keys_of(ACTION), survey.layout.keys_of(STATE)
+            self._wrong_delta = values.contradicts_delta(action.delta, *keys, arrays, read, survey.length)
+        if self._wrong_delta:
+            by_user = any(mapped.feature == ACTION for mapped in self.keymap.features)
+            self.notices[values.delta_notice(action.delta, by_user)] = None
+            survey.entries[ACTION] = action if by_user else replace(action, delta=not action.delta)
+
+    def _add_float_images(self, ref: EpisodeRef, archive: Archive, arrays: Arrays) -> None:
+        for camera in ref.detail.layout.cameras:
+            (key,) = camera.keys
+            if arrays[key].dtype.kind == "f" and not (camera.depth_unit or camera.range):
+                is_sequential = archive.is_compressed(ref.detail.part.locate(key)[0])
+                opener = _opener(self.root, ref, key, None)
+                self.float_images.append(
+                    FloatImages(ref.file, key, opener, ref.length, arrays[key].row_bytes, is_sequential)
+                )
+
+    def one_rate(self, path: Path) -> tuple[Fraction | None, list[Problem]]:
+        """Return the files' rate, and a fault if they have several and the user gives none."""
+        fps = self.keymap.fps or next(iter(self.rates), None) or (as_rate(self.index.fps) if self.index.fps else None)
+        if len(self.rates) < 2 or self.describe.src_fps or self.keymap.fps:
+            return fps, []
+        rates = some(f"{float(rate):g} fps in {file}" for rate, file in self.rates.items())
+        remedy = "convert those of each rate apart, and merge them with --fps"
+        return fps, [Problem(str(path), f"the files differ in rate: {rates}", remedy)]
+
+
+@dataclass(frozen=True)
+class _Loader:
+    root: Path
+    fps: Fraction | None
+    ranges: Ranges
+
+    def __call__(self, ref: EpisodeRef) -> Episode:
+        layout, part, path = ref.detail.layout, ref.detail.part, self.root / ref.file
+        with npz.open_archive(path, keep=bool(ref.key)) as archive:
+            read = part.reader(archive.read)
+
+            @functools.cache
+            def column(key: str) -> np.ndarray:
+                first = int(key in layout.skip_first)
+                stored = read(key, first, first + ref.length)
+                return _texts(stored) if stored.dtype.kind in "SU" else stored
+
+            columns = {c.feature: values.join_columns(c.keys, {k: column(k) for k in c.keys}) for c in layout.columns}
+            tasks = column(layout.task).ravel() if layout.has_frame_tasks else np.empty(0, object)
+            notices = values.clock_notices(layout.clocks, column, self.fps)
+            cameras = {}
+            for camera in layout.cameras:
+                (key,) = camera.keys
+                stored_key = part.locate(key)[0]
+                scale = None if camera.depth_unit else camera.range or self.ranges.of(ref.file, key)
+                opener, where = _opener(self.root, ref, key, scale), f"{path} ({stored_key})"
+                planes = guesses.channels_first(archive.header(stored_key).shape)
+                cameras[camera.feature] = ArrayFrames(opener, ref.length, where, bool(camera.depth_unit), planes)
+        notices += guesses.replaced_bytes(columns, [*tasks, ref.task or ""])
+        return Episode(ref.length, columns, cameras, tasks, tuple(notices))
+
+
+class _Rows:
+    """An array of an archive, which is read when it is sliced."""
+
+    def __init__(self, archive: Archive, key: str) -> None:
+        self._archive, self._key = archive, key
+        self.shape, self.dtype = archive.header(key).shape, archive.header(key).dtype
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self._archive.read(self._key, rows.start, rows.stop)
+
+
+def _opener(root: Path, ref: EpisodeRef, key: str, scale: Range | None) -> Opener:
+    stored, start = ref.detail.part.locate(key)
+    return functools.partial(_opened, root / ref.file, bool(ref.key), stored, start, ref.length, scale)
+
+
+@contextmanager
+def _opened(path: Path, keep: bool, key: str, start: int, length: int, scale: Range | None) -> Iterator[Window]:
+    with npz.open_archive(path, keep) as archive:
+        yield Window(_Rows(archive, key), start, length, scale)

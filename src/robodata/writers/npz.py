@@ -67,26 +67,28 @@ class NpzWriter:
 
     def finalize(self, units: Iterable[Written], frames: int, out: Path, report: Report) -> None:
         files: dict[int, str] = {}
-        splits, tasks = {}, set()
+        splits, fields, tasks = {}, {}, set()
         for unit in units:
             tasks.update(unit.data["tasks"])
             for at, row in enumerate(unit.episodes):
                 name = episode_name(number := len(files) if self.renumbers else row["source_episode"])
                 files[number] = f"{name}.npz"
                 splits.update({} if row["split"] == "train" else {name: row["split"]})
+                if own := unit.data["fields"][at]:
+                    fields[name] = own
                 place(unit.folder / f"{at}.npz", out / files[number])
         arrays = {self.keys[key]: Stored(key, depth_unit=c.depth_unit) for key, c in self.schema.cameras.items()}
         for key, feature in self.schema.features.items():
             arrays[self.keys[key]] = Stored(key, feature.names, feature.delta, feature.rotations)
         task, fps = tasks.pop() if len(tasks) == 1 else None, self.schema.fps
-        index = Index(files, task, rate_number(fps) if fps else None, self.schema.robot, splits, arrays)
+        index = Index(files, task, rate_number(fps) if fps else None, self.schema.robot, splits, arrays, fields)
         write_json(out / INDEX, index.to_json())
 
 
 class _Unit:
     def __init__(self, writer: NpzWriter, folder: Path) -> None:
         self._writer, self._folder = writer, folder
-        self._written = 0
+        self._fields: list[dict[str, Any]] = []  # of each episode that is written
         self._tasks: set[str] = set()
 
     def add(self, episode: Episode, progress: Progress) -> Episode:
@@ -94,7 +96,7 @@ class _Unit:
         arrays = {keys[key]: v.astype(str) if v.dtype == object else v for key, v in episode.columns.items()}
         arrays[POS_KEY] = np.arange(episode.length, dtype=float) if episode.positions is None else episode.positions
         arrays[_TASK_KEY] = np.array(episode.tasks[0] if len(tasks) == 1 else episode.tasks, str)
-        path = self._folder / f"{self._written}.npz"
+        path = self._folder / f"{len(self._fields)}.npz"
         try:
             with zipfile.ZipFile(path, "w") as archive:
                 for key, values in arrays.items():
@@ -107,7 +109,7 @@ class _Unit:
         except DataError:
             path.unlink()
             raise
-        self._written += 1
+        self._fields.append(dict(episode.ref.fields))
         self._tasks |= tasks
         return episode
 
@@ -132,7 +134,8 @@ class _Unit:
             raise DataError.at(episode.where, f"{key} ends after {done} of {episode.length} pictures")
 
     def close(self) -> dict[str, Any]:
-        return {"tasks": sorted(self._tasks)[:2]}  # enough to tell whether all episodes share one
+        # Two tasks are enough to tell whether all episodes share one.
+        return {"tasks": sorted(self._tasks)[:2], "fields": self._fields}
 
 
 def _member(archive: zipfile.ZipFile, key: str) -> IO[bytes]:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import json
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from robodata.episode import as_rate
 from robodata.errors import LFS_POINTER, DataError
 from robodata.readers.files import walk
+from robodata.readers.layout.arrays import Array, Read, Still
+from robodata.readers.layout.fields import UNREAD
 
 SUFFIXES = (".hdf5", ".h5", ".hdf")
 MAX_NESTING = 32
@@ -27,42 +27,13 @@ _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
 _LEAST_PICTURE_BYTES = 64
 
 
-@dataclass(frozen=True)
-class Still:
-    """The first picture of a dataset that holds one JPEG or PNG file a row."""
+@dataclass
+class Contents:
+    """Everything under a group, by its path from there."""
 
-    width: int
-    height: int
-    is_16_bit: bool = False
-
-
-@dataclass(frozen=True)
-class Array:
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    still: Still | None = None
-
-    @property
-    def rows(self) -> int:
-        return self.shape[0] if self.shape else 0
-
-    @property
-    def width(self) -> int:
-        """The number of values in a row."""
-        return math.prod(self.shape[1:])
-
-    @property
-    def is_number(self) -> bool:
-        return self.dtype.kind in "biuf" and self.dtype.itemsize <= 8 and not self.still
-
-    @property
-    def is_text(self) -> bool:
-        return h5py.check_string_dtype(self.dtype) is not None and self.width == 1 and not self.still
-
-    def __str__(self) -> str:
-        if self.still:
-            return f"{self.rows} picture files of {self.still.width}x{self.still.height}"
-        return f"{self.shape} {'text' if self.is_text else self.dtype.name}"
+    arrays: dict[str, Array] = field(default_factory=dict)
+    attributes: list[str] = field(default_factory=list)  # of its datasets and inner groups, as path@name
+    others: list[str] = field(default_factory=list)  # links to nothing, and named types
 
 
 def hdf5_files(path: Path) -> Iterator[Path]:
@@ -111,19 +82,24 @@ def member(group: h5py.Group, key: str) -> Any:
 def _open_member(group: h5py.h5g.GroupID, name: bytes, key: str) -> Any:
     link = group.links.get_info(name).type
     if link in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT):
-        item = h5py.h5o.open(group, name)
-        outside = link == h5py.h5l.TYPE_SOFT and item.fileno != group.fileno
+        try:
+            item = h5py.h5o.open(group, name)
+        except KeyError:
+            if link == h5py.h5l.TYPE_SOFT:
+                return None  # it points to nothing
+            raise
+        is_foreign = link == h5py.h5l.TYPE_SOFT and item.fileno != group.fileno
         if isinstance(item, h5py.h5d.DatasetID):
             storage = item.get_create_plist()
-            outside = outside or storage.get_external_count() > 0 or storage.get_layout() == h5py.h5d.VIRTUAL
-        if not outside:
+            is_foreign = is_foreign or storage.get_external_count() > 0 or storage.get_layout() == h5py.h5d.VIRTUAL
+        if not is_foreign:
             return item
     raise DataError.at("", f"{key} is stored in another file, which is not read", "copy its data into this file")
 
 
-def arrays_of(group: h5py.Group, skip: Sequence[str] = ()) -> dict[str, Array]:
-    """Every dataset under a group, by its path. h5py's low level takes a third of the time of its `visititems`."""
-    arrays: dict[str, Array] = {}
+def contents_of(group: h5py.Group, skip: Sequence[str] = ()) -> Contents:
+    """List a group and those under it. h5py's low level takes a third of the time of its `visititems`."""
+    contents = Contents()
     pending, members = [("", group.id, 0)], 0
     for prefix, parent, depth in pending:
         for name in parent:
@@ -132,13 +108,54 @@ def arrays_of(group: h5py.Group, skip: Sequence[str] = ()) -> dict[str, Array]:
                 raise DataError.at("", f"its groups are nested more than {MAX_NESTING} deep, or link in a circle")
             if members > MAX_MEMBERS:
                 raise DataError.at("", f"holds more than {MAX_MEMBERS:,} datasets and groups in one episode")
-            item = None if key in skip else _open_member(parent, name, key)
+            if key in skip:
+                continue
+            item = _open_member(parent, name, key)
             if isinstance(item, h5py.h5g.GroupID):
                 pending.append((f"{key}/", item, depth + 1))
             elif isinstance(item, h5py.h5d.DatasetID):
-                shape, dtype = item.shape or (), item.dtype
-                arrays[key] = Array(shape, dtype, _still(item, key) if _may_hold_files(shape, dtype) else None)
-    return dict(sorted(arrays.items()))
+                contents.arrays[key] = _array(item, key)
+            else:
+                contents.others.append(key)
+                continue
+            if h5py.h5a.get_num_attrs(item):
+                contents.attributes += [f"{key}@{attribute}" for attribute in h5py.Group(parent)[name].attrs]
+    contents.arrays = dict(sorted(contents.arrays.items()))
+    return contents
+
+
+def _array(dataset: h5py.h5d.DatasetID, key: str) -> Array:
+    shape, dtype = (0,) if dataset.shape is None else dataset.shape, dataset.dtype
+    return Array(shape, dtype, _still(dataset, key) if _may_hold_files(shape, dtype) else None)
+
+
+def row_reader(group: h5py.Group) -> Read:
+    """Return a function that reads rows of the datasets under a group."""
+    dataset_at = functools.cache(group.__getitem__)
+
+    def read(key: str, start: int, stop: int) -> np.ndarray:
+        dataset = dataset_at(key)
+        return dataset[start:stop] if dataset.shape else dataset[...].reshape(1)
+
+    return read
+
+
+def attributes_of(group: h5py.Group) -> dict[str, Any]:
+    """Return a group's attributes. One of a type that h5py cannot read is `UNREAD`."""
+    values, attributes = {}, group.attrs
+    for name in attributes:
+        try:
+            values[text_of(name) or ""] = attributes[name]
+        except DAMAGE:
+            values[text_of(name) or ""] = UNREAD
+    return values
+
+
+def outside(file: h5py.File, groups: Collection[str]) -> list[str]:
+    """Return the members of a file that are not among these groups, in them or above them."""
+    above = {"/".join(parts[:depth]) for parts in (g.split("/") for g in groups) for depth in range(len(parts))}
+    paths = (f"{folder}/{text_of(name)}".lstrip("/") for folder in sorted(above) for name in file[folder or "/"])
+    return [] if "" in groups else [path for path in paths if path not in groups and path not in above]
 
 
 def _may_hold_files(shape: tuple[int, ...], dtype: np.dtype) -> bool:
@@ -201,12 +218,3 @@ def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
-
-
-def rate_of(value: Any) -> Fraction | None:
-    """A stored number or text as a frame rate, if it can be one."""
-    try:
-        number = float(np.asarray(value).item())
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return as_rate(round(number, 5)) if 0.001 <= number < 1e6 else None  # float32 holds 29.97 as 29.9699993

@@ -12,9 +12,11 @@ import h5py
 from robodata.episode import ACTION, STATE, Source
 from robodata.errors import DataError, some
 from robodata.options import Describe
-from robodata.readers.hdf5 import access, core, naming
+from robodata.readers.hdf5 import access, core
 from robodata.readers.hdf5.detect import layout_of
-from robodata.readers.hdf5.layout import Arrays, Known, Meaning, Pictures
+from robodata.readers.hdf5.layout import Known, Meaning, Pictures
+from robodata.readers.layout import naming
+from robodata.readers.layout.arrays import Arrays, rate_of
 from robodata.readers.mapping import KeyMap, read_map
 
 _FPS = Fraction(50)
@@ -50,17 +52,17 @@ def scan(path: Path, describe: Describe) -> Source:
 
     def survey(file: h5py.File, path: Path, keymap: KeyMap) -> Iterator[core.Found]:
         notices = []
-        if not knows_rate and access.rate_of(access.attribute(file, naming.RATE_NAMES)) is None:
+        if not knows_rate and rate_of(access.attribute(file, naming.RATE_NAMES)) is None:
             notices.append(f"read at ALOHA's {_FPS} fps, as the files store no rate; pass --src-fps if yours differs")
         qpos = access.member(file, _QPOS)
         robot = "aloha" if getattr(qpos, "shape", ())[1:] == (len(_JOINTS.names),) else None
         if robot and access.member(file, _BASE) is not None:
             robot = "mobile_aloha"
         # The rows of compress_len are not labelled with their cameras, and a JPEG says where it ends.
-        yield core.Found(_known, robot=robot, skip=("compress_len",), notices=tuple(notices))
+        yield core.Found(_known, robot=robot, skip=("compress_len",), used=("compress",), notices=tuple(notices))
 
     source = core.scan(path, describe, "aloha", survey, _FPS)
-    if describe.color or not any(c.bgr for ref in source.episodes if ref.detail for c in ref.detail.cameras):
+    if describe.color or not any(c.bgr for ref in source.episodes if ref.detail for c in ref.detail.layout.cameras):
         return source
     notice = (
         "red and blue are swapped back, as ALOHA's recorder swaps them in JPEGs; pass --color rgb if yours does not"

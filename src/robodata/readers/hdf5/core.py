@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
@@ -11,50 +11,23 @@ from typing import Any
 
 import h5py
 
-from robodata.episode import ACTION, Camera, EpisodeRef, Feature, Schema, Source, rate_number
+from robodata.episode import ACTION, EpisodeRef, Schema, Source, as_rate, rate_number
 from robodata.errors import DataError, Problem, UsageError, some
+from robodata.inventory import Inventory
 from robodata.options import Describe
-from robodata.readers import guesses
 from robodata.readers.agree import Entries, agree
 from robodata.readers.files import episode_numbers, root_of
-from robodata.readers.hdf5 import access, naming
+from robodata.readers.hdf5 import access
 from robodata.readers.hdf5.detect import GENERIC, layout_of_file
-from robodata.readers.hdf5.layout import Arrays, Known, Layout, lay_out
-from robodata.readers.hdf5.load import Loader, read_texts
+from robodata.readers.hdf5.groups import FileLister, Found, Listed
+from robodata.readers.hdf5.load import Detail, Loader
+from robodata.readers.layout.images import FloatImages, find_ranges
+from robodata.readers.layout.roles import doubt
 from robodata.readers.mapping import KeyMap, read_map
 
-MAX_SIDE = 8192
-MAX_COLUMN_BYTES = 2 << 30  # of one dataset of one episode, which is loaded whole
-
-
-@dataclass(frozen=True)
-class Found:
-    """One episode of a file. What is None here is looked for in the attributes of its group and of those above."""
-
-    known: Callable[[Arrays], Known]
-    group: str = ""
-    task: str | None = None
-    environment: str | None = None  # its name serves as the task if nothing else does
-    fps: Fraction | None = None
-    robot: str | None = None
-    split: str = "train"
-    subsets: tuple[str, ...] = ()
-    skip: tuple[str, ...] = ()  # groups that are not looked into
-    notices: tuple[str, ...] = ()
-
+__all__ = ["Found", "scan"]
 
 Survey = Callable[[h5py.File, Path, KeyMap], Iterable[Found]]
-
-
-@dataclass
-class _Listed:
-    ref: EpisodeRef
-    entries: Entries | None = None  # None if the episode cannot be listed
-    fps: Fraction | None = None
-    robot: str | None = None
-
-    def fault(self, cause: str, remedy: str = "", feature: str | None = None) -> None:
-        self.ref = replace(self.ref, faults=(*self.ref.faults, Problem("", cause, remedy, feature)))
 
 
 def scan(path: Path, describe: Describe, form: str, survey: Survey, usual_fps: Fraction | None = None) -> Source:
@@ -69,16 +42,27 @@ def scan(path: Path, describe: Describe, form: str, survey: Survey, usual_fps: F
     listing.drop_incidental()
     fps, robot = listing.one_rate(usual_fps), listing.one_robot()
     listing.one_kind_of_action()
+    for item, _ in listing.readable():
+        item.ref = replace(item.ref, detail=Detail(item.layout, item.group, item.part))
 
-    source = Source(root, Schema({}, {}), (), Loader(root, describe.color is None, describe.orient is None))
+    read_at = fps if describe.src_fps is None else as_rate(describe.src_fps)
+    loader = Loader(root, describe.color is None, describe.orient is None, read_at)
+    ranges = find_ranges(listing.float_images(loader))
+    source = Source(root, Schema({}, {}), (), replace(loader, ranges=ranges), inventory=listing.inventory)
     schema, refs, faults = agree([(item.ref, item.entries) for item in listing.items], source.where)
     numbers = episode_numbers([f"{ref.file}/{ref.key}" if ref.key else ref.file for ref in refs])
     refs = [
         replace(ref, number=number, faults=tuple(replace(fault, where=source.where(ref)) for fault in ref.faults))
         for ref, number in zip(refs, numbers)
     ]
-    schema, notices = replace(schema, fps=fps, robot=robot), tuple(listing.notices)
-    return replace(source, schema=schema, episodes=refs, faults=faults, notices=notices, files=listing.keymap.files)
+    return replace(
+        source,
+        schema=replace(schema, fps=fps, robot=robot),
+        episodes=refs,
+        faults=(*listing.unclear_roles(source), *faults),
+        notices=(*listing.keymap.notices, *listing.notices, *ranges.notices()),
+        files=[*listing.keymap.files, *listing.side_files],
+    )
 
 
 @dataclass
@@ -86,23 +70,35 @@ class _Listing:
     form: str
     describe: Describe
     keymap: KeyMap
-    items: list[_Listed] = field(default_factory=list)
+    items: list[Listed] = field(default_factory=list)
     notices: dict[str, None] = field(default_factory=dict)
     keys: dict[str, None] = field(default_factory=dict)  # all that the map may name
     shared: dict[Any, Any] = field(default_factory=dict)  # most episodes have one layout, and share its memory
+    side_files: dict[Path, None] = field(default_factory=dict)
+    inventory: Inventory = field(default_factory=Inventory)
 
     def add_file(self, path: Path, name: str, survey: Survey) -> None:
         try:
             with access.open_file(path) as file:
                 self._check_form(file)
-                for found in list(survey(file, path, self.keymap)):
+                groups = list(survey(file, path, self.keymap))
+                lister = FileLister(file, path, self.describe, self.keymap, self.inventory, self.notices, self.keys)
+                for found in groups:
                     ref = EpisodeRef(0, name, 0, found.group, split=found.split, subsets=found.subsets)
+                    self.side_files.update(dict.fromkeys(found.files))
                     try:
-                        self.items.append(self._episode(file, found, ref, path.parent.name))
+                        self.items += [self._sharing(item) for item in lister.episodes(found, ref)]
                     except (DataError, *access.DAMAGE) as error:
                         self._add_unreadable(ref, error)
+                lister.account_for_the_rest(groups)
         except (DataError, *access.DAMAGE) as error:
             self._add_unreadable(EpisodeRef(0, name, 0), error)
+
+    def _sharing(self, item: Listed) -> Listed:
+        item.layout = self.shared.setdefault(item.layout, item.layout)
+        item.entries = self.shared.setdefault(tuple((item.entries or {}).items()), item.entries)
+        item.arrays = self.shared.setdefault(("arrays", *item.arrays.items()), item.arrays)
+        return item
 
     def _check_form(self, file: h5py.File) -> None:
         """Layouts differ in colour order and in which way is up, so one is never read as another unasked."""
@@ -116,54 +112,9 @@ class _Listing:
 
     def _add_unreadable(self, ref: EpisodeRef, error: Exception) -> None:
         damaged = (Problem("", f"the HDF5 file is damaged: {error}"),)
-        self.items.append(_Listed(replace(ref, faults=error.problems if isinstance(error, DataError) else damaged)))
+        self.items.append(Listed(replace(ref, faults=error.problems if isinstance(error, DataError) else damaged)))
 
-    def _episode(self, file: h5py.File, found: Found, ref: EpisodeRef, folder: str) -> _Listed:
-        group = access.member(file, found.group)
-        if not isinstance(group, h5py.Group):
-            raise DataError.at("", "is not a group of datasets")
-        arrays = access.arrays_of(group, found.skip)
-        self.keys.update(dict.fromkeys(arrays))
-        layout, length = lay_out(arrays, found.known(arrays), self.keymap)
-        self.notices.update(dict.fromkeys((*found.notices, *layout.notices)))
-
-        def stored(names: Sequence[str]) -> Any:
-            key = next((name for name in names if name in arrays and not arrays[name].shape), None)
-            return group[key][()] if key else access.attribute(group, names)
-
-        item = _Listed(replace(ref, length=length, detail=self.shared.setdefault(layout, layout)))
-        item.fps = found.fps or access.rate_of(stored(naming.RATE_NAMES))
-        item.robot = access.text_of(stored(naming.ROBOT_NAMES)) or found.robot
-        entries = _measure(item, arrays, layout)
-        item.entries = self.shared.setdefault(tuple(entries.items()), entries)
-        if task := self._task(item, group, found):
-            item.ref = replace(item.ref, task=task)
-        elif found.environment:
-            item.ref = replace(item.ref, task=found.environment)
-            if not (self.describe.task or self.describe.tasks):
-                remedy = "Pass --task TEXT or --tasks FILE to label them"
-                self.notices[f"episodes without task text take their environment's name. {remedy}"] = None
-        else:
-            item.ref = replace(item.ref, task=folder, task_from="folder")
-        return item
-
-    def _task(self, item: _Listed, group: h5py.Group, found: Found) -> str | None:
-        key, length = item.ref.detail.task, item.ref.length
-        if key:
-            rows = (group[key].shape or (1,))[0]
-            if rows != 1 and not 0 <= rows - length <= item.ref.detail.spare_rows:
-                self.notices[f"{key} holds neither one text nor one a frame; its first is the task"] = None
-                item.ref = replace(item.ref, detail=replace(item.ref.detail, task=None))
-            if text := next(filter(None, read_texts(group[key], length)), None):
-                return text
-        elif self.keymap.task:
-            if text := access.text_of(access.attribute(group, [self.keymap.task])):
-                self.keys[self.keymap.task] = None
-                return text
-            item.fault(f"has no dataset or attribute {self.keymap.task}, which --map names as the task")
-        return found.task or access.text_of(access.attribute(group, guesses.TASKS))
-
-    def readable(self) -> list[tuple[_Listed, Entries]]:
+    def readable(self) -> list[tuple[Listed, Entries]]:
         return [(item, item.entries) for item in self.items if item.entries is not None]
 
     def check_map(self) -> None:
@@ -176,16 +127,17 @@ class _Listing:
 
     def drop_incidental(self) -> None:
         readable = self.readable()
-        layouts = {item.ref.detail for item, _ in readable}
+        layouts = {item.layout for item, _ in readable}
         for feature in sorted({c.feature for layout in layouts for c in layout.columns if c.incidental}):
             if len({getattr(entries.get(feature), "shape", None) for _, entries in readable}) == 1:
                 continue
             self.notices[f"{feature} is left out, as its size differs between episodes"] = None
             for item, entries in self.readable():
-                layout = item.ref.detail
+                layout = item.layout
                 layout = replace(layout, columns=tuple(c for c in layout.columns if c.feature != feature))
                 faults = tuple(fault for fault in item.ref.faults if fault.feature != feature)
-                item.ref = replace(item.ref, detail=self.shared.setdefault(layout, layout), faults=faults)
+                item.ref = replace(item.ref, faults=faults)
+                item.layout = self.shared.setdefault(layout, layout)
                 item.entries = {key: entry for key, entry in entries.items() if key != feature}
 
     def one_rate(self, usual: Fraction | None) -> Fraction | None:
@@ -220,39 +172,20 @@ class _Listing:
                 cause = f"its actions are {words[delta]}, and those of other episodes are {words[not delta]}"
                 item.fault(cause, "convert the two kinds apart", ACTION)
 
+    def float_images(self, loader: Loader) -> Iterator[FloatImages]:
+        """Yield the cameras whose range must be found from their values."""
+        for item, _ in self.readable():
+            faulty = {fault.feature for fault in item.ref.faults}
+            for camera in item.layout.cameras:
+                if camera.floats and not camera.range and faulty.isdisjoint((None, camera.feature)):
+                    opener, _ = loader.opener(item.ref, camera)
+                    frame_bytes = item.arrays[camera.key].row_bytes
+                    yield FloatImages(item.ref.file, camera.key, opener, item.ref.length, frame_bytes)
 
-def _measure(item: _Listed, arrays: Arrays, layout: Layout) -> Entries:
-    """An episode's features. The faults that their shapes show are added to it."""
-    entries: dict[str, Feature | Camera] = {column.feature: column.entry for column in layout.columns}
-    keys = {column.feature: column.keys for column in layout.columns}
-
-    def fault(feature: str, cause: str) -> None:
-        item.fault(cause, f"pass --drop {feature}", feature)
-
-    for pictures in layout.cameras:
-        array = arrays[pictures.key]
-        width, height, channels = naming.geometry(array) or (0, 0, 0)
-        if not channels:
-            fault(pictures.feature, f"{pictures.key} holds {array}, not pictures or JPEG files")
-        elif pictures.depth_unit and channels > 1:
-            fault(pictures.feature, f"{pictures.key} holds colour pictures, not depth")
-        elif max(width, height) > MAX_SIDE:
-            fault(pictures.feature, f"{pictures.key} is {width}x{height}, over the limit of {MAX_SIDE} a side")
-        else:
-            keys[pictures.feature] = (pictures.key,)
-        entries[pictures.feature] = Camera(width, height, depth_unit=pictures.depth_unit)
-
-    length = item.ref.length
-    usual = next((key for used in keys.values() for key in used if arrays[key].rows == length), "the episode")
-    for feature, used in keys.items():
-        for key in used:
-            array = arrays[key]
-            if not 0 <= array.rows - length <= (0 if feature == ACTION else layout.spare_rows):
-                fault(feature, f"{key} has {array.rows} frames, but {usual} has {length}")
-            elif (
-                isinstance(entries[feature], Feature) and length * array.width * array.dtype.itemsize > MAX_COLUMN_BYTES
-            ):
-                item.fault(f"{key} holds {array}, over the limit of {MAX_COLUMN_BYTES >> 30} GiB for a column")
-    if not length:
-        item.fault("the episode has no frames")
-    return entries
+    def unclear_roles(self, source: Source) -> list[Problem]:
+        """Return the error for files of no known layout whose names do not show the state and the action."""
+        item = next((item for item, _ in self.readable() if item.ref.length), None)
+        if item is None or self.form != GENERIC or self.keymap.features:
+            return []
+        unsure = doubt(item.arrays, item.ref.length)
+        return [Problem(source.where(item.ref), *unsure)] if unsure else []

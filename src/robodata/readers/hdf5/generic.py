@@ -13,19 +13,22 @@ from typing import Any
 import h5py
 
 from robodata.episode import ACTION, STATE, Rotation, Source
-from robodata.errors import DataError, Problem, some
+from robodata.errors import DataError
 from robodata.options import Describe
-from robodata.readers.files import natural, read_text
+from robodata.readers.files import natural
 from robodata.readers.hdf5 import access, core
 from robodata.readers.hdf5.detect import GENERIC
-from robodata.readers.hdf5.layout import Arrays, Known, Meaning
-from robodata.readers.hdf5.roles import doubt, guess_roles
-from robodata.readers.mapping import KeyMap, find_key, read_map
+from robodata.readers.hdf5.layout import Known, Meaning
+from robodata.readers.layout.arrays import Arrays, rate_of
+from robodata.readers.layout.roles import guess_roles
+from robodata.readers.mapping import KeyMap, find_key
+from robodata.readers.text import read_text
 
 _EPISODE = re.compile(r"(traj|trajectory|demo|demonstration|episode|ep|rollout|trial|run|seq|sequence)[-_ ]?\d+", re.I)
 _CONTAINERS = ("data", "episodes", "demos", "demonstrations", "trajectories", "trajs", "rollouts")
 _SPLITS = ("train", "val", "valid", "validation", "test")
-_BOUNDARIES = ("episode_ends", "episode_starts", "episode_lengths", "terminals", "timeouts")
+_SIDECAR_ENTRIES = ("env_info", "episodes")
+_MAX_SIDECAR_BYTES = 256 << 20
 _MAX_DEPTH = 3  # of an episode's group
 _MANISKILL = {"obs/extra/tcp_pose": Meaning(("x", "y", "z", "qw", "qx", "qy", "qz"), (Rotation(3, "quat_wxyz"),))}
 
@@ -37,28 +40,22 @@ def detect(path: Path) -> bool:
 
 def scan(path: Path, describe: Describe) -> Source:
     source = core.scan(path, describe, GENERIC, _survey)
-    beside = (source.root / name for name in dict.fromkeys(ref.file for ref in source.episodes))
-    source = replace(source, files=[*source.files, *filter(Path.is_file, (p.with_suffix(".json") for p in beside))])
     ref = next((ref for ref in source.episodes if ref.detail and ref.length), None)
-    if ref is None:
+    if ref is None or any(fault.feature is None for fault in source.faults):
         return source
-    if not read_map(describe.map).features:
-        with access.open_file(source.root / ref.file) as file:
-            unsure = doubt(access.arrays_of(file[ref.key or "/"]), ref.length)
-        if unsure:
-            return replace(source, faults=(Problem(source.where(ref), *unsure), *source.faults))
-    chosen = [f"{c.feature}={'+'.join(c.keys)}" for c in ref.detail.columns if c.feature in (STATE, ACTION)]
-    chosen += [f"{camera.feature}={camera.key}" for camera in ref.detail.cameras]
+    chosen = [f"{c.feature}={'+'.join(c.keys)}" for c in ref.detail.layout.columns if c.feature in (STATE, ACTION)]
+    chosen += [f"{camera.feature}={camera.key}" for camera in ref.detail.layout.cameras]
     notices = [f"read as {', '.join(chosen)}; --map changes that"] if chosen else []
     notices += [f"has no {role}" for role in (STATE, ACTION) if role not in source.schema.features]
-    plain = (c for c in ref.detail.cameras if c.form != "files" and not c.bgr and not c.depth_unit)
-    if describe.color is None and any(plain) and not _sidecar(source.root / ref.file):
+    plain = (c for c in ref.detail.layout.cameras if c.form != "files" and not c.bgr and not c.depth_unit)
+    if describe.color is None and any(plain) and (source.root / ref.file).with_suffix(".json") not in source.files:
         notices.append("pictures are taken for RGB; pass --color bgr if they came straight from OpenCV")
     return replace(source, notices=(*notices, *source.notices))
 
 
 def _survey(file: h5py.File, path: Path, keymap: KeyMap) -> Iterator[core.Found]:
-    sidecar = _sidecar(path)
+    notices: list[str] = []
+    sidecar = _sidecar(path, notices)
     settings = access.dig(sidecar, "env_info", "env_kwargs")
     mode = access.text_of(access.dig(settings, "control_mode"))
     meanings = {**_MANISKILL, "actions": Meaning(delta="delta" in mode if mode and "pos" in mode else None)}
@@ -66,21 +63,18 @@ def _survey(file: h5py.File, path: Path, keymap: KeyMap) -> Iterator[core.Found]
     found = core.Found(
         functools.partial(_known, meanings if sidecar else {}),
         environment=access.text_of(access.dig(sidecar, "env_info", "env_id")),
-        fps=next(filter(None, map(access.rate_of, rates)), None),
+        fps=next(filter(None, map(rate_of, rates)), None),
         robot=access.text_of(access.dig(settings, "robot_uids")),
+        notices=tuple(notices),
+        may_hold_several=True,
+        files=(path.with_suffix(".json"),) if sidecar else (),
+        unused_entries=tuple(name for name, value in sidecar.items() if value and name not in _SIDECAR_ENTRIES),
     )
-    groups = list(_episode_groups(file, keymap, 1))
-    if not groups:
-        marks = [name for name in _BOUNDARIES if name in file or f"meta/{name}" in file]
-        notices = (f"each file is written as one episode: it is not cut at {some(marks)}",) if marks else ()
-        yield replace(found, notices=notices)
-        return
-    tops = {group.split("/")[0] for group in groups}
-    others = [name for name in file if name not in tops]
-    notices = (f"left out, as they lie outside the episodes' groups: {some(others)}",) if others else ()
-    for group in groups:
+    episodes = sidecar["episodes"] if isinstance(sidecar.get("episodes"), list) else []
+    fields = {f"traj_{entry.get('episode_id')}": entry for entry in episodes if isinstance(entry, dict)}
+    for group in list(_episode_groups(file, keymap, 1)) or [""]:
         split = next((part for part in group.split("/") if part in _SPLITS), "train")
-        yield replace(found, group=group, split=split, notices=notices)
+        yield replace(found, group=group, split=split, fields=fields.get(group, {}))
 
 
 def _known(meanings: dict[str, Meaning], arrays: Arrays) -> Known:
@@ -89,16 +83,21 @@ def _known(meanings: dict[str, Meaning], arrays: Arrays) -> Known:
     return Known(guess_roles(arrays), meanings=meanings, final_observation=True)
 
 
-def _sidecar(path: Path) -> dict[str, Any]:
+def _sidecar(path: Path, notices: list[str]) -> dict[str, Any]:
     """What ManiSkill writes beside its trajectories; empty if there is no such file."""
     beside = path.with_suffix(".json")
-    text = read_text(beside) if beside != path and beside.is_file() else ""
+    if beside == path or not beside.is_file() or beside.stat().st_size > _MAX_SIDECAR_BYTES:
+        return {}
+    encoding_notices: list[str] = []
+    text = read_text(beside, encoding_notices)
     if '"env_info"' not in text:
         return {}
+    notices += encoding_notices
     try:
-        return {"env_info": access.dig(json.loads(text), "env_info")}
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise DataError.at("", f"{beside.name}, which describes it, is not valid JSON: {error}") from None
+    return content if isinstance(content, dict) and "env_info" in content else {}
 
 
 def _episode_groups(group: h5py.Group, keymap: KeyMap, depth: int) -> Iterator[str]:

@@ -16,7 +16,8 @@ from robodata.errors import DataError, some
 from robodata.options import Describe
 from robodata.readers.hdf5 import core
 from robodata.readers.hdf5.detect import layout_of
-from robodata.readers.hdf5.layout import Arrays, Known, Meaning, Pictures
+from robodata.readers.hdf5.layout import Known, Meaning, Pictures
+from robodata.readers.layout.arrays import Arrays
 from robodata.readers.mapping import KeyMap
 from robodata.readers.tasks import read_task_table
 
@@ -54,7 +55,7 @@ def detect(path: Path) -> bool:
 
 def scan(path: Path, describe: Describe) -> Source:
     source = core.scan(path, describe, "h2r", _survey, _FPS)
-    held = {camera.key for ref in source.episodes if ref.detail for camera in ref.detail.cameras}
+    held = {camera.key for ref in source.episodes if ref.detail for camera in ref.detail.layout.cameras}
     missing = [key for key in _CAMERAS.values() if f"cam_data/{key}" not in held]
     notices = (f"no file has cam_data/{missing[0]}",) if len(missing) == 1 else ()
     return source.then(_note_skipped_steps, notices=source.notices + notices)

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Feature, Rotation
-from robodata.errors import DataError, UsageError, some
+from robodata.errors import DataError, UsageError
 from robodata.readers import guesses
-from robodata.readers.hdf5 import naming
-from robodata.readers.hdf5.access import Array
+from robodata.readers.layout import naming
+from robodata.readers.layout.arrays import Arrays
+from robodata.readers.layout.episodes import stacked_notice
+from robodata.readers.layout.values import Clock, find_clocks
 from robodata.readers.mapping import KeyMap, Mapped, find_key
 
-Arrays = Mapping[str, Array]
 Form = Literal["array", "planes", "files"]
 
 _MAX_UNMAPPED_WIDTH = 20_000
@@ -31,6 +32,7 @@ class Meaning:
     names: tuple[str, ...] = ()
     rotations: tuple[Rotation, ...] = ()
     delta: bool | None = None  # when the dataset serves as an action
+    target_rotations: tuple[Rotation, ...] = ()  # its rotations if the values show that it holds targets after all
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Pictures:
     depth_unit: Literal["m", "mm"] | None = None
     upside_down: bool = False
     form: Form = "array"
+    range: tuple[float, float] | None = None  # of floats, if the user gives it
+    floats: bool = False  # whether colours are stored as floats
 
 
 @dataclass(frozen=True)
@@ -79,15 +83,20 @@ class Layout:
     task: str | None = None  # the dataset of task texts
     spare_rows: int = 0  # that a dataset may have after the last frame
     notices: tuple[str, ...] = ()
+    constants: tuple[str, ...] = ()  # datasets with one value for the whole episode
+    clocks: tuple[Clock, ...] = ()
+    left_out: tuple[tuple[str, str], ...] = ()  # keys, each with the reason
+
+    def keys_of(self, feature: str) -> tuple[str, ...]:
+        return next((column.keys for column in self.columns if column.feature == feature), ())
+
+    def used_keys(self) -> set[str]:
+        keys = {key for column in self.columns for key in column.keys} | {camera.key for camera in self.cameras}
+        return keys.union(self.constants, [self.task] if self.task else [])
 
 
-def is_column(array: Array) -> bool:
-    """Whether a dataset can be a per-frame feature."""
-    return bool(array.shape) and array.width > 0 and (array.is_number or array.is_text)
-
-
-def lay_out(arrays: Arrays, known: Known, keymap: KeyMap) -> tuple[Layout, int]:
-    """The episode's layout and its number of frames."""
+def lay_out(arrays: Arrays, known: Known, keymap: KeyMap, per_episode: Collection[str] = ()) -> tuple[Layout, int]:
+    """The episode's layout and its number of frames. The keys in `per_episode` have one row for the whole of it."""
     draft = _Draft(arrays, known)
     for mapped in keymap.features:
         draft.add_mapped(mapped)
@@ -96,10 +105,13 @@ def lay_out(arrays: Arrays, known: Known, keymap: KeyMap) -> tuple[Layout, int]:
     if task and not arrays[task].is_text:
         raise UsageError(f"--map task={task}: that dataset holds {arrays[task]}, not text")
     rest = [key for key in arrays if key not in draft.used and key != task]
-    rest = [key for key in rest if not draft.add_pictures(key)]
-    length = draft.length([key for key in rest if is_column(arrays[key])])
+    rest = [key for key in rest if key in per_episode or not draft.add_pictures(key)]
+    length = draft.length([key for key in rest if arrays[key].is_column and key not in per_episode])
     for key in rest:
-        draft.add_column(key, length)
+        if key in per_episode or draft.is_constant(key, length):
+            draft.constants.append(key)
+        else:
+            draft.add_column(key, length)
     return draft.finish(task, length), length
 
 
@@ -115,7 +127,8 @@ class _Draft:
         self.cameras: list[Pictures] = []
         self.taken: set[str] = set()  # names of features
         self.used: set[str] = set()  # keys
-        self.left_out: dict[str, list[str]] = {}
+        self.constants: list[str] = []
+        self.left_out: dict[str, str] = {}
         self.notices: list[str] = []
 
     def add_mapped(self, mapped: Mapped) -> None:
@@ -123,22 +136,29 @@ class _Draft:
         if len(keys) < len(mapped.keys):  # the episode goes without the feature, which is reported
             self.taken |= {mapped.feature, mapped.camera}
             return
-        first, said = self.arrays[keys[0]], f"--map {mapped.feature}={'+'.join(keys)}"
-        usual = next((camera for camera in self.known.cameras if camera.key == keys[0]), None)
-        kind = naming.picture_kind(keys[0], first)
-        insists = mapped.feature.startswith(CAMERA_PREFIX) or mapped.depth_unit or mapped.bgr is not None
-        if insists or usual or kind in ("colour", "depth"):
+        said = f"--map {mapped.feature}={'+'.join(keys)}"
+        insists = mapped.feature.startswith(CAMERA_PREFIX) or mapped.depth_unit or mapped.range
+        is_known = any(camera.key == keys[0] for camera in self.known.cameras)
+        kind = naming.picture_kind(keys[0], self.arrays[keys[0]])
+        if insists or mapped.bgr is not None or is_known or kind in ("colour", "depth"):
             if mapped.feature in (STATE, ACTION) or len(keys) > 1:
                 raise UsageError(f"{said}: {keys[0]} holds pictures, which make a camera of their own")
-            if mapped.camera in self.taken:
-                raise UsageError(f"--map gives {mapped.camera} twice")
-            unsaid = mapped.depth_unit is None and mapped.bgr is None
-            camera = usual or self._guessed(keys[0], "depth" if kind == "depth" else "colour", unsaid)
-            camera = replace(camera, feature=mapped.camera, depth_unit=mapped.depth_unit or camera.depth_unit)
-            self._add_camera(camera if mapped.bgr is None else replace(camera, bgr=mapped.bgr))
-            return
+            self._add_mapped_camera(mapped, keys[0], "depth" if kind == "depth" else "colour")
+        else:
+            self._add_mapped_column(mapped, keys, said)
+
+    def _add_mapped_camera(self, mapped: Mapped, key: str, kind: naming.Kind) -> None:
+        if mapped.camera in self.taken:
+            raise UsageError(f"--map gives {mapped.camera} twice")
+        usual = next((camera for camera in self.known.cameras if camera.key == key), None)
+        camera = usual or self._guessed(key, kind, say=mapped.depth_unit is None and mapped.bgr is None)
+        unit = mapped.depth_unit or camera.depth_unit
+        camera = replace(camera, feature=mapped.camera, depth_unit=unit, range=mapped.range)
+        self._add_camera(camera if mapped.bgr is None else replace(camera, bgr=mapped.bgr))
+
+    def _add_mapped_column(self, mapped: Mapped, keys: tuple[str, ...], said: str) -> None:
         for key in keys:
-            if not is_column(self.arrays[key]) or (len(keys) > 1 and not self.arrays[key].is_number):
+            if not self.arrays[key].is_column or (len(keys) > 1 and not self.arrays[key].is_number):
                 raise UsageError(f"{said}: {key} holds {self.arrays[key]}, not numbers for each frame")
         entry = self._entry(mapped.feature, keys)
         if mapped.names and (len(mapped.names),) != entry.shape:
@@ -150,7 +170,7 @@ class _Draft:
         mapped = set(self.used)
         self._refuse_halves()
         for feature, keys in self.known.columns.items():
-            usable = all(key in self.arrays and is_column(self.arrays[key]) for key in keys)
+            usable = all(key in self.arrays and self.arrays[key].is_column for key in keys)
             usable = usable and self.known.left_out.keys().isdisjoint(keys)
             if usable and feature not in self.taken and (feature in (STATE, ACTION) or not self.used.issuperset(keys)):
                 self._add(Column(feature, keys, self._entry(feature, keys), feature in self.known.incidental))
@@ -177,9 +197,9 @@ class _Draft:
         """Deal with a dataset that nothing has claimed, unless it may be a column."""
         kind = naming.picture_kind(key, self.arrays[key])
         if key in self.known.left_out:
-            self._leave_out(key, self.known.left_out[key])
+            self.left_out[key] = self.known.left_out[key]
         elif kind == "labels":
-            self._leave_out(key, "as video would blur their labels")
+            self.left_out[key] = "as video would blur their labels"
         elif kind:
             self._add_camera(replace(self._guessed(key, kind), feature=self._free(naming.camera_name(key, kind))))
         return bool(kind) or key in self.known.left_out
@@ -193,13 +213,18 @@ class _Draft:
         actions = [self.arrays[column.keys[0]].rows for column in self.columns if column.feature == ACTION]
         return length - 1 if self.known.final_observation and actions == [length - 1] else length
 
+    def is_constant(self, key: str, length: int) -> bool:
+        """Whether a dataset holds one value for the whole episode."""
+        array = self.arrays[key]
+        return not array.shape or (array.is_single and length > 1 and not key.startswith(self.known.per_frame))
+
     def add_column(self, key: str, length: int) -> None:
         array = self.arrays[key]
         fits = 0 <= array.rows - length <= self.known.final_observation
-        if not is_column(array) or not (fits or key.startswith(self.known.per_frame)):
-            self._leave_out(key, "as they do not hold numbers or text for each frame")
+        if not array.is_column or not (fits or key.startswith(self.known.per_frame)):
+            self.left_out[key] = "as they do not hold numbers or text for each frame"
         elif array.width > _MAX_UNMAPPED_WIDTH or len(array.shape) > 1 + _MAX_DIMENSIONS:
-            self._leave_out(key, "as they are too large for a table's column")
+            self.left_out[key] = "as they are too large for a table's column"
         else:
             feature = self._free(naming.column_name(key))
             self._add(Column(feature, (key,), self._entry(feature, (key,))))
@@ -208,9 +233,19 @@ class _Draft:
         spare = int(self.known.final_observation)
         if spare and any(self.arrays[key].rows == length + 1 for key in self.used):
             self.notices.append("observations have one more row than actions: the last, which has none, is left out")
-        self.notices += [f"left out, {why}: {some(keys, 12)}" for why, keys in self.left_out.items()]
         columns = sorted(self.columns, key=lambda column: (column.feature != STATE, column.feature != ACTION))
-        return Layout(tuple(columns), tuple(self.cameras), task, spare, tuple(self.notices))
+        shapes = {column.feature: self.arrays[column.keys[0]].shape for column in columns}
+        self.notices += stacked_notice(shapes.get(STATE, ()), shapes.get(ACTION, ()))
+        return Layout(
+            tuple(columns),
+            tuple(self.cameras),
+            task,
+            spare,
+            tuple(self.notices),
+            tuple(self.constants),
+            find_clocks(self.arrays, length, ((column.keys, column.entry) for column in columns)),
+            tuple(self.left_out.items()),
+        )
 
     def _add(self, column: Column) -> None:
         self.columns.append(column)
@@ -222,12 +257,10 @@ class _Draft:
         form: Form = "files" if array.still else "planes" if guesses.channels_first(array.shape) else "array"
         if form == "planes":
             self.notices.append(f"{camera.key} is read as (frames, channels, height, width)")
-        self.cameras.append(replace(camera, form=form, upside_down=self.known.upside_down))
+        floats = array.dtype.kind == "f" and not camera.depth_unit
+        self.cameras.append(replace(camera, form=form, upside_down=self.known.upside_down, floats=floats))
         self.taken.add(camera.feature)
         self.used.add(camera.key)
-
-    def _leave_out(self, key: str, why: str) -> None:
-        self.left_out.setdefault(why, []).append(key)
 
     def _free(self, name: str) -> str:
         names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
@@ -250,23 +283,15 @@ class _Draft:
         names: list[str] = []
         rotations: list[Rotation] = []
         deltas, named = set(), len(keys) > 1
-        for key, part in zip(keys, parts):
+        for key, part, stem in zip(keys, parts, naming.stems_of(keys)):
             meaning = self.known.meanings.get(key, Meaning())
             if meaning.names and len(meaning.names) != part.width:
                 meaning = Meaning(delta=meaning.delta)
             rotations += [replace(rotation, start=len(names) + rotation.start) for rotation in meaning.rotations]
-            names += meaning.names or _numbered(key, keys, part.width)
+            names += meaning.names or naming.numbered(stem, min(part.width, _MAX_UNMAPPED_WIDTH))
             deltas.add(meaning.delta)
             named = named or bool(meaning.names)
         delta = deltas.pop() if len(deltas) == 1 and feature.split(".")[0] == ACTION else None
         dtype = np.result_type(*(part.dtype for part in parts)).name
         labels = tuple(names) if named and (len(names),) == shape else None
         return Feature(dtype, shape, labels, delta, tuple(rotations) if len(shape) == 1 else ())
-
-
-def _numbered(key: str, keys: tuple[str, ...], width: int) -> list[str]:
-    """Names for a dataset's columns, from as much of its key as sets it apart."""
-    parts = naming.parts_of(key)
-    is_shared = sum(naming.parts_of(other)[-1] == parts[-1] for other in keys) > 1
-    stem = "_".join(parts) if is_shared else parts[-1]
-    return [stem] if width == 1 else [f"{stem}_{number}" for number in range(min(width, _MAX_UNMAPPED_WIDTH))]

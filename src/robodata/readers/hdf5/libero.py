@@ -13,15 +13,21 @@ import h5py
 
 from robodata.episode import ACTION, STATE, Rotation, Source
 from robodata.options import Describe
-from robodata.readers.hdf5 import access, core, naming
+from robodata.readers.hdf5 import access, core
 from robodata.readers.hdf5.detect import layout_of
-from robodata.readers.hdf5.layout import Arrays, Known, Meaning, Pictures
+from robodata.readers.hdf5.layout import Known, Meaning, Pictures
 from robodata.readers.hdf5.robomimic import POSE, SIM_STATE, demonstrations, dummy_states
+from robodata.readers.layout import naming
+from robodata.readers.layout.arrays import Arrays
 from robodata.readers.mapping import KeyMap
 
 _FPS = Fraction(20)
+_USED_ATTRIBUTES = ("problem_info", "macros_image_convention")
+_ORIGINAL_ATTRIBUTES = (*_USED_ATTRIBUTES, "bddl_file_name")  # regenerated files have none
 _MEANINGS = {
-    "actions": Meaning((*POSE, "gripper"), delta=True),  # -1 opens the gripper
+    "actions": Meaning(
+        (*POSE, "gripper"), delta=True, target_rotations=(Rotation(3, "axis_angle"),)
+    ),  # -1 opens the gripper
     "obs/ee_states": Meaning(POSE, (Rotation(3, "axis_angle"),)),
     "obs/ee_pos": Meaning(POSE[:3]),
     "obs/ee_ori": Meaning(POSE[3:], (Rotation(0, "axis_angle"),)),
@@ -30,6 +36,10 @@ _MEANINGS = {
 _FLIPPED = (
     "pictures are flipped top to bottom, as LIBERO stores them upside down; "
     "--orient rotate gives the mirrored view that OpenVLA was trained on, and --orient keep leaves them"
+)
+_ONE_STEP_LATE = (
+    "LIBERO's own files store in each row the observation from after that row's action, so a frame's action has "
+    "already been carried out in its images and state. The rows are kept as stored"
 )
 _UNSURE = "files without LIBERO's attributes are regenerated, and may be upright already: look at a picture"
 
@@ -51,10 +61,13 @@ def _survey(turns: bool, file: h5py.File, path: Path, keymap: KeyMap) -> Iterato
     if turns:
         notices += [_FLIPPED] if upside_down else ["pictures in the opencv convention are taken to be upright"]
         notices += [] if len(data.attrs) else [_UNSURE]
+    if any(name in data.attrs for name in _ORIGINAL_ATTRIBUTES):
+        notices.append(_ONE_STEP_LATE)
     task = task or re.sub(r"^.*SCENE\d+_|_demo$", "", path.stem).replace("_", " ")
     for found in demos:
         known = functools.partial(_known, upside_down)
-        yield replace(found, known=known, task=task, robot=found.robot or "panda", notices=(*found.notices, *notices))
+        found = replace(found, notices=(*found.notices, *notices), used=(*found.used, *_USED_ATTRIBUTES))
+        yield replace(found, known=known, task=task, robot=found.robot or "panda")
 
 
 def _instruction(data: h5py.Group) -> str | None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,23 @@ import numpy as np
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, FrameSource
 from robodata.errors import DataError, Problem
 from robodata.readers.guesses import replaced_bytes
-from robodata.readers.hdf5.access import file_at, open_file, text_of
+from robodata.readers.hdf5.access import file_at, open_file, row_reader, text_of
 from robodata.readers.hdf5.layout import Column, Layout, Pictures
-from robodata.video.frames import ArrayFrames, EncodedFrames, OneByOne, Swapped, Turned
+from robodata.readers.layout.arrays import WHOLE, Part
+from robodata.readers.layout.images import Range, Ranges, Window, to_bytes
+from robodata.readers.layout.values import clock_notices, join_columns
+from robodata.video.frames import ArrayFrames, EncodedFrames, OneByOne, Opener, Swapped, Turned
 
 _NEVER_WRITTEN = "were never written, as when a recording is cut short"
+
+
+@dataclass(frozen=True)
+class Detail:
+    """What the loader needs to know of an episode."""
+
+    layout: Layout
+    group: str = ""
+    part: Part = WHOLE
 
 
 @dataclass(frozen=True)
@@ -30,34 +43,37 @@ class Loader:
     root: Path
     swap: bool  # false if --color decides
     turn: bool  # false if --orient decides
+    fps: Fraction | None = None
+    ranges: Ranges = field(default_factory=Ranges)
 
     def __call__(self, ref: EpisodeRef) -> Episode:
-        layout: Layout = ref.detail
+        layout, part = ref.detail.layout, ref.detail.part
         with open_file(self.root / ref.file) as file:
-            group = file[ref.key or "/"]
-            columns = {column.feature: _read_column(group, column, ref.length) for column in layout.columns}
-            texts = read_texts(group[layout.task], ref.length) if layout.task else []
-            blank = [(c.feature, key) for c in layout.columns for key in c.keys if not _is_written(group[key])]
+            group = file[ref.detail.group or "/"]
+            read = part.reader(row_reader(group))
+            column = functools.cache(lambda key: read(key, 0, ref.length))
+            columns = {c.feature: _feature_values(c, column) for c in layout.columns}
+            texts = [text_of(item) for item in column(layout.task).ravel()] if layout.task else []
+            notices = clock_notices(layout.clocks, column, self.fps)
+            keys = [(c.feature, key) for c in layout.columns for key in c.keys]
+            blank = [(feature, key) for feature, key in keys if not _is_written(group[part.locate(key)[0]])]
         cameras = {pictures.feature: self._frames(ref, pictures) for pictures in layout.cameras}
         tasks = [text or ref.task or "" for text in texts] if len(texts) == ref.length else []
-        # A recorder may leave a flag or a reward unwritten on purpose, but not what the robot did.
-        faults = tuple(
-            Problem("", f"some rows of {key} {_NEVER_WRITTEN}", f"pass --drop {feature}", feature)
-            for feature, key in blank
-            if feature in (STATE, ACTION)
-        )
-        notices = tuple(
-            f"some rows of {key} were never written, and hold HDF5's fill value"
-            for feature, key in blank
-            if feature not in (STATE, ACTION)
-        )
+        faults, blank_notices = _unwritten(blank)
         written = () if ref.task_from == "user" else tasks or [ref.task or ""]
-        notices += tuple(replaced_bytes(columns, written))
-        return Episode(ref.length, columns, cameras, np.array(tasks, object), notices, faults)
+        notices += [*blank_notices, *replaced_bytes(columns, written)]
+        return Episode(ref.length, columns, cameras, np.array(tasks, object), tuple(notices), faults)
+
+    def opener(self, ref: EpisodeRef, pictures: Pictures, scale: Range | None = None) -> tuple[Opener, str]:
+        """Return what opens the episode's rows of a camera's dataset, and that dataset's path in the file."""
+        stored, start = ref.detail.part.locate(pictures.key)
+        key = f"{ref.detail.group}/{stored}".lstrip("/")
+        return functools.partial(_opened, self.root / ref.file, key, pictures.form, start, ref.length, scale), key
 
     def _frames(self, ref: EpisodeRef, pictures: Pictures) -> FrameSource:
-        path, key = self.root / ref.file, f"{ref.key}/{pictures.key}".lstrip("/")
-        opener, where = functools.partial(_opened, path, key, pictures.form), f"{path} ({key})"
+        scale = (pictures.range or self.ranges.of(ref.file, pictures.key)) if pictures.floats else None
+        opener, key = self.opener(ref, pictures, scale)
+        where = f"{self.root / ref.file} ({key})"
         frames: FrameSource
         if pictures.form == "files":
             frames = EncodedFrames(opener, ref.length, where)
@@ -68,32 +84,40 @@ class Loader:
         return Swapped(frames) if pictures.bgr and self.swap and not pictures.depth_unit else frames
 
 
-def read_texts(dataset: h5py.Dataset, length: int) -> list[str | None]:
-    """A dataset of one text, or of one for each frame."""
-    return [text_of(item) for item in (np.ravel(dataset[:length]) if dataset.shape else [dataset[()]])]
+def _unwritten(blank: list[tuple[str, str]]) -> tuple[tuple[Problem, ...], list[str]]:
+    """A recorder may leave a flag or a reward unwritten on purpose, but not what the robot did."""
+    faults = tuple(
+        Problem("", f"some rows of {key} {_NEVER_WRITTEN}", f"pass --drop {feature}", feature)
+        for feature, key in blank
+        if feature in (STATE, ACTION)
+    )
+    notices = [
+        f"some rows of {key} were never written, and hold HDF5's fill value"
+        for feature, key in blank
+        if feature not in (STATE, ACTION)
+    ]
+    return faults, notices
 
 
-def _read_column(group: h5py.Group, column: Column, length: int) -> np.ndarray:
-    datasets = [group[key] for key in column.keys]
-    if not column.entry.numeric:
-        return datasets[0].asstr("utf-8", "replace")[:length].reshape(-1, 1)
-    parts = [dataset[:length] for dataset in datasets]
-    if len(parts) == 1:
-        return parts[0] if parts[0].ndim > 1 else parts[0][:, None]
-    rows = min(map(len, parts))  # parts of unequal length were reported when listed, so their feature is dropped
-    return np.concatenate([part[:rows].reshape(rows, math.prod(part.shape[1:])) for part in parts], axis=1)
+def _feature_values(column: Column, values_of: Callable[[str], np.ndarray]) -> np.ndarray:
+    if column.entry.numeric:
+        return join_columns(column.keys, {key: values_of(key) for key in column.keys})
+    texts = [item.decode(errors="replace") for item in values_of(column.keys[0]).ravel()]
+    return np.array(texts, object).reshape(-1, 1)
 
 
 @contextmanager
-def _opened(path: Path, key: str, form: str) -> Iterator[Any]:
+def _opened(path: Path, key: str, form: str, start: int, length: int, scale: Range | None) -> Iterator[Any]:
     with open_file(path) as file:
         dataset = file[key]
         if not _is_written(dataset):
             raise DataError.at(f"{path} ({key})", f"some pictures {_NEVER_WRITTEN}")
         if form == "files":
-            yield _Files(dataset)
+            yield _Files(dataset, start)
+        elif _is_gzip_by_picture(dataset):
+            yield OneByOne(lambda row: to_bytes(_inflated(dataset, start + row), scale))
         else:
-            yield OneByOne(functools.partial(_inflated, dataset)) if _is_gzip_by_picture(dataset) else dataset
+            yield Window(dataset, start, length, scale)
 
 
 def _is_written(dataset: h5py.Dataset) -> bool:
@@ -126,6 +150,7 @@ def _inflated(dataset: h5py.Dataset, row: int) -> np.ndarray:
 @dataclass(frozen=True)
 class _Files:
     dataset: h5py.Dataset
+    start: int
 
     def __getitem__(self, row: int) -> bytes:
-        return file_at(self.dataset, row)
+        return file_at(self.dataset, self.start + row)

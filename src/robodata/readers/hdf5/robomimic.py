@@ -16,18 +16,26 @@ import numpy as np
 from robodata.episode import ACTION, STATE, Rotation, Source
 from robodata.errors import DataError, some
 from robodata.options import Describe
-from robodata.readers.hdf5 import access, core, naming
+from robodata.readers.hdf5 import access, core
 from robodata.readers.hdf5.access import dig, text_of
 from robodata.readers.hdf5.detect import demos_of, layout_of
-from robodata.readers.hdf5.layout import Arrays, Known, Meaning, Pictures
-from robodata.readers.hdf5.roles import guess_roles
+from robodata.readers.hdf5.layout import Known, Meaning, Pictures
+from robodata.readers.layout import naming
+from robodata.readers.layout.arrays import Arrays, rate_of
+from robodata.readers.layout.roles import guess_roles
 from robodata.readers.mapping import KeyMap
 
 SIM_STATE = "observation.sim_state"
 POSE = ("x", "y", "z", "rx", "ry", "rz")  # the rotation is axis times angle
 
 _SPLITS = ("train", "valid", "val", "validation", "test")  # masks that are recorded as splits
+_USED = ("env_args", "env_info", "env_name", "env", "format_version", "mask")
+_MAX_MASK_LENGTH = 10_000_000
 _UNSPLIT = "unsplit"
+_NAMED_ABSOLUTE = (
+    "a file's name says that its actions are absolute, and its env_args that they are changes, so neither is "
+    "recorded; `delta` in a --map file says which"
+)
 _ARM_STATE = ("eef_pos", "eef_quat", "gripper_qpos")
 _ISAAC_STATE = ("obs/eef_pos", "obs/eef_quat", "obs/gripper_pos")
 
@@ -44,8 +52,16 @@ def _survey(file: h5py.File, path: Path, keymap: KeyMap) -> Iterator[core.Found]
     # Isaac Lab wrote quaternions w first until version 1 of its files.
     order = "xyzw" if np.any(file.attrs.get("format_version", 0)) else "wxyz"
     for found, action in demonstrations(file, keymap):
+        if action.delta and _is_named_absolute(file, path, found.group):
+            action = replace(action, delta=None)
+            found = replace(found, notices=(*found.notices, _NAMED_ABSOLUTE))
         meta = access.json_attribute(file[found.group], "ep_meta") if _is_local(file, found.group) else {}
         yield replace(found, known=functools.partial(_known, action, order), task=text_of(meta.get("lang")))
+
+
+def _is_named_absolute(file: h5py.File, path: Path, demo: str) -> bool:
+    """Whether the file is named like Diffusion Policy's *_abs.hdf5, and has no state to compare the actions with."""
+    return "abs" in path.stem.lower().split("_") and _is_local(file, demo) and f"{demo}/obs" not in file
 
 
 def _is_local(file: h5py.File, key: str) -> bool:
@@ -67,8 +83,9 @@ def demonstrations(file: h5py.File, keymap: KeyMap) -> Iterator[tuple[core.Found
     found = core.Found(
         lambda arrays: Known(),
         environment=next(filter(None, map(text_of, names)), None),
-        fps=access.rate_of(dig(settings, "control_freq")) or _isaac_rate(arguments.get("sim_args")),
+        fps=rate_of(dig(settings, "control_freq")) or _isaac_rate(arguments.get("sim_args")),
         robot="+".join(robots).lower() or None,
+        used=_USED,
     )
     wants_next = any("next_obs" in key for mapped in keymap.features for key in mapped.keys)
     if not wants_next and _is_local(file, f"data/{demos[0]}") and f"{demos[0]}/next_obs" in data:
@@ -88,19 +105,21 @@ def _isaac_rate(simulation: Any) -> Fraction | None:
     step, decimation = dig(simulation, "dt"), dig(simulation, "decimation")
     if not (isinstance(step, (int, float)) and isinstance(decimation, int) and step * decimation > 0):
         return None
-    return access.rate_of(1 / (step * decimation))
+    return rate_of(1 / (step * decimation))
 
 
 def _masks(file: h5py.File, demos: list[str]) -> tuple[dict[str, set[str]], tuple[str, ...]]:
     """The demonstrations of each mask, and what the user should know of them."""
     group = access.member(file, "mask")
-    arrays = access.arrays_of(group) if isinstance(group, h5py.Group) else {}
+    arrays = access.contents_of(group).arrays if isinstance(group, h5py.Group) else {}
     masks = {
         name: set(filter(None, map(text_of, group[name][()])))
         for name, array in arrays.items()
-        if len(array.shape) == 1
+        if len(array.shape) == 1 and array.rows <= _MAX_MASK_LENGTH
     }
     notices = []
+    if unread := [f"mask/{name}" for name in arrays if name not in masks]:
+        notices.append(f"left out, as they are not lists of demonstrations: {some(unread)}")
     if others := [name for name in masks if name not in _SPLITS]:
         notices.append(f"--split can also choose the masks {some(others, 12)}")
     for name, members in masks.items():
@@ -124,24 +143,17 @@ def _action(controller: Any) -> Meaning:
     if dig(controller, "type") != "OSC_POSE":
         return Meaning(delta=delta)
     # Changes are scaled to -1..1, so only a target holds a true rotation.
-    return Meaning((*POSE, "gripper"), (Rotation(3, "axis_angle"),) if delta is False else (), delta)
+    rotations = (Rotation(3, "axis_angle"),)
+    return Meaning((*POSE, "gripper"), rotations if delta is False else (), delta, rotations)
 
 
 def _known(action: Meaning, isaac_order: str, arrays: Arrays) -> Known:
     if "actions" in arrays and arrays["actions"].width == len(POSE):  # no gripper
         action = replace(action, names=action.names[: len(POSE)])
     meanings = {"actions": action, "actions_abs": Meaning((*POSE, "gripper"), (Rotation(3, "axis_angle"),), False)}
-    state: list[str] = []
-    for arm in itertools.takewhile(
-        lambda arm: f"obs/{arm}eef_pos" in arrays, map("robot{}_".format, itertools.count())
-    ):
-        state += [f"obs/{arm}{part}" for part in _ARM_STATE if f"obs/{arm}{part}" in arrays]
-        meanings.update(_pose_meanings(arm, "xyzw"))
-    if not state and all(key in arrays for key in _ISAAC_STATE[:2]):
-        state = [key for key in _ISAAC_STATE if key in arrays]
-        meanings.update(_pose_meanings("", isaac_order))
     observations = {key: array for key, array in arrays.items() if key.split("/")[0] == "obs"}
-    state = state or list(guess_roles(observations).get(STATE, ()))
+    state, state_meanings = _state(observations, isaac_order)
+    meanings.update(state_meanings)
 
     columns = {ACTION: ("actions",), SIM_STATE: ("states",), **({STATE: tuple(state)} if state else {})}
     columns.update({f"{SIM_STATE}.{'.'.join(naming.parts_of(k)[1:])}": (k,) for k in arrays if k.startswith("states/")})
@@ -166,6 +178,20 @@ def _known(action: Meaning, isaac_order: str, arrays: Arrays) -> Known:
         final_observation=True,
         notes=notes,
     )
+
+
+def _state(observations: Arrays, isaac_order: str) -> tuple[list[str], dict[str, Meaning]]:
+    """Return the keys of the state and what their columns mean: robosuite's arms, Isaac Lab's, or a guess."""
+    state: list[str] = []
+    meanings: dict[str, Meaning] = {}
+    for arm in map("robot{}_".format, itertools.count()):
+        if f"obs/{arm}eef_pos" not in observations:
+            break
+        state += [f"obs/{arm}{part}" for part in _ARM_STATE if f"obs/{arm}{part}" in observations]
+        meanings.update(_pose_meanings(arm, "xyzw"))
+    if not state and all(key in observations for key in _ISAAC_STATE[:2]):
+        return [key for key in _ISAAC_STATE if key in observations], _pose_meanings("", isaac_order)
+    return state or list(guess_roles(observations).get(STATE, ())), meanings
 
 
 def dummy_states(arrays: Arrays) -> dict[str, str]:

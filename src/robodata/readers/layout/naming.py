@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import re
+from collections import Counter
+from collections.abc import Sequence
 from typing import Literal
 
 from robodata.episode import CAMERA_PREFIX
 from robodata.readers.guesses import channels_first, holds_labels
-from robodata.readers.hdf5.access import Array
+from robodata.readers.layout.arrays import Array
 
 RATE_NAMES = ("fps", "frame_rate", "framerate", "control_freq", "control_frequency", "frequency", "freq", "hz")
 ROBOT_NAMES = ("robot_type", "robot", "robot_name", "embodiment")
@@ -15,6 +18,8 @@ OBSERVATION_WORDS = ("obs", "observation", "observations")
 
 _LEAST_SIDE = 5  # a smaller array is a matrix, such as a camera's pose
 _PICTURE_WORDS = re.compile(r"image|img|rgb|bgr|colou?r|cam|video|frame|gr[ae]y|mono|pixel")
+_LEAST_FLOAT_SIDE = 16
+_MAP_WORDS = re.compile(r"point|xyz|pcd|normal|flow|position|feat|embed|latent")
 _DEPTH_WORDS = re.compile(r"depth|distance_to_")
 _CAMERA_FOLDERS = {*OBSERVATION_WORDS, "images", "image", "cameras", "camera", "sensor_data", "rgb", "color", "depth"}
 _USUAL_NAMES = {
@@ -30,9 +35,10 @@ _USUAL_NAMES = {
 Kind = Literal["colour", "depth", "labels"]
 
 
-def parts_of(key: str) -> list[str]:
+@functools.lru_cache(maxsize=4096)
+def parts_of(key: str) -> tuple[str, ...]:
     """The steps of a key's path, with `_` for whatever cannot stand in a file's name."""
-    return [re.sub(r"[^\w-]", "_", part) for part in re.split(r"[/.]", key) if part] or ["_"]
+    return tuple(re.sub(r"[^\w-]", "_", part) for part in re.split(r"[/.]", key) if part) or ("_",)
 
 
 def geometry(array: Array) -> tuple[int, int, int] | None:
@@ -58,7 +64,15 @@ def picture_kind(key: str, array: Array) -> Kind | None:
     is_bytes = array.dtype.itemsize == 1 and array.dtype.kind == "u"
     if array.still or (is_bytes and (len(array.shape) == 4 or _PICTURE_WORDS.search(name))):
         return "colour"
-    return "colour" if size[2] > 1 and re.search(r"image|img|rgb|bgr", name) else None
+    is_named = size[2] > 1 and re.search(r"image|img|rgb|bgr", name)
+    return "colour" if is_named or _is_float_image(name, array, size) else None
+
+
+def _is_float_image(name: str, array: Array, size: tuple[int, int, int]) -> bool:
+    """Whether floats of an image's size have a camera's name, and not that of points or other maps."""
+    if array.dtype.kind != "f" or min(size[:2]) < _LEAST_FLOAT_SIDE or _MAP_WORDS.search(name):
+        return False
+    return bool(_PICTURE_WORDS.search(name) if size[2] == 3 else re.search(r"image|img|gr[ae]y|mono", name))
 
 
 def camera_name(key: str, kind: Kind | None) -> str:
@@ -79,3 +93,14 @@ def column_name(key: str) -> str:
     if parts[0] == "next" and len(parts) > 1:
         return ".".join(parts)
     return ".".join(["observation", *(parts[1:] if parts[0] in OBSERVATION_WORDS and len(parts) > 1 else parts)])
+
+
+def stems_of(keys: Sequence[str]) -> list[str]:
+    """Return as much of each key as sets it apart from the others, to name its columns in a joined feature."""
+    parts = [parts_of(key) for key in keys]
+    uses = Counter(own[-1] for own in parts)
+    return ["_".join(own) if uses[own[-1]] > 1 else own[-1] for own in parts]
+
+
+def numbered(stem: str, width: int) -> list[str]:
+    return [stem] if width == 1 else [f"{stem}_{number}" for number in range(width)]

@@ -1,0 +1,218 @@
+"""Finds where episodes begin and end in arrays that hold them end to end."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from robodata.errors import DataError, some
+from robodata.readers.layout.arrays import MAX_COLUMN_BYTES, MAX_EPISODES, Arrays, Read
+
+EPISODE_WORD = "(?:episode|ep|trajectory|traj|demonstration|demo|rollout|trial)"
+_INDEX = "(_(idxs?|index|indices|ids?))?"
+_MAX_ROWS = 200_000_000
+_END_FLAGS = ("terminals", "terminal", "terminated", "terminations", "dones", "done")
+_TIME_LIMIT_FLAGS = ("timeouts", "timeout", "truncated", "truncations")
+_SHORTEST_BY_FLAGS = 5  # a done flag that is set more often than this is flickering
+
+
+class _Mismatch(Exception):
+    """An array does not describe the rows. The message continues a sentence that starts with its key."""
+
+
+@dataclass(frozen=True)
+class Boundaries:
+    edges: np.ndarray  # the first row of each episode, and then the number of rows
+    keys: tuple[str, ...] = ()  # the arrays that say so
+    used: tuple[str, ...] = ()  # those of them that say nothing else
+    ids: tuple[str, ...] = ()  # those that name the episode in each row
+    notices: tuple[str, ...] = ()
+
+
+def _is_flags(values: np.ndarray, rows: int) -> bool:
+    return values.shape == (rows,) and bool(((values == 0) | (values == 1)).all())
+
+
+def _edges(inner: np.ndarray, rows: int) -> np.ndarray:
+    return np.unique(np.concatenate([[0], inner, [rows]])).astype(np.int64)
+
+
+def _whole_numbers(values: np.ndarray, rows: int) -> np.ndarray:
+    if values.dtype.kind == "b":
+        raise _Mismatch(f"has {len(values):,} flags")
+    if values.dtype.kind not in "iuf" or values.ndim != 1 or not (values == np.rint(values)).all():
+        raise _Mismatch("holds neither one flag a row nor a list of whole numbers")
+    if values.min() < 0 or values.max() > rows:
+        raise _Mismatch(f"holds {values.min() if values.min() < 0 else values.max()}")
+    return values.astype(np.int64)
+
+
+def _rising(edges: np.ndarray, rows: int) -> np.ndarray:
+    if len(stalls := np.flatnonzero(np.diff(edges) <= 0)):
+        raise _Mismatch(f"makes episode {stalls[0]} run from row {edges[stalls[0]]} to {edges[stalls[0] + 1]}")
+    if edges[0] != 0 or edges[-1] != rows:
+        raise _Mismatch(f"covers the rows from {edges[0]:,} up to {edges[-1]:,}")
+    return edges
+
+
+def _from_starts(values: np.ndarray, rows: int) -> np.ndarray:
+    if _is_flags(values, rows):
+        return _edges(np.flatnonzero(values), rows)
+    starts = _whole_numbers(values, rows)
+    return _rising(starts if starts[-1] == rows else np.append(starts, rows), rows)
+
+
+def _from_ends(values: np.ndarray, rows: int) -> np.ndarray:
+    if _is_flags(values, rows):
+        return _edges(np.flatnonzero(values) + 1, rows)
+    return _rising(np.append(0, _whole_numbers(values, rows)), rows)
+
+
+def _from_lengths(values: np.ndarray, rows: int) -> np.ndarray:
+    return _rising(np.append(0, np.cumsum(_whole_numbers(values, rows))), rows)
+
+
+def _from_ids(values: np.ndarray, rows: int) -> np.ndarray:
+    if values.ndim != 1:
+        raise _Mismatch("holds more than one value a row")
+    edges = _edges(np.flatnonzero(values[1:] != values[:-1]) + 1, rows)
+    if len(np.unique(values[edges[:-1]])) < len(edges) - 1:
+        raise _Mismatch("returns to an episode that it has left, so the episodes are interleaved")
+    return edges
+
+
+def _from_indices(values: np.ndarray, rows: int) -> np.ndarray:
+    """The rows at which to cut, as `numpy.split` takes them; or a start and an end for each episode."""
+    if values.shape[1:] == (2,):
+        if (values[1:, 0] != values[:-1, 1]).any():
+            raise _Mismatch("holds ranges that do not follow one another")
+        return _rising(_whole_numbers(np.append(values[:, 0], values[-1, 1]), rows), rows)
+    cuts = _whole_numbers(values, rows)
+    if len(cuts) > 1 and (np.diff(cuts) == 1).any():
+        raise _Mismatch("lists neighbouring rows")
+    return _from_starts(cuts if cuts[0] == 0 else np.append(0, cuts), rows)
+
+
+@dataclass(frozen=True)
+class _Marker:
+    name: str  # a pattern for the last part of a key
+    edges: Callable[[np.ndarray, int], np.ndarray]
+    certain: bool = True  # false if the name has other uses, so that a mismatch is no error
+
+
+_MARKERS = (
+    _Marker(f"{EPISODE_WORD}_(start|begin|offset)s?{_INDEX}|is_first|new_episode", _from_starts),
+    _Marker(f"{EPISODE_WORD}_ends?{_INDEX}|is_last", _from_ends),
+    _Marker(f"{EPISODE_WORD}_(lengths?|lens?)", _from_lengths),
+    _Marker(f"{EPISODE_WORD}(_(idxs?|index|indices|ids?|num|number))?", _from_ids),
+    _Marker(f"{EPISODE_WORD}_(indices|bounds|boundaries|ranges|splits)", _from_indices),
+    _Marker("indices|split_indices|boundaries|offsets", _from_indices, certain=False),
+    _Marker("starts|start_(idxs?|indices)", _from_starts, certain=False),
+    _Marker("ends|end_(idxs?|indices)", _from_ends, certain=False),
+    _Marker("lengths|lens|(path|seq)_(lengths|lens)", _from_lengths, certain=False),
+)
+
+
+def _last_part(key: str) -> str:
+    return re.split(r"[/.]", key.lower())[-1]
+
+
+def _marker_of(key: str, arrays: Arrays, rows: int) -> _Marker | None:
+    array, name = arrays[key], _last_part(key)
+    if not array.rows or not array.is_column or array.width > 2:
+        return None
+    is_per_row = array.rows == rows
+    if array.rows == 1 and not name.endswith("s"):
+        return None  # such as episode_length: a fact about one episode
+    for marker in (marker for marker in _MARKERS if re.fullmatch(marker.name, name)):
+        if marker.edges is _from_ids:
+            fits = is_per_row
+        else:
+            takes_flags = marker.certain and marker.edges in (_from_starts, _from_ends)
+            fits = array.is_number and (takes_flags or not is_per_row)
+        if fits:
+            return marker
+    return None
+
+
+def _values(key: str, arrays: Arrays, read: Read) -> np.ndarray:
+    array = arrays[key]
+    if array.rows > _MAX_ROWS or array.rows * array.row_bytes > MAX_COLUMN_BYTES:
+        limit = f"{_MAX_ROWS:,} rows and {MAX_COLUMN_BYTES >> 30} GiB"
+        raise DataError.at("", f"{key} holds {array}, over the limit of {limit} for episode boundaries")
+    values = read(key, 0, array.rows)
+    return values.reshape(-1) if array.width == 1 else values
+
+
+def find_boundaries(arrays: Arrays, read: Read, leading: str, mapped: Collection[str], by_flags: bool) -> Boundaries:
+    """Return the episodes' rows. `leading` is the key whose rows they must cover. Keys in `mapped` are plain data."""
+    rows = arrays[leading].rows
+    keys = [key for key in arrays if key not in mapped]
+    markers = {key: marker for key in keys if (marker := _marker_of(key, arrays, rows))}
+    found = _by_markers(markers, arrays, read, leading)
+    if not found.keys and by_flags:
+        flagged = _by_flags(keys, arrays, read, rows)
+        found = Boundaries(flagged.edges, flagged.keys, notices=found.notices + flagged.notices)
+    if len(found.edges) - 1 > MAX_EPISODES:
+        raise DataError.at("", f"{found.keys[0]} marks more than the limit of {MAX_EPISODES:,} episodes in a file")
+    return found
+
+
+def _by_markers(markers: dict[str, _Marker], arrays: Arrays, read: Read, leading: str) -> Boundaries:
+    rows = arrays[leading].rows
+    edges = np.array([0, rows])
+    agreeing: list[str] = []
+    notices = []
+    for key, marker in sorted(markers.items(), key=lambda item: _MARKERS.index(item[1])):
+        values = _values(key, arrays, read)
+        if agreeing and marker.edges is _from_ends and np.array_equal(values, edges[1:] - 1):
+            agreeing.append(key)  # it holds each episode's last row, not the one after
+            continue
+        try:
+            own = marker.edges(values, rows)
+        except _Mismatch as mismatch:
+            cause = f"{key} {mismatch}, and {leading} has {rows:,} rows"
+            if marker.certain:
+                raise DataError.at("", f"the episodes' boundaries do not fit the arrays: {cause}") from None
+            notices += [] if agreeing else [f"a file is written as one episode, and not cut at {key}: it does not fit"]
+            continue
+        if not agreeing or np.array_equal(own, edges):
+            edges = own
+            agreeing.append(key)
+        elif marker.certain:
+            raise DataError.at("", f"{agreeing[0]} and {key} disagree on where the episodes begin and end")
+    ids = tuple(key for key in agreeing if markers[key].edges is _from_ids and len(edges) > 2)
+    # In a file of one episode, a column such as is_first stays a column.
+    used = (key for key in agreeing if len(edges) > 2 or arrays[key].rows != rows or key.endswith(("starts", "ends")))
+    return Boundaries(edges, tuple(agreeing), tuple(key for key in used if key not in ids), ids, tuple(notices))
+
+
+def _by_flags(keys: list[str], arrays: Arrays, read: Read, rows: int) -> Boundaries:
+    """Cut after each done flag, as in D4RL, unless the flags may only say that a goal is reached for the moment."""
+    whole = np.array([0, rows])
+    named = (key for key in keys if _last_part(key) in (*_END_FLAGS, *_TIME_LIMIT_FLAGS))
+    columns = {
+        key: _values(key, arrays, read)
+        for key in named
+        if arrays[key].is_number and arrays[key].rows == rows and arrays[key].width == 1
+    }
+    flags = {key: values != 0 for key, values in columns.items() if _is_flags(values, rows)}
+    ends = np.logical_or.reduce(list(flags.values())) if flags else np.zeros(0, bool)
+    if not (ends[:-1] & ~ends[1:]).any():  # never set, or set until the end
+        return Boundaries(whole)
+    edges = _edges(np.flatnonzero(ends) + 1, rows)
+    lengths = np.diff(edges) if ends[-1] else np.diff(edges)[:-1]
+    has_time_limit = len(flags) > 1 and any(_last_part(key) in ("timeouts", "timeout") for key in flags)
+    is_certain = lengths.min() > 1 if has_time_limit else ends[-1] and lengths.min() >= _SHORTEST_BY_FLAGS
+    marked = tuple(key for key, values in flags.items() if values.any())
+    if not is_certain:
+        notice = (
+            f"{some(marked)} is set before the last row of a file, but does not clearly end episodes, so the file is "
+            "written as one; if it holds several, add an array `episode_ends` with the row after each"
+        )
+        return Boundaries(whole, notices=(notice,))
+    unfinished = f"the rows after the last mark in {some(marked)} are written as an episode, which may be unfinished"
+    return Boundaries(edges, marked, notices=() if ends[-1] else (unfinished,))

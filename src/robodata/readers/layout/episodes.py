@@ -1,0 +1,181 @@
+"""Divides the arrays of a file into episodes: numbered arrays, rows laid end to end, or all of them as one."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from robodata.episode import ACTION, STATE
+from robodata.errors import DataError, some
+from robodata.readers.layout import naming, roles
+from robodata.readers.layout.arrays import WHOLE, Arrays, Part, Read
+from robodata.readers.layout.boundaries import EPISODE_WORD, Boundaries, find_boundaries
+from robodata.readers.mapping import KeyMap, find_key
+
+# Where a key may hold its episode's number. The key without the match is the array's name within the episode.
+_NAMED_NUMBER = re.compile(rf"^{EPISODE_WORD}[_-]?(\d{{1,9}})[/._-]|[/._-]{EPISODE_WORD}[_-]?(\d{{1,9}})(?=/|$)", re.I)
+_BARE_NUMBERS = (
+    re.compile(r"^(\d{1,9})[/._-]|/(\d{1,9})(?=/|$)"),
+    re.compile(r"[._-]?(?<!\d)(\d{1,9})$"),
+    re.compile(r"[._-]?(?<!\d)(\d{1,9})(?=/)"),
+)
+_NO_EPISODE = "as they have a row neither for each frame nor for each episode"
+
+
+@dataclass(frozen=True)
+class Split:
+    """The episodes of a file, each with its arrays as if it were stored alone. They can be iterated once."""
+
+    episodes: Iterable[tuple[Part, Arrays]]
+    per_episode: Collection[str] = ()  # keys with one row for the whole episode
+    left_out: dict[str, str] = field(default_factory=dict)  # keys, each with the reason
+    notices: tuple[str, ...] = ()
+
+
+def split_episodes(arrays: Arrays, read: Read, keymap: KeyMap, by_flags: bool = True) -> Split:
+    """Find the episodes. `by_flags` allows a cut at done flags. An array that the user maps is never a boundary."""
+    mapped = {found for entry in keymap.features for key in entry.keys if (found := find_key(key, arrays))}
+    if numbered := _numbered(arrays, mapped, keymap):
+        return numbered
+    leading = _leading_key(arrays, keymap)
+    if leading is None:
+        return Split([(WHOLE, arrays)])
+    boundaries = find_boundaries(arrays, read, leading, mapped, by_flags)
+    if len(boundaries.edges) > 2 or boundaries.used:
+        return _end_to_end(arrays, boundaries, mapped)
+    return Split([(WHOLE, arrays)], notices=boundaries.notices)
+
+
+def _leading_key(arrays: Arrays, keymap: KeyMap) -> str | None:
+    """Return the key whose rows are the frames: the action's, or else one with the most common number of rows."""
+    actions = [find_key(entry.keys[0], arrays) for entry in keymap.features if entry.feature == ACTION]
+    actions += [key for key in arrays if roles.is_action_name(key)]
+    if action := next((key for key in actions if key and arrays[key].rows), None):
+        return action
+    counts = Counter(array.rows for array in arrays.values() if array.rows)
+    rows = max(counts, key=lambda rows: (counts[rows], rows), default=None)
+    return next((key for key, array in arrays.items() if array.rows == rows), None)
+
+
+def _end_to_end(arrays: Arrays, boundaries: Boundaries, mapped: Collection[str]) -> Split:
+    edges = boundaries.edges.tolist()
+    rows, number = edges[-1], len(edges) - 1
+    kept = {key: array for key, array in arrays.items() if key not in boundaries.used}
+    stored = _without_data_folder(kept, boundaries, mapped)
+    kept = {own: kept[key] for own, key in stored.items()}
+    renamed = {own: key for own, key in stored.items() if own != key}
+    if number == 1:
+        return Split([(Part(keys=renamed), kept)], notices=boundaries.notices)
+
+    ids = {own for own, key in stored.items() if key in boundaries.ids}
+    shared = {key for key, array in kept.items() if array.is_single}
+    per_episode = {key for key, array in kept.items() if array.rows == number != rows}
+    longer = {key for key, array in kept.items() if array.rows == rows + number}  # each has a final observation
+    per_frame = {key for key, array in kept.items() if _has_frames(key, array.rows, rows)} - ids
+    fitting = ids | shared | per_episode | longer | per_frame
+    others = [key for key in kept if key not in fitting]
+    needed = {*mapped, *itertools.chain(*roles.guess_roles(kept).values())}
+    for key in others:
+        if key in needed or (naming.picture_kind(key, kept[key]) and kept[key].rows > number):
+            cause = f"{boundaries.keys[0]} covers {rows:,} rows, but {stored[key]} has {kept[key].rows:,}"
+            raise DataError.at("", f"the episodes' boundaries do not fit the arrays: {cause}")
+
+    def episodes() -> Iterator[tuple[Part, Arrays]]:
+        for at, (start, stop) in enumerate(itertools.pairwise(edges)):
+            lengths = dict.fromkeys(ids | per_episode, 1) | dict.fromkeys(longer, stop - start + 1)
+            lengths |= {key: (kept[key].rows if stop == rows else stop) - start for key in per_frame}
+            own = {key: a if key in shared else a.with_rows(lengths[key]) for key, a in kept.items() if key in fitting}
+            starts = dict.fromkeys(shared, 0) | dict.fromkeys(per_episode, at) | dict.fromkeys(longer, start + at)
+            yield Part(f"episode {at}", start, starts, renamed), own
+
+    notices = (f"cut into episodes by {some(boundaries.keys)}", *boundaries.notices)
+    return Split(episodes(), ids | per_episode, {stored[key]: _NO_EPISODE for key in others}, notices)
+
+
+def _has_frames(key: str, own_rows: int, rows: int) -> bool:
+    """An observation may have one more row at the very end. A reward's extra row could be at either end."""
+    return own_rows == rows or (own_rows == rows + 1 and not naming.column_name(key).startswith("next."))
+
+
+def _without_data_folder(arrays: Arrays, boundaries: Boundaries, mapped: Collection[str]) -> dict[str, str]:
+    """Return each stored key by its name in an episode. Beside meta/episode_ends, data/action is just action."""
+    short = {key.removeprefix("data/"): key for key in arrays}
+    has_meta = boundaries.keys[0].startswith("meta/")
+    if has_meta and len(short) == len(arrays) and not any(key.startswith("data/") for key in mapped):
+        return short
+    return {key: key for key in arrays}
+
+
+def _numbered(arrays: Arrays, mapped: Collection[str], keymap: KeyMap) -> Split | None:
+    """Return the episodes of arrays such as actions_0 and actions_1, unless the numbers count joints or robots."""
+    if any(roles.is_action_name(key) and not re.search(r"\d", key) for key in arrays):
+        return None
+    wanted = [key for entry in keymap.features if entry.feature in (STATE, ACTION) for key in entry.keys]
+    for pattern in (_NAMED_NUMBER, *_BARE_NUMBERS):
+        groups = _by_number(arrays, pattern)
+        names = dict.fromkeys(name for keys in groups.values() for name in keys)
+        leading = [found for key in wanted if (found := find_key(key, names))]
+        leading += [*filter(roles.is_action_name, names), *filter(roles.is_state_name, names)]
+        if not leading:
+            continue
+        groups = {number: keys for number, keys in sorted(groups.items()) if leading[0] in keys}
+        taken = {key for keys in groups.values() for key in keys.values()}
+        rest = {key: array for key, array in arrays.items() if key not in taken}
+        if taken.isdisjoint(mapped) and _are_episodes(arrays, groups, leading[0], rest, pattern is _NAMED_NUMBER):
+            return _numbered_split(arrays, groups, leading[0], rest)
+    return None
+
+
+def _by_number(arrays: Arrays, pattern: re.Pattern[str]) -> dict[int, dict[str, str]]:
+    """Return, for each number, the stored keys by their names without it."""
+    groups: dict[int, dict[str, str]] = {}
+    for key in arrays:
+        if match := pattern.search(key):
+            name = key[: match.start()] + key[match.end() :]
+            groups.setdefault(int(match[match.lastindex or 0]), {}).setdefault(name, key)
+    return groups
+
+
+def _are_episodes(arrays: Arrays, groups: dict[int, dict[str, str]], leading: str, rest: Arrays, named: bool) -> bool:
+    firsts = [arrays[keys[leading]] for keys in groups.values()]
+    lengths = {array.rows for array in firsts}
+    if named:
+        return True
+    if len(groups) < 2 or len({array.shape[1:] for array in firsts}) > 1:
+        return False
+    # Joints hold one value a row. Robots that act at the same time share arrays, such as a camera or a clock.
+    is_shared = any(array.rows - firsts[0].rows in (0, 1) and array.rows != len(groups) for array in rest.values())
+    has_vectors = any(arrays[key].width > 1 for keys in groups.values() for key in keys.values())
+    return len(lengths) > 1 or (has_vectors and not is_shared)
+
+
+def _numbered_split(arrays: Arrays, groups: dict[int, dict[str, str]], leading: str, rest: Arrays) -> Split:
+    shared = {key: array for key, array in rest.items() if array.is_single}
+    per_episode = {key: a.with_rows(1) for key, a in rest.items() if a.rows == len(groups) and key not in shared}
+    episodes = (
+        (
+            Part(f"episode {number}", 0, {key: at for key in per_episode if key not in keys}, keys),
+            {**shared, **per_episode, **{name: arrays[key] for name, key in keys.items()}},
+        )
+        for at, (number, keys) in enumerate(groups.items())
+    )
+    example = next(iter(groups.values()))[leading]
+    notice = (
+        f"numbered arrays such as {example} are read as one episode for each number; "
+        "if the numbers count robots, join them with --map action=KEY+KEY"
+    )
+    left_out = {key: _NO_EPISODE for key in rest if key not in shared and key not in per_episode}
+    return Split(episodes, set(per_episode), left_out, (notice,))
+
+
+def stacked_notice(state: tuple[int, ...], action: tuple[int, ...]) -> list[str]:
+    """Return a notice if the shapes of the state and the action may be (episodes, frames, values)."""
+    if len(state) > 2 and len(action) > 2 and abs(state[1] - action[1]) <= 1:
+        return [
+            "state and action have three axes, and the first is taken for time; "
+            "if it counts episodes, save one file for each"
+        ]
+    return []
