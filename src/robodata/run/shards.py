@@ -89,9 +89,9 @@ def difference(then: Started, job: dict[str, Any]) -> str:
     for group in GROUPS:
         for name, value in job[group].items():
             old, new = _shown(then.job[group].get(name)), _shown(value)
-            if old != new and (group != "run" or name.endswith("_file_mb")):
+            if old != new and name != "plot" and (group != "run" or name.endswith("_file_mb")):
                 changes.append(f"{flag_name(name)} {old} instead of {new}")
-    return some(changes) or "a source that has changed, or that lies at another path"
+    return some(changes) or "a source that has changed, or that lies at another path, or a reader that has changed"
 
 
 def _shown(value: Any) -> str:

@@ -1,6 +1,9 @@
 """The ways in which other people's RLDS datasets store their actions, images, clocks and episode data."""
 
+from pathlib import Path
+
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from support import rlds
 from support.rlds import Stored
@@ -46,12 +49,12 @@ def test_a_placeholder_for_the_last_action(action, length, notice):
 
 @pytest.mark.parametrize(
     ("name", "action", "delta"),
-    [("bridge_orig", DELTAS, True), ("bridge_orig", DELTAS * 50, True), ("bridge_orig", TARGETS, None)],
+    [("bridge_orig", DELTAS, True), ("bridge_orig", DELTAS * 50, True), ("bridge_orig", TARGETS, False)],
 )
 def test_a_presets_deltas_are_checked_against_the_values(name, action, delta):
     source, _ = load(moving(action), name=name)
     assert source.schema.features[ACTION].delta is delta
-    assert any("its kind is left open" in notice for notice in source.notices) == (delta is None)
+    assert any("recorded as targets" in notice for notice in source.notices) == (not delta)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +82,12 @@ def test_floats_that_are_no_images_are_not_written_as_images():
     source, _ = load(*(rlds.episode(observation={k: Stored(v, "bytes") for k, v in e.items()}) for e in episodes))
     assert list(source.schema.cameras) == [IMAGE]
     assert source.inventory.names() == {"array": ["observation/camera_points", "observation/rgb_standardised"]}
-    with pytest.raises(api.DataError, match="first images lie within 0 to 1"):
+    with pytest.raises(api.DataError, match=r"the camera is read as 0\.\.1"):
         rlds.pictures(source.read(source.episodes[1]), IMAGE)
+
+    Path("map.toml").write_text('[top]\nkeys = "rgb_standardised"\nrange = [-4, 5]\n')
+    source = api.open("mine", api.Describe(map="map.toml"))
+    assert np.array_equal(rlds.pictures(source.read(source.episodes[0]), "observation.images.top"), stamps(0, 3))
 
 
 @pytest.mark.parametrize(
@@ -106,8 +113,8 @@ def test_timestamps_are_compared_with_the_rate(times, notice):
     ("name", "metadata", "fields"),
     [
         ("mine", {"success": np.int32(0), "goal": np.array([1, 2])}, {"success": False, "goal": [1, 2]}),
-        ("mine", {"is_success": np.True_}, {"is_success": True, "success": True}),
-        ("mine", {"success": np.float32(0.5)}, {"success_source": 0.5}),
+        ("mine", {"is_success": np.True_}, {"success": True}),
+        ("mine", {"success": np.float32(0.5)}, {"success_value": 0.5}),
         ("mine", {"episode_id": np.int32(7)}, {"episode_metadata.episode_id": 7}),
         ("droid", {"file_path": "lab/failure/a.h5"}, {"file_path": "lab/failure/a.h5", "success": False}),
     ],
@@ -116,6 +123,14 @@ def test_what_is_said_of_an_episode_becomes_its_fields(name, metadata, fields):
     _, episode = load({**rlds.episode(observation={"state": None}), "episode_metadata": metadata}, name=name)
     assert repr(sorted(episode.ref.fields.items())) == repr(sorted({"episode_id": 0, **fields}.items()))
     assert any("marked as failed" in notice for notice in episode.notices) == (fields.get("success") is False)
+
+
+def test_fields_reach_the_output_of_an_episode_whose_last_step_is_left_out():
+    padded = moving(ending_in(TARGETS, np.nan))
+    rlds.write("mine", [{**padded, "episode_metadata": {"success": mark}} for mark in (np.True_, np.False_)])
+    api.convert("mine", "out", describe=api.Describe(src_fps=10), choose=api.Choose(cameras="none"))
+    table = pq.read_table(next(Path("out/meta/episodes").rglob("*.parquet")))
+    assert (table["success"].to_pylist(), table["length"].to_pylist()) == ([True, False], [11, 11])
 
 
 def test_undeclared_keys_and_other_files_are_reported():

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode
+from robodata.readers.layout.arrays import Array
+from robodata.readers.layout.values import contradicts_delta
 from robodata.readers.rlds.columns import Column
 from robodata.video.frames import pick
 
 _LEAST_STEPS = 5  # fewer do not show how actions usually change
 _JUMP = 5  # times the largest other change of a column
-_NEAR = 0.25  # of the distance that the other reading of the actions would mean
 
 
 def without_placeholder(episode: Episode, action: Column) -> Episode:
@@ -61,14 +62,10 @@ def _without_last_step(episode: Episode, notice: str) -> Episode:
 
 def contradicts(episode: Episode, delta: bool) -> bool:
     """Whether declared deltas are plainly the next states, or declared targets plainly the states' changes."""
-    held = [episode.columns.get(name) for name in (ACTION, STATE)]
-    tables = [rows.reshape(episode.length, -1) for rows in held if rows is not None and rows.dtype.kind == "f"]
-    if len(tables) < 2 or episode.length < _LEAST_STEPS:
+    columns = episode.columns
+    if ACTION not in columns or STATE not in columns:
         return False
-    width = min(3, *(table.shape[1] for table in tables))  # a position, or the first joints
-    actions, states = (table[:, :width].astype(np.float64) for table in tables)
-    if not (np.isfinite(actions).all() and np.isfinite(states).all() and np.ptp(states, axis=0).any()):
-        return False
-    from_state = np.abs(actions[:-1] - states[1:]).mean()
-    from_change = np.abs(actions[:-1] - np.diff(states, axis=0)).mean()
-    return bool(from_state < _NEAR * from_change if delta else from_change < _NEAR * from_state)
+    arrays = {name: Array(columns[name].shape, columns[name].dtype) for name in (ACTION, STATE)}
+    return contradicts_delta(
+        delta, [ACTION], [STATE], arrays, lambda name, start, stop: columns[name][start:stop], episode.length
+    )

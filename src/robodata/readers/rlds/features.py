@@ -57,7 +57,7 @@ class Leaf:
     optional: bool = False
     stores_shape: bool = False  # under a key of its own, beside the values
     # Of float images, the values of black and white; None if the first record shows values in no usual range.
-    levels: tuple[int, int] | None = (0, 1)
+    levels: tuple[float, float] | None = (0, 1)
 
     @property
     def full_shape(self) -> tuple[int, ...]:

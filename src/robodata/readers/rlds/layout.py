@@ -10,6 +10,7 @@ from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Camera, Schema
 from robodata.errors import UsageError, count
 from robodata.inventory import Inventory
 from robodata.readers import guesses
+from robodata.readers.layout.images import Ranges
 from robodata.readers.mapping import KeyMap, Mapped
 from robodata.readers.rlds import roles, values
 from robodata.readers.rlds.columns import MAX_KEPT_VALUES, Column, make_column, why_no_column
@@ -18,7 +19,7 @@ from robodata.readers.rlds.fields import field_leaves
 from robodata.readers.rlds.presets import PRESETS, SUSPECTED_BGR, Preset, Vector
 
 _OBSERVATION = "observation/"
-_NO_LEVELS = "its values are not those of an image (0 to 1, -1 to 1, or 0 to 255)"
+_NO_LEVELS = "its values are not those of an image (0..1, -1..1 or 0..255); `range` in a --map file sets another"
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def _fits(vector: Vector, leaves: Mapping[str, Leaf]) -> bool:
 
 def _is_mapped_to_camera(mapped: Mapped, leaf: Leaf) -> bool:
     named = mapped.camera == mapped.feature and mapped.feature.startswith(CAMERA_PREFIX)
-    described = mapped.depth_unit is not None or mapped.bgr is not None
+    described = mapped.depth_unit is not None or mapped.bgr is not None or mapped.range is not None
     return len(mapped.keys) == 1 and (named or described or leaf.encoding == "image" or roles.is_camera(leaf))
 
 
@@ -118,7 +119,7 @@ def _check_column(mapped: Mapped, parts: Sequence[Leaf]) -> None:
 
 @dataclass
 class _Builder:
-    leaves: Mapping[str, Leaf]
+    leaves: dict[str, Leaf]
     varying: set[str]  # the full keys of leaves that later episodes may lack, or have in another size
     preset: Preset | None
     notices: list[str]
@@ -147,7 +148,9 @@ class _Builder:
     def add_mapped(self, mapped: Mapped) -> None:
         parts = [self.leaves[key] for key in mapped.keys]
         if _is_mapped_to_camera(mapped, parts[0]):
-            _check_camera(mapped, parts[0])
+            leaf = replace(parts[0], levels=mapped.range or parts[0].levels)
+            _check_camera(mapped, leaf)
+            self.leaves[mapped.keys[0]] = leaf
             self.add_camera(mapped.camera, mapped.keys[0], mapped)
             return
         _check_column(mapped, parts)
@@ -166,10 +169,8 @@ class _Builder:
     def add_camera(self, name: str, key: str, mapped: Mapped) -> None:
         leaf, preset = self.leaves[key], self.preset
         camera = Camera(leaf.image_shape[1], leaf.image_shape[0], bgr=bool(mapped.bgr))
-        if values.is_float_colour(leaf) and leaf.levels:
-            self.notices.append(
-                f"{key} holds floats, read as {leaf.levels[0]} for black and {leaf.levels[1]} for white"
-            )
+        if values.is_float_colour(leaf) and leaf.levels and not mapped.range:
+            self.notices += Ranges({key: leaf.levels}).notices()
         if roles.can_be_depth(leaf):
             unit, notice = guesses.depth_unit(key, leaf.array_type)
             camera = replace(camera, bgr=False, depth_unit=mapped.depth_unit or unit)

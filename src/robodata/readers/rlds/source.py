@@ -11,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from robodata.episode import ACTION, STATE, Episode, EpisodeRef, FrameSource, Schema, Source
+from robodata.episode import ACTION, Episode, EpisodeRef, FrameSource, Schema, Source
 from robodata.errors import DataError, Problem, some
 from robodata.inventory import Inventory
 from robodata.options import Describe
 from robodata.readers.guesses import replaced_bytes
+from robodata.readers.layout.values import delta_notice
 from robodata.readers.mapping import KeyMap, read_map
 from robodata.readers.rlds import actions, fields, values
 from robodata.readers.rlds.example import Example
@@ -95,19 +96,17 @@ def _measured(declared: list[Leaf], sample: _Sample | None) -> list[Leaf]:
 
 
 def _with_checked_deltas(layout: Layout, first: Episode, keymap: KeyMap, notices: list[str]) -> Layout:
-    """Withdraw a preset's word on deltas if the first episode contradicts it. The user's word stands, with a notice."""
+    """Correct a preset's word on deltas if the first episode contradicts it. The user's word stands, with a notice."""
     column = layout.columns.get(ACTION)
     if column is None or column.feature.delta is None:
         return layout
     if not actions.contradicts(actions.without_placeholder(first, column), column.feature.delta):
         return layout
-    stated, seen = ("deltas", "values") if column.feature.delta else ("targets", "changes")
-    finding = f"{ACTION} is declared to hold {stated}, but in the first episode it follows the {seen} of {STATE}"
-    if any(mapped.feature == ACTION and mapped.delta is not None for mapped in keymap.features):
-        notices.append(f"{finding}; check `delta` in the --map file")
+    by_user = any(mapped.feature == ACTION and mapped.delta is not None for mapped in keymap.features)
+    notices.append(delta_notice(column.feature.delta, by_user))
+    if by_user:
         return layout
-    notices.append(f"{finding}, so its kind is left open; `delta` in a --map file states it")
-    feature = replace(column.feature, delta=None)
+    feature = replace(column.feature, delta=not column.feature.delta)
     schema = replace(layout.schema, features={**layout.schema.features, ACTION: feature})
     return replace(layout, columns={**layout.columns, ACTION: replace(column, feature=feature)}, schema=schema)
 

@@ -14,6 +14,8 @@ import numpy as np
 
 from robodata.episode import FrameSource
 from robodata.errors import DataError, count, some
+from robodata.readers.layout.images import BYTES as BYTE_RANGE
+from robodata.readers.layout.images import SIGNED, UNIT, Range, to_bytes
 from robodata.readers.rlds.example import BYTES, FLOATS, INTEGERS, MAX_ITEM_BYTES, Example
 from robodata.readers.rlds.features import MAX_VALUES, STEPS, UNKNOWN, Leaf
 from robodata.video.frames import ArrayFrames, EncodedFrames, OneByOne
@@ -23,8 +25,8 @@ MAX_COLUMN_BYTES = 1 << 30  # of one episode
 
 _PICTURE_FILES = (b"\xff\xd8\xff", b"\x89PNG")
 _PNG_BITS = slice(24, 25)
-_LEVELS = ((0, 1), (-1, 1), (0, 255))  # of black and white in float images, the narrowest first
-_OVERSHOOT = 0.02  # of that range, which resizing may add
+_LEVELS = (UNIT, SIGNED, BYTE_RANGE)  # of black and white in float images, the narrowest first
+_OVERSHOOT = 0.1  # of that range, which resizing may add
 _LARGEST_STANDARDISED = 16  # images divided by their standard deviation must not pass for dark ones of 0 to 255
 _IMAGES_MEASURED = 8
 
@@ -118,12 +120,12 @@ def with_levels(leaf: Leaf, example: Example, steps: int) -> Leaf:
             extremes = np.array([(each.min(), each.max()) for each in images])
     except ValueError:
         return leaf
-    if extremes.min() < 0 and extremes.max() < _LARGEST_STANDARDISED and not _within(extremes, (-1, 1)):
+    if extremes.min() < 0 and extremes.max() < _LARGEST_STANDARDISED and not _within(extremes, SIGNED):
         return replace(leaf, levels=None)
     return replace(leaf, levels=next((levels for levels in _LEVELS if _within(extremes, levels)), None))
 
 
-def _within(values: np.ndarray, levels: tuple[int, int]) -> bool:
+def _within(values: np.ndarray, levels: Range) -> bool:
     black, white = levels
     margin = _OVERSHOOT * (white - black)
     return bool(black - margin <= values.min() and values.max() <= white + margin)
@@ -262,7 +264,7 @@ def _files(leaf: Leaf, example: Example, where: str) -> Iterator[_Files]:
 @contextmanager
 def _arrays(leaf: Leaf, example: Example) -> Iterator[OneByOne]:
     with _stored_arrays(leaf, example) as image:
-        yield OneByOne((lambda step: _as_bytes(leaf, image(step))) if is_float_colour(leaf) else image)
+        yield OneByOne((lambda step: to_bytes(image(step), leaf.levels)) if is_float_colour(leaf) else image)
 
 
 @contextmanager
@@ -276,16 +278,6 @@ def _stored_arrays(leaf: Leaf, example: Example) -> Iterator[Callable[[int], np.
             yield lambda step: _float_picture(leaf, item(step))
         else:
             yield lambda step: _raw_array(leaf, item, [step]).reshape(leaf.shape)
-
-
-def _as_bytes(leaf: Leaf, image: np.ndarray) -> np.ndarray:
-    assert leaf.levels is not None
-    black, white = leaf.levels
-    if not _within(image, leaf.levels):
-        found = f"{image.min():g} to {image.max():g}"
-        raise ValueError(f"its values run from {found}, but the dataset's first images lie within {black} to {white}")
-    scaled = (image.astype(np.float32) - black) * (255 / (white - black))
-    return np.rint(scaled).clip(0, 255).astype(np.uint8)
 
 
 def _float_picture(leaf: Leaf, data: bytes) -> np.ndarray:
