@@ -13,7 +13,7 @@ LAYERS = [
     ["inventory"],
     ["options", "episode"],
     ["edit", "video", "stats", "selectors", "hub"],
-    ["formats"],
+    ["formats", "resampling.fields"],
     ["readers", "writers", "resampling"],
     ["plan", "extend", "demo"],
     ["checks", "train"],

@@ -31,7 +31,8 @@ class Problem:
     cause: str
     remedy: str = ""
     feature: str | None = None
-    kind: Literal["", "absent", "size"] = ""  # --common-features also settles an absent feature, and --size a size
+    # --common-features also settles an absent feature, and --size a size. "throughout" is in every episode sampled.
+    kind: Literal["", "absent", "size", "throughout"] = ""
     holders: frozenset[tuple[str, str]] = frozenset()  # of a feature that few episodes have: their files and keys
     part: str = ""  # the camera, key or other file within `where`
 

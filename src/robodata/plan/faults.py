@@ -69,5 +69,7 @@ def settle_faults(source: Source, kept: Collection[str], job: Job, report: Repor
 
 
 def with_skip_remedy(fault: Problem) -> Problem:
+    if fault.kind == "throughout":
+        return fault
     skip = "pass --on-error skip to leave such episodes out"
     return replace(fault, remedy=f"{fault.remedy}, or {skip}" if fault.remedy else skip)

@@ -17,6 +17,7 @@ from robodata.readers import find_reader
 from robodata.readers.folders import find_members
 from robodata.readers.tasks import apply_tasks
 from robodata.readers.unread_files import unread_files
+from robodata.resampling.fields import at_stated_rate
 from robodata.video.frames import Swapped, Turned
 
 _UNMAPPED = ("lerobot", "ego4d", "egoexo4d")
@@ -109,6 +110,8 @@ def described(source: Source, describe: Describe) -> Source:
         fps = as_rate(describe.src_fps)
         if schema.fps not in (None, fps):
             notices.append(f"read as {float(fps):g} fps instead of {float(schema.fps):g}, as --src-fps says")
+            source, field_notices = at_stated_rate(source, fps)
+            notices += field_notices
         schema = replace(schema, fps=fps)
     swapped = frozenset(
         key

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 
 from robodata._version import __version__
 from robodata.episode import Source
-from robodata.errors import DataError, Problem, count, some
+from robodata.errors import DataError, Problem, Report, count, some
 from robodata.formats import provenance
 from robodata.formats.columns import table_of
 from robodata.plan.build import Plan
@@ -25,6 +26,7 @@ from robodata.writers import Written
 from robodata.writers.files import created, write_json
 
 _ORIGINS_A_GROUP = 5000
+_NOTICES_A_KIND = 5
 
 
 def _records(plan: Plan, staging: Staging) -> Iterator[tuple[Written, dict[str, Any]]]:
@@ -60,8 +62,7 @@ def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
                 origins.write_table(table_of(rows, provenance.ORIGINS_SCHEMA))
                 rows = []
         origins.write_table(table_of(rows, provenance.ORIGINS_SCHEMA))
-    for notice, places in notices.items():
-        plan.report.notice(f"{count(len(places), 'episode')}: {notice}: {some(places, 3)}")
+    _report_episode_notices(notices, plan.report)
     if not episodes:
         raise DataError("no episode is left to write", plan.report.skipped)
 
@@ -72,6 +73,18 @@ def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
     if build := next((source.record["build"] for source in plan.sources if "build" in source.record), None):
         write_json(out / "build.json", {**build, "episodes": episodes, "frames": frames})
     return episodes, frames
+
+
+def _report_episode_notices(notices: dict[str, list[str]], report: Report) -> None:
+    """Notices that differ only in their numbers are one kind, of which a few are shown. The record holds them all."""
+    kinds: dict[str, list[str]] = {}
+    for notice in notices:
+        kinds.setdefault(re.sub(r"[\d.,]+", "", notice), []).append(notice)
+    for alike in kinds.values():
+        for notice in alike[:_NOTICES_A_KIND]:
+            report.notice(f"{count(len(notices[notice]), 'episode')}: {notice}: {some(notices[notice], 3)}")
+        if others := sum(len(notices[notice]) for notice in alike[_NOTICES_A_KIND:]):
+            report.notice(f"and the like in {count(others, 'more episode')}; {provenance.RECORD} lists them")
 
 
 def _carry_ancestors(plan: Plan, out: Path) -> list[str | None]:
