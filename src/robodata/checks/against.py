@@ -16,7 +16,7 @@ from robodata.checks.contents import Contents
 from robodata.checks.dataset import MALFORMED, cause_of
 from robodata.checks.expected import expected_rate, expected_tasks, expected_values, source_name
 from robodata.checks.findings import Findings
-from robodata.checks.likeness import Pair, compare_pictures
+from robodata.checks.likeness import Pair, Verdict, compare_pictures
 from robodata.checks.lineage import Hop, Link, command_of, read_chains
 from robodata.checks.pool import each
 from robodata.episode import STATE, Camera, Episode, EpisodeRef, Source
@@ -175,13 +175,13 @@ class Comparison:
                 yield from ((opened, trace) for trace in self._traces[link])
 
     def _compare(self, name: str, work: list[tuple[_Opened, _Trace]]) -> None:
-        dataset, pictures = self.contents.dataset, 0
+        dataset, verdicts = self.contents.dataset, list[tuple[int, str, Verdict]]()
         work.sort(key=lambda item: item[1].row)
         threaded = bool(dataset.info.keys("video", "image"))
         for (_, trace), (faults, seen) in zip(
             work, each(lambda item: self._episode(*item), work, "comparing", threaded)
         ):
-            pictures += seen
+            verdicts += [(int(dataset.episodes.numbers[trace.row]), key, verdict) for key, verdict in seen.items()]
             for fault in faults:
                 self.found.add(
                     fault.code, fault.cause, fault.file, [dataset.episodes.numbers[trace.row]], fault.feature
@@ -189,13 +189,17 @@ class Comparison:
         episodes = f"{len({trace.row for _, trace in work}):,} of {count(len(dataset.episodes.numbers), 'episode')}"
         trajs = any(hop.link.resample.get("trajs") for _, trace in work for hop in trace.hops)
         values = "no values, since they came from --trajs," if trajs else "all values and tasks,"
+        pictures = sum(verdict.compared for _, _, verdict in verdicts)
         sampled = "" if self.deep or not pictures else " (--deep compares all)"
         self.found.checked.append(
             f"Compared {episodes} with {name}: {values} and {count(pictures, 'picture')}{sampled}."
         )
+        self.found.checked.extend(_undecided(verdicts, self.deep))
 
-    def _episode(self, opened: _Opened, trace: _Trace, pictures: bool = True) -> tuple[list[_Fault], int]:
-        """The faults of one episode, and the number of its pictures that were compared."""
+    def _episode(
+        self, opened: _Opened, trace: _Trace, pictures: bool = True
+    ) -> tuple[list[_Fault], dict[str, Verdict]]:
+        """The faults of one episode, and the verdict on each camera that was compared."""
         source, hop, file = opened.source, trace.hops[-1], self.contents.places[trace.row].file
         try:
             if (ref := opened.find(hop)) is None:
@@ -210,16 +214,16 @@ class Comparison:
                 *self._tasks(source, episode, trace, stored, file),
             ]
             if not pictures:
-                return [fault for fault in faults if fault.code == "value-differs"], 0
+                return [fault for fault in faults if fault.code == "value-differs"], {}
             return self._pictures(source, episode, trace, stored.get(STATE), faults)
         except DataError as error:
             root = self.contents.dataset.info.root.absolute()
             own = any(Path(problem.where).absolute().is_relative_to(root) for problem in error.problems)
             return [
                 _Fault("picture-undecodable" if own else "source-changed", "; ".join(map(str, error.problems)), "")
-            ], 0
+            ], {}
         except (KeyError, IndexError, TypeError, ValueError) as error:
-            return [_Fault("source-changed", f"{source.name} does not fit the record: {cause_of(error)}", "")], 0
+            return [_Fault("source-changed", f"{source.name} does not fit the record: {cause_of(error)}", "")], {}
 
     def _narrowed(self, source: Source, trace: _Trace) -> Source:
         """A fault in a feature that was left out must not stop the source from being read."""
@@ -275,7 +279,7 @@ class Comparison:
 
     def _pictures(
         self, source: Source, episode: Episode, trace: _Trace, state: np.ndarray | None, faults: list[_Fault]
-    ) -> tuple[list[_Fault], int]:
+    ) -> tuple[list[_Fault], dict[str, Verdict]]:
         info, cameras, pairs = self.contents.dataset.info, self.contents.cameras(trace.row), {}
         for key, (file, frames) in cameras.items():
             if (name := source_name(key, trace.hops)) not in episode.cameras:
@@ -287,12 +291,32 @@ class Comparison:
             camera = Camera(width, height, info.dtypes[key], depth_unit=unit, info=details)  # type: ignore[arg-type]
             pairs[key] = Pair(frames, camera, episode.cameras[name], source.schema.cameras[name])
         if not pairs:
-            return faults, 0
+            return faults, {}
         length = trace.hops[0].length
         frames_seen = np.arange(length) if self.deep else _sample(length, state)
-        for key, (code, cause) in compare_pictures(pairs, trace.hops, frames_seen).items():
-            faults.append(_Fault(code, f"{cause} ({episode.where})", cameras[key][0], key))
-        return faults, len(pairs) * len(frames_seen)
+        verdicts = compare_pictures(pairs, trace.hops, frames_seen)
+        for key, verdict in verdicts.items():
+            if verdict.error:
+                code, cause = verdict.error
+                faults.append(_Fault(code, f"{cause} ({episode.where})", cameras[key][0], key))
+        return faults, verdicts
+
+
+def _undecided(verdicts: Sequence[tuple[int, str, Verdict]], deep: bool) -> Iterator[str]:
+    """Say where frames are too alike to vouch for their order. Each verdict comes with its episode and camera."""
+    passed = [(number, key, verdict) for number, key, verdict in verdicts if not verdict.error]
+    unsure: dict[str, list[int]] = {}
+    for number, key, verdict in passed:
+        if not verdict.shift_ruled_out:
+            unsure.setdefault(key, []).append(number)
+    for key, numbers in unsure.items():
+        yield (
+            f"Could not tell whether {key} is shifted by a frame in {count(len(numbers), 'episode')} "
+            f"({some(numbers)}): at this size and quality, its frames are too alike."
+        )
+    if deep and (alike := sum(verdict.alike_pairs for _, _, verdict in passed)):
+        pairs = sum(verdict.compared - 1 for _, _, verdict in passed)
+        yield f"Could not tell the order of {alike:,} of {pairs:,} pairs of neighbouring frames: they are too alike."
 
 
 def _texts(tasks: Mapping[int, str], numbers: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ _BITS_A_PIXEL = 1.0  # for other encoders, whose own default is one low bit rate
 _X264_TUNING = "aq-mode=0:psy=0:cabac=0:weightp=0:scenecut=0"
 _QUALITY_OPTIONS = {"nvenc": "cq", "qsv": "global_quality", "vaapi": "qp"}  # hardware encoders have no crf
 _QP_TO_LAMBDA = 118  # the unit of FFmpeg's global_quality
+_MAX_PIXELS = 8192 * 8192
 _MAX_BIT_RATE = 2**31 - 1
 _X265_DELAY = 2  # frames by which it reorders, at most
 _AV1_MOST_FPS = 240
@@ -113,35 +114,70 @@ def _is_ordinary(encoding: Encoding) -> bool:
 
 
 def checked(encoding: Encoding) -> Encoding:
-    """The encoding with a pixel format that its encoder takes. Any but the usual settings are tried on one picture."""
+    """The encoding with a pixel format that its encoder takes. Any but the usual settings are tried on one image."""
     if _is_ordinary(encoding):
         return encoding
     import av
 
+    _check_crf(encoding)
+    formats = [form.name for form in _find_encoder(encoding.encoder).video_formats or ()]
+    if formats and encoding.pix_fmt not in formats:
+        encoding = replace(encoding, pix_fmt=formats[0])
+    if limit := _exceeded_limit(encoding):
+        raise _refusal(encoding, limit)
+    try:
+        trial = av.VideoFrame.from_ndarray(np.zeros((encoding.height, encoding.width), np.uint8), "gray")
+        ignored = encode([trial.reformat(format=encoding.pix_fmt)], encoding, io.BytesIO())
+    except (av.FFmpegError, ValueError, OverflowError) as error:
+        raise _refusal(encoding, str(getattr(error, "strerror", error))) from None
+    if ignored:
+        raise UsageError(f"{encoding.encoder} does not take " + " or ".join(f"--{name}" for name in ignored))
+    return encoding
+
+
+def _check_crf(encoding: Encoding) -> None:
     if encoding.crf is not None and encoding.encoder in _CRF_RANGES:
         least, most, whole = _CRF_RANGES[encoding.encoder]
         if not least <= encoding.crf <= most or (whole and encoding.crf % 1):
             numbers = f"{'a whole number' if whole else 'a number'} from {least} to {most}"
-            raise UsageError(f"--crf for {encoding.codec} is {numbers}; for lossless pictures, pass --images")
-    formats = [form.name for form in _find_encoder(encoding.encoder).video_formats or ()]
-    if formats and encoding.pix_fmt not in formats:
-        encoding = replace(encoding, pix_fmt=formats[0])
+            raise UsageError(
+                f"--crf for {encoding.codec} is {numbers}; --images, in place of the encoder flags, is lossless"
+            )
+
+
+def _exceeded_limit(encoding: Encoding) -> str:
+    """A limit that a trial would not show, or would show only by a crash."""
+    if encoding.width * encoding.height > _MAX_PIXELS:
+        return f"the limit is {_MAX_PIXELS:,} pixels an image"
+    if encoding.encoder == "libsvtav1" and min(encoding.width, encoding.height) < AV1_LEAST_SIDE:
+        return f"it needs at least {AV1_LEAST_SIDE} pixels a side"
+    if encoding.encoder == "libsvtav1" and encoding.fps > _AV1_MOST_FPS:
+        return f"it takes at most {_AV1_MOST_FPS} fps; H.264 has no such limit"
+    return ""
+
+
+def _refusal(encoding: Encoding, reason: str) -> UsageError:
+    settings = [
+        f"{name} {value}" for name in ("crf", "preset", "gop") if (value := getattr(encoding, name)) is not None
+    ]
+    return UsageError(
+        f"{encoding.encoder} cannot write {encoding.width}x{encoding.height} pictures to MP4 with "
+        f"{', '.join([*settings, f'{float(encoding.fps):g} fps'])} ({reason}). "
+        "Change those, or choose another --codec, a --size, or --images."
+    )
+
+
+def can_encode(codec: str) -> bool:
+    """Whether PyAV has an encoder for a codec that a source uses."""
+    if codec in ENCODERS:
+        return True
+    import av
+
     try:
-        if encoding.encoder == "libsvtav1" and min(encoding.width, encoding.height) < AV1_LEAST_SIDE:
-            raise ValueError(f"it needs at least {AV1_LEAST_SIDE} pixels a side")
-        if encoding.encoder == "libsvtav1" and encoding.fps > _AV1_MOST_FPS:
-            raise ValueError(f"it takes at most {_AV1_MOST_FPS} fps; H.264 has no such limit")
-        trial = av.VideoFrame.from_ndarray(np.zeros((encoding.height, encoding.width), np.uint8), "gray")
-        ignored = encode([trial.reformat(format=encoding.pix_fmt)], encoding, io.BytesIO())
-    except (av.FFmpegError, ValueError) as error:
-        settings = ", ".join(f"{k} {v}" for k in ("crf", "preset", "gop") if (v := getattr(encoding, k)) is not None)
-        raise UsageError(
-            f"{encoding.encoder} cannot write {encoding.width}x{encoding.height} pictures to MP4 with {settings} "
-            f"({getattr(error, 'strerror', error)}). Change those, or pass another --codec, a --size, or --images."
-        ) from None
-    if ignored:
-        raise UsageError(f"{encoding.encoder} does not take " + " or ".join(f"--{name}" for name in ignored))
-    return encoding
+        av.Codec(codec, "w")
+    except ValueError:
+        return False
+    return True
 
 
 def _find_encoder(name: str) -> Codec:

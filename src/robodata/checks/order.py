@@ -1,0 +1,174 @@
+"""Whether each frame shows its own moment: finds shifts and swaps that are smaller than a codec's loss.
+
+Two neighbouring frames differ by a pattern. A codec's error is mostly unrelated to that pattern, so projecting the
+error onto it tells which of the two a frame shows, even where the error is the larger. The exception is a predicted
+frame, which may leave a small movement out and so lag behind. Keyframes cannot lag, and carry most of the evidence.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+# A score is a distance from the midpoint of two frames, in standard errors. Right video stays under about 5.
+_VOTE = 9.0
+_DECISIVE = 25.0  # enough for one frame alone, if the difference is spread over `_WIDE` pixels
+_NARROW, _WIDE = 12, 40  # pixels; a codec may erase a smaller detail altogether
+_OVERSHOOT = 0.6  # how far beyond either of the two frames one may lie, as a share of their distance
+_LAG = 2.0  # a codec leaves out no change that is this many times its own loss
+# Two frames are swapped if their difference runs against the source's this closely, and at this share of its size.
+_SWAP_COSINE, _SWAP_SHARE = 0.45, 0.2
+_SWAP_COSINE_AFTER_VOTE = 0.1  # is enough where one of the two also clearly shows a neighbour
+_SUSPECTS = 8  # the frames least like their source, which are tried for swaps over any distance
+_SUSPECT_LOSS = 1.2  # times the episode's median
+
+
+@dataclass(frozen=True)
+class _Frame:
+    number: int
+    seen: np.ndarray
+    expected: np.ndarray
+    shows_rival: bool
+
+
+@dataclass
+class _Votes:
+    """The frames that clearly show one rival, and those that clearly do not."""
+
+    own: int = 0
+    rival: list[int] = field(default_factory=list)
+    lead: int = 0  # of the rival, over the latest stretch of frames
+    beaten: bool = False
+
+    def add(self, frame: int, score: float, decisive: bool) -> None:
+        if score <= -_VOTE:
+            self.own += 1
+            self.lead = max(0, self.lead - 1)
+        elif score >= _VOTE:
+            self.rival.append(frame)
+            self.lead += 1
+            self.beaten = self.beaten or decisive or self.lead >= 3
+
+    @property
+    def shifted(self) -> bool:
+        return self.beaten or len(self.rival) > 2 * self.own
+
+
+class FrameOrder:
+    """Weighs one camera's frames in rising order. Images are float32 brightness from 0 to 255, all of one size."""
+
+    def __init__(self, least_noise: float) -> None:
+        self._least_noise = least_noise
+        self._votes: dict[str, _Votes] = defaultdict(_Votes)
+        self._previous: _Frame | None = None
+        self._losses: list[float] = []
+        self._suspects: list[tuple[float, int, _Frame]] = []
+        self._swap: tuple[int, int] | None = None
+        self.alike_pairs = 0  # of neighbouring frames, whose swap might not show
+
+    def weigh(
+        self, number: int, seen: np.ndarray, expected: np.ndarray, rivals: Mapping[str, np.ndarray], may_lag: bool
+    ) -> None:
+        """`rivals` are what the frame would show if it were shifted, by their descriptions."""
+        without_look, shows_rival = _LookFilter(expected), False
+        error = without_look(seen - expected)
+        for name, rival in rivals.items():
+            difference = without_look(rival - expected)
+            score = self._score(error, difference, may_lag)
+            self._votes[name].add(number, score, score >= _DECISIVE and _spread(difference) >= _WIDE)
+            shows_rival = shows_rival or score >= _VOTE
+        frame = _Frame(number, seen, expected, shows_rival)
+        if self._previous and self._previous.number == number - 1:
+            direction = self._direction(self._previous, frame, without_look)
+            self.alike_pairs += direction == 0
+            if direction < 0 and not self._swap:
+                self._swap = number - 1, number
+        self._previous = frame
+        self._losses.append(loss := math.sqrt(_dot(error, error)))
+        keep = heapq.heappush if len(self._suspects) < _SUSPECTS else heapq.heappushpop
+        keep(self._suspects, (loss, number, frame))
+
+    def error(self) -> str | None:
+        """What is wrong with the order of the frames, if anything."""
+        shifts = [(name, votes) for name, votes in self._votes.items() if votes.shifted]
+        most = max(shifts, key=lambda shift: len(shift[1].rival), default=None)
+        if (most is None or len(most[1].rival) <= 2) and (swap := self._swap or self._distant_swap()):
+            return "frames {} and {} are swapped".format(*swap)
+        return most and f"frame {most[1].rival[0]} shows {most[0]}"
+
+    def rules_out(self, name: str) -> bool:
+        """Whether the frames clearly do not show this rival. One that no frame has is ruled out too."""
+        return name not in self._votes or self._votes[name].own > len(self._votes[name].rival)
+
+    def _score(self, error: np.ndarray, difference: np.ndarray, may_lag: bool) -> float:
+        """Positive if the frame is nearer to its rival, negative if to its own source, and 0 if it cannot tell."""
+        energy, loss = _dot(difference, difference), _dot(error, error)
+        if energy < 1 or _spread(difference) < _NARROW:
+            return 0.0
+        if loss == 0:  # an exact copy
+            return -math.inf
+        share = _dot(error, difference) / energy  # 0 at its own source and 1 at the rival
+        nearest = max(0.0, min(loss, loss + energy * (1 - 2 * share)))
+        noise = max(math.sqrt(nearest / error.size), self._least_noise)
+        if abs(share - 0.5) > 0.5 + _OVERSHOOT or (may_lag and math.sqrt(energy / error.size) < _LAG * noise):
+            return 0.0
+        # Detail that the codec lost pulls a frame to the midpoint, so a small step past it counts for little.
+        return (share - 0.5) * min(1.0, abs(2 * share - 1)) * math.sqrt(energy) / noise
+
+    def _direction(self, first: _Frame, second: _Frame, without_look: _LookFilter) -> int:
+        """1 if two frames clearly change as their sources do, -1 if in reverse. A frame that lags gives 0."""
+        seen, expected = without_look(second.seen - first.seen), without_look(second.expected - first.expected)
+        energy, product = _dot(expected, expected), _dot(seen, expected)
+        if math.sqrt(energy) < 2 * _VOTE * self._least_noise or _spread(expected) < _NARROW:
+            return 0
+        cosine = product / max(math.sqrt(energy * _dot(seen, seen)), 1e-6)
+        if cosine < -_SWAP_COSINE_AFTER_VOTE and (first.shows_rival or second.shows_rival):
+            return -1
+        if abs(cosine) > _SWAP_COSINE and abs(product) > _SWAP_SHARE * energy:
+            return 1 if cosine > 0 else -1
+        return 0
+
+    def _distant_swap(self) -> tuple[int, int] | None:
+        usual = float(np.median(self._losses or [0]))
+        suspects = [frame for loss, _, frame in self._suspects if loss > _SUSPECT_LOSS * usual]
+        for first, second in itertools.combinations(sorted(suspects, key=lambda frame: frame.number), 2):
+            if self._direction(first, second, _LookFilter(first.expected)) < 0:
+                return first.number, second.number
+        return None
+
+
+class _LookFilter:
+    """Takes out of a difference whatever a change of an image's brightness, contrast or sharpness explains.
+
+    Codecs and scalers change those, and so do a camera's exposure and focus, so they say nothing about time.
+    """
+
+    def __init__(self, image: np.ndarray) -> None:
+        edged = np.pad(image, 1, "edge")
+        blur = edged[:-2, 1:-1] + edged[2:, 1:-1] + edged[1:-1, :-2] + edged[1:-1, 2:] - 4 * image
+        self._axes: list[np.ndarray] = []
+        for change in (np.ones_like(image), image, blur):
+            axis = self(change)
+            if (length := math.sqrt(_dot(axis, axis))) > 1:
+                self._axes.append(axis / length)
+
+    def __call__(self, difference: np.ndarray) -> np.ndarray:
+        for axis in self._axes:
+            difference = difference - _dot(difference, axis) * axis
+        return difference
+
+
+def _dot(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.einsum("ij,ij", first, second))  # not BLAS, whose threads would fight those of the comparison
+
+
+def _spread(difference: np.ndarray) -> float:
+    """The number of pixels over which a difference is spread, in effect."""
+    squares = np.square(difference)
+    return float(squares.sum()) ** 2 / max(_dot(squares, squares), 1e-12)
