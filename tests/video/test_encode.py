@@ -1,9 +1,18 @@
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import h2r
 from support.plain import Plain
+from support.stamps import stamps
 
 import robodata
+from robodata.video.color import from_array
+from robodata.video.encode import Encoding, checked, encode
+from robodata.video.mp4 import read_track
+from robodata.video.splice import Span, leading_frames
 
 pytestmark = pytest.mark.both_av
 
@@ -25,3 +34,43 @@ def test_an_encoder_without_crf_gets_a_bit_rate_that_suits_the_size(codec):
     h2r.write_episode("h2r/episode_0.hdf5", 0, 30, changes={"cam_data/robot_camera": pictures})
     robodata.convert("h2r", "out", change=robodata.Change(codec=codec))
     assert np.abs(np.array(Plain("out").pictures(h2r.ROBOT), int) - pictures).mean() < 3
+
+
+def options_of(encoder, **settings):
+    return replace(Encoding.choose(encoder, (640, 480), Fraction(30)), **settings).options()
+
+
+def test_the_options_of_hardware_encoders():
+    """They need their hardware to run, so only what they are given is checked."""
+    assert options_of("h264_nvenc", crf=24) == {"g": "2", "bf": "0", "cq": "24"}
+    assert options_of("av1_nvenc", gop=1) == {"g": "0", "bf": "0", "b": "9216000"}
+    assert options_of("hevc_videotoolbox", crf=20) == {
+        "g": "2",
+        "bf": "0",
+        "flags": "+qscale",
+        "global_quality": str(60 * 118),
+    }
+
+
+@pytest.mark.parametrize("codec", ["av1", "h264", "hevc", "vp9", "mpeg4", "mpeg2video"])
+def test_no_encoder_writes_open_gops(codec):
+    encoding = replace(Encoding.choose(codec, (64, 64), Fraction(30)), gop=6)
+    path = Path("out.mp4").resolve()
+    encode(map(from_array, stamps(0, 14, size=(64, 64))), checked(encoding), path)
+    track = read_track(path)
+    assert len(track.keyframes) > 1 and leading_frames(Span(track, 0, 14)) == 0
+
+
+@pytest.mark.parametrize(
+    ("codec", "size", "fps", "reason"),
+    [
+        ("av1", (64, 64), 241, "at most 240 fps"),
+        ("h264", (100_000, 100_000), 30, "the limit is"),
+        ("h264", (20_000, 16), 30, "20000x16"),
+        ("mpeg4", (64, 64), 100_000, "100000 fps"),
+        ("mpeg2video", (64, 64), Fraction(1, 7), "fps"),
+    ],
+)
+def test_sizes_and_rates_beyond_an_encoder_are_refused_before_any_work(codec, size, fps, reason):
+    with pytest.raises(robodata.UsageError, match=reason):
+        checked(Encoding.choose(codec, size, Fraction(fps)))

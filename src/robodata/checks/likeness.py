@@ -8,7 +8,7 @@ Shifts and swaps too small to show in those averages are left to `order`, which 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -191,9 +191,10 @@ class _Judge:
                 if 4 * other < own and (far or own > _PLAIN * self._slack):
                     self._plain[rival] = min(self._plain.get(rival, (np.inf, 0)), (round(distance), frame))
 
-    def verdict(self) -> Fault | None:
-        """A codec may let a small movement lag by a frame, so a narrow loss counts only if most contests are lost."""
-        beaten = [r for r, lost in self._losses.items() if r in self._plain or lost > max(1, 0.6 * self._contests[r])]
+    def verdict(self, narrow_shifts: Collection[str]) -> Fault | None:
+        """A narrow loss counts only if most contests are lost, and to a shift only if that is in `narrow_shifts`."""
+        narrow = [r for r in self._losses if r[0] != "picture-shifted" or r[1] in narrow_shifts]
+        beaten = [*self._plain, *(r for r in narrow if self._losses[r] > max(1, 0.6 * self._contests[r]))]
         if not beaten:
             return self._unlike
         rival = max(beaten, key=lambda rival: (self._losses[rival], -self._plain.get(rival, (np.inf,))[0]))
@@ -210,11 +211,13 @@ class _CameraComparison:
         self._pair, self._size, slack = pair, _smallest_size(pair, hops), _slack(pair, hops)
         self._judge, self._order = _Judge(slack), FrameOrder(least_noise=slack)
         self._timely = set(_timely_frames(pair, hops).tolist())
+        self._shifts: set[str] = set()
 
     def weigh(self, rows: list[int], own: list[_Candidates], others: Mapping[str, list[_Candidates]]) -> None:
         pair, first = self._pair, own[0][0].cells
         for at, seen in enumerate(_reduced(_images(pair.frames, rows, pair.camera), self._size)):
             expected, shifts = own[at]
+            self._shifts.update(shifts)
             rivals = {("picture-shifted", text): shifted.cells for text, shifted in shifts.items()}
             rivals.update(_twins(expected.cells))
             if np.abs(first - expected.cells).max() > _PLAIN:
@@ -228,7 +231,9 @@ class _CameraComparison:
             self._order.weigh(rows[at], seen.fine * scale, expected.fine * scale, fine, rows[at] not in self._timely)
 
     def verdict(self, compared: int) -> Verdict:
-        error, misordered = self._judge.verdict(), self._order.error()
+        # A frame that lags loses narrowly to the one before it, so that counts only for want of better evidence.
+        open_shifts = [] if self._timely else [name for name in self._shifts if not self._order.rules_out(name)]
+        error, misordered = self._judge.verdict(open_shifts), self._order.error()
         if misordered and (error is None or error[0] in ("picture-shifted", "picture-differs")):
             error = "picture-shifted", misordered
         ruled_out = all(map(self._order.rules_out, _SHIFTS.values()))

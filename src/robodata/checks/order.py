@@ -18,6 +18,7 @@ import numpy as np
 
 # A score is a distance from the midpoint of two frames, in standard errors. Right video stays under about 5.
 _VOTE = 9.0
+_HINT, _HINTS = 3.0, 6  # so many weaker scores count too, if they outnumber those to the contrary by as much
 _DECISIVE = 25.0  # enough for one frame alone, if the difference is spread over `_WIDE` pixels
 _NARROW, _WIDE = 12, 40  # pixels; a codec may erase a smaller detail altogether
 _OVERSHOOT = 0.6  # how far beyond either of the two frames one may lie, as a share of their distance
@@ -39,25 +40,37 @@ class _Frame:
 
 @dataclass
 class _Votes:
-    """The frames that clearly show one rival, and those that clearly do not."""
+    """The evidence for and against one rival."""
 
-    own: int = 0
-    rival: list[int] = field(default_factory=list)
+    own: int = 0  # frames that clearly show their own source
+    rival: int = 0
+    own_hints: int = 0  # frames that lean towards it, clearly or not
+    rival_hints: int = 0
+    first: int = 0  # the first frame that shows the rival clearly, or else the first that leans to it
     lead: int = 0  # of the rival, over the latest stretch of frames
     beaten: bool = False
 
     def add(self, frame: int, score: float, decisive: bool) -> None:
+        self.own_hints += score <= -_HINT
+        if score >= _HINT:
+            if not self.rival_hints or (score >= _VOTE and not self.rival):
+                self.first = frame
+            self.rival_hints += 1
         if score <= -_VOTE:
             self.own += 1
             self.lead = max(0, self.lead - 1)
         elif score >= _VOTE:
-            self.rival.append(frame)
+            self.rival += 1
             self.lead += 1
             self.beaten = self.beaten or decisive or self.lead >= 3
 
     @property
     def shifted(self) -> bool:
-        return self.beaten or len(self.rival) > 2 * self.own
+        return self.beaten or self.rival > 2 * self.own or self.rival_hints >= _HINTS * max(1, self.own_hints)
+
+    @property
+    def ruled_out(self) -> bool:
+        return self.own > self.rival or self.own_hints >= _HINTS * max(1, self.rival_hints)
 
 
 class FrameOrder:
@@ -96,15 +109,15 @@ class FrameOrder:
 
     def error(self) -> str | None:
         """What is wrong with the order of the frames, if anything."""
-        shifts = [(name, votes) for name, votes in self._votes.items() if votes.shifted]
-        most = max(shifts, key=lambda shift: len(shift[1].rival), default=None)
-        if (most is None or len(most[1].rival) <= 2) and (swap := self._swap or self._distant_swap()):
+        shifts = {name: votes for name, votes in self._votes.items() if votes.shifted}
+        name = max(shifts, key=lambda name: shifts[name].rival_hints, default=None)
+        if (name is None or shifts[name].rival_hints <= 2) and (swap := self._distant_swap() or self._swap):
             return "frames {} and {} are swapped".format(*swap)
-        return most and f"frame {most[1].rival[0]} shows {most[0]}"
+        return None if name is None else f"frame {shifts[name].first} shows {name}"
 
     def rules_out(self, name: str) -> bool:
         """Whether the frames clearly do not show this rival. One that no frame has is ruled out too."""
-        return name not in self._votes or self._votes[name].own > len(self._votes[name].rival)
+        return name not in self._votes or self._votes[name].ruled_out
 
     def _score(self, error: np.ndarray, difference: np.ndarray, may_lag: bool) -> float:
         """Positive if the frame is nearer to its rival, negative if to its own source, and 0 if it cannot tell."""
@@ -137,10 +150,13 @@ class FrameOrder:
     def _distant_swap(self) -> tuple[int, int] | None:
         usual = float(np.median(self._losses or [0]))
         suspects = [frame for loss, _, frame in self._suspects if loss > _SUSPECT_LOSS * usual]
-        for first, second in itertools.combinations(sorted(suspects, key=lambda frame: frame.number), 2):
-            if self._direction(first, second, _LookFilter(first.expected)) < 0:
-                return first.number, second.number
-        return None
+        pairs = itertools.combinations(sorted(suspects, key=lambda frame: frame.number), 2)
+        swaps = [(a, b) for a, b in pairs if self._direction(a, b, _LookFilter(a.expected)) < 0]
+        if not swaps:
+            return None
+        # A misplaced frame is also out of order with those that it jumped over, but by less.
+        first, second = min(swaps, key=lambda p: _dot(p[1].seen - p[0].seen, p[1].expected - p[0].expected))
+        return first.number, second.number
 
 
 class _LookFilter:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from robodata.formats.lerobot import depth_of_codes
 from robodata.stats.pictures import PictureStats, sample_pixels, sample_rows
 from robodata.video.decode import VideoClip, decode
 from robodata.video.display import with_display_tags
-from robodata.video.encode import encode
+from robodata.video.encode import checked, encode
 from robodata.video.frames import EncodedFrames, Turned, layers
 from robodata.video.mp4 import Track, read_track
 from robodata.video.parameters import missing_parameters
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 _FREE_LEAD_IN = 300  # frames; a longer lead-in is copied only for an episode at least as long
 _SAMPLED_OF_COPY = 8  # frames decoded for the statistics of an episode whose source has none
+_checked = functools.cache(checked)
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class CameraTake:
         if isinstance(frames, VideoClip) and (span := self._copyable(frames)):
             self._note_copy(span)
             return span, frames.first, self._stats_of_copy(frames, span.track)
+        if isinstance(frames, VideoClip) and self.settings.may_copy:
+            encoding = _checked(encoding)  # planning expected a copy, and so may not have tried the encoder
         samples: list[np.ndarray] = []
         encode(self._pictures(np.arange(len(frames)), samples), encoding, created(scratch))
         track, (*wrappers, stored) = read_track(scratch), layers(frames)

@@ -10,7 +10,7 @@ from robodata.episode import Camera, Source
 from robodata.errors import Report, some
 from robodata.formats.lerobot import quantisation
 from robodata.options import Job
-from robodata.video.encode import AV1_LEAST_SIDE, DEPTH_PIX_FMT, Encoding, checked
+from robodata.video.encode import AV1_LEAST_SIDE, DEPTH_PIX_FMT, Encoding, can_encode, checked
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,10 @@ def storage_of(key: str, sources: Sequence[Source], fps: Fraction, job: Job, rep
     camera, encoding = choose(key, given, fps, job, report)
     keeps = may_copy(job) or bool(camera.depth_unit)
     copied = [own for own in given if keeps and _form(own) == _form(camera)]
-    changed: dict[str, list[str]] = {}
-    for source, own in zip(sources, given):
-        if own.stored != "raw" and _form(own) != _form(camera):
-            changed.setdefault(str(own), []).append(source.name)
-    for was, names in changed.items() if copied else ():
-        report.notice(f"{key} of {some(names, 3)} is re-encoded from {was} to {camera}")
-    if loud := [source.name for source, own in zip(sources, given) if own.info.get("has_audio")]:
-        report.notice(f"the sound in {key} of {some(loud, 3)} is left out")
+    if copied:
+        _note_other_forms(key, sources, camera, report)
 
-    repaints = job.change.fps or job.describe.color == "bgr" or job.describe.orient not in (None, "keep")
-    only_cuts = job.arms.arm in ((), ("trim",)) and not (job.arms.keeps or job.arms.trajs)
-    same_pixels = len(copied) == len(given) and only_cuts and not repaints
+    same_pixels = len(copied) == len(given) and _keeps_pixels(job)
     copies = same_pixels and not job.arms.arm  # a cut episode's pictures are still decoded for their statistics
     if encoding is None:
         return Storage(camera, None, copies)
@@ -55,6 +47,23 @@ def storage_of(key: str, sources: Sequence[Source], fps: Fraction, job: Job, rep
         for name, value in forms[0].info.items()
     }
     return Storage(replace(camera, pix_fmt=forms[0].pix_fmt, info=info), encoding, copies)
+
+
+def _note_other_forms(key: str, sources: Sequence[Source], camera: Camera, report: Report) -> None:
+    """Name the sources that are re-encoded while others are copied."""
+    changed: dict[str, list[str]] = {}
+    for source in sources:
+        own = source.schema.cameras[key]
+        if own.stored != "raw" and _form(own) != _form(camera):
+            changed.setdefault(str(own), []).append(source.name)
+    for was, names in changed.items():
+        report.notice(f"{key} of {some(names, 3)} is re-encoded from {was} to {camera}")
+
+
+def _keeps_pixels(job: Job) -> bool:
+    """Whether the job at most cuts episodes, and changes no frame."""
+    repaints = job.change.fps or job.describe.color == "bgr" or job.describe.orient not in (None, "keep")
+    return job.arms.arm in ((), ("trim",)) and not (job.arms.keeps or job.arms.trajs or repaints)
 
 
 def _form(camera: Camera) -> tuple[object, ...]:
@@ -100,6 +109,9 @@ def _colour_form(
     if change.codec is None and codec == "av1" and min(size) < AV1_LEAST_SIDE:
         report.notice(f"{key} is written as H.264, because AV1 needs at least {AV1_LEAST_SIDE} pixels a side")
         codec = "h264"
+    if change.codec is None and not can_encode(codec):
+        report.notice(f"{key} is written as AV1, because PyAV has no encoder for {codec}")
+        codec = "av1"
     encoding = Encoding.choose(codec, size, fps, change.crf, change.preset)
     encoding = replace(encoding, gop=change.gop or encoding.gop, threads=job.run.encoder_threads)
     return replace(camera, stored="video", codec=encoding.codec), encoding
