@@ -151,3 +151,11 @@ def test_feeds_every_writer_with_videos_of_different_sizes(root, tmp_path, monke
 
     robodata.convert(root, "lerobot", change=Change(size="64x64", codec="h264"))
     assert Plain("lerobot").stamps(HEAD) == expected
+
+
+def test_narrations_become_fields_and_other_labels_are_named(root):
+    actions = [{**action, "narration_text": f"step {n}", "uid": n} for n, action in enumerate(ego4d_interval(FIRST))]
+    write_ego4d_labels(root, {"a": [actions]})
+    source = robodata.open(root)
+    assert source.episodes[0].fields == {"video_uid": "a", "narration_text": [f"step {n}" for n in range(4)]}
+    assert "not read: uid, object_of_change boxes" in "\n".join(source.notices)

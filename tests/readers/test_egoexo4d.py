@@ -87,3 +87,14 @@ def test_unusable_list_of_takes(takes, cause):
         Path("takes.json").write_text(takes)
     with pytest.raises(DataError, match=cause):
         robodata.open(".", Describe(src="egoexo4d"))
+
+
+def test_what_is_said_of_a_take_becomes_fields_and_other_labels_are_named(video):
+    labels = labels_of(range(300))
+    labels["7"][0]["annotation3D"] = {}
+    root = write_takes(video, {"a": labels})
+    take = {"take_name": "a", "take_uid": "uid-a", "task_name": "Cooking"}
+    (root / "takes.json").write_text(json.dumps([{**take, "capture": {"id": 1}}]))
+    source = robodata.open(root)
+    assert source.episodes[0].fields == take
+    assert "not read: capture, annotation3D" in "\n".join(source.notices)
