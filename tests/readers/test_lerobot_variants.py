@@ -167,8 +167,8 @@ def test_tasks_in_a_column_of_the_frames_or_in_info():
 
 def test_tasks_that_are_ambiguous_or_disagree():
     plain("v2.1")
-    write_episodes({"tasks": ["edited"]}, {"tasks": ["pick"]})
-    assert "gives another task than the task table" in said(api.open("ds"))
+    write_episodes({"tasks": ["edited"]}, {"tasks": ["pick", "lift it"]})
+    assert said(api.open("ds")).count("gives a task that no frame has") == 2
     Path("ds/meta/tasks.jsonl").write_text('{"task_index": 0, "en": "pick", "de": "nimm"}')
     with pytest.raises(api.DataError, match="any of en, de"):
         api.open("ds")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ class Place:
     only_task: str | None  # from the episode table, for rows whose own is not in the task table
     task_column: str | None
     storage: Storage
+    listed_tasks: tuple[str, ...]  # all that the episode table gives
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,7 @@ class Loader:
         tasks = np.empty(0, object)
         if place.task_column and ref.task_from != "user":
             tasks = column_texts(rows, place.task_column, self.tasks, place.only_task)
-            if place.only_task and not (tasks == place.only_task).any():
-                notices.append("the episode table gives another task than the task table, whose text is kept")
+            notices += self._check_tasks(rows, tasks, place.listed_tasks)
         names = dict.fromkeys(key for key in self.features if key in footer.columns or key in place.storage.parts)
         columns = _Columns(self, rows, names, place.storage)
         return Episode(ref.length, columns, self._cameras(ref, rows), tasks, tuple(notices))
@@ -80,6 +81,15 @@ class Loader:
                 opener = functools.partial(picture_files, self.root, place.table, key, place.start)
                 cameras[key] = EncodedFrames(opener, ref.length, where, stats(key))
         return cameras
+
+    def _check_tasks(self, rows: Rows, tasks: np.ndarray, listed: tuple[str, ...]) -> list[str]:
+        """Return a notice if the episode table gives a task that no frame has, in its task or an annotation."""
+        unused = set(listed).difference(tasks.tolist())
+        for key, feature in self.features.items() if unused else ():
+            if feature.dtype == "task" and key in rows.footer.columns:
+                with contextlib.suppress(DataError):  # reported if the column is kept
+                    unused.difference_update(_looked_up(rows, key, feature, self.tasks).ravel().tolist())
+        return ["the episode table gives a task that no frame has; the frames' own are kept"] if unused else []
 
     def _check_times(self, rows: Rows) -> list[str]:
         """Return notices if the stored timestamps are not those that the frame rate gives."""

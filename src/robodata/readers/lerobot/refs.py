@@ -70,7 +70,9 @@ class RefBuilder:
             task_from=task.origin,
             split=split,
             faults=(*episode.faults, *(scan.faults[number] for scan in self.scans if number in scan.faults)),
-            detail=Place(episode.table, episode.start, videos or _NOTHING, stats, task.stated, task.column, storage),
+            detail=Place(
+                episode.table, episode.start, videos or _NOTHING, stats, task.stated, task.column, storage, listed.tasks
+            ),
             fields=listed.fields,
         )
 

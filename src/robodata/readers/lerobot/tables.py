@@ -231,8 +231,8 @@ def _runs(table: TableFile) -> list[tuple[int, int, int]]:
         with table.open() as file:
             column = file.read(["episode_index"], use_threads=False).column(0)
         numbers = np.concatenate([from_arrow(chunk, (1,))[:, 0] for chunk in column.chunks])
-        if numbers.dtype.kind not in "iu" and not (numbers % 1 == 0).all():
-            raise ValueError("its values are not whole numbers")
+        if numbers.dtype.kind not in "iu" and not ((abs(numbers) < 1 << 53).all() and (numbers % 1 == 0).all()):
+            raise ValueError("its values are not whole numbers below 2**53")
     except (pa.ArrowException, OSError, ValueError, TypeError) as error:
         raise DataError.at(table.path, f"episode_index cannot be read: {error}") from None
     starts = np.flatnonzero(np.append(True, numbers[1:] != numbers[:-1]))
