@@ -27,9 +27,12 @@ from support.damage import (
     video_file,
 )
 from support.h2r import HUMAN, ROBOT
+from support.inline import inline_workers
+from typer.testing import CliRunner
 
 from robodata import Change, DataError, Describe, Run, convert, validate
 from robodata.checks.findings import CODES
+from robodata.cli import app
 
 INFO, STATS, TASKS = "meta/info.json", "meta/stats.json", "meta/tasks.parquet"
 LENGTHS = [12, 20, 9, 15]
@@ -227,6 +230,28 @@ def test_the_command_that_is_printed_mends_all(copy, names, episodes_left):
     robodata(*shlex.split(remedy)[1:])
     assert validate("../out_mended", deep=True).findings == ()
     assert json.loads(Path("../out_mended", INFO).read_text())["total_episodes"] == episodes_left
+
+
+NO_COMMAND = {"info-invalid", "provenance-invalid", "source-changed"}
+ONE_FOR_EACH_CODE = {planted.code: name for name, planted in PLANTED.items() if "against" in planted.needs}
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, p in PLANTED.items() if "against" not in p.needs or name in ONE_FOR_EACH_CODE.values()]
+)
+def test_every_command_that_is_offered_gives_a_right_result(copy, name):
+    plant, code, _, _, needs = PLANTED[name]
+    plant()
+    out, against = Path.cwd(), ["../raw"] * ("against" in needs)
+    remedy = next(f.remedy for f in validate(out, against, deep="deep" in needs).findings if f.code == code)
+    assert remedy.startswith("robodata ") == (code not in NO_COMMAND), remedy
+    if code not in NO_COMMAND:
+        words = shlex.split(remedy)[1:]
+        with inline_workers():
+            result = CliRunner().invoke(app, words, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        fixed = validate(words[words.index("-o") + 1], out.parent / "raw", deep=True)
+        assert fixed.findings == (), str(fixed)
 
 
 def test_the_command_writes_a_wrong_conversion_again(sound, copy, monkeypatch):

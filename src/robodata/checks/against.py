@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-import math
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,15 +13,16 @@ import numpy as np
 
 from robodata.checks.contents import Contents
 from robodata.checks.dataset import MALFORMED, cause_of
-from robodata.checks.expected import expected_rate, expected_tasks, expected_values, source_name
+from robodata.checks.expected import source_name
 from robodata.checks.findings import Findings
 from robodata.checks.likeness import Pair, Verdict, compare_pictures
 from robodata.checks.lineage import Hop, Link, command_of, read_chains
+from robodata.checks.loading import read_within_limits
 from robodata.checks.pool import each
+from robodata.checks.values import ValueCheck
 from robodata.episode import STATE, Camera, Episode, EpisodeRef, Source
 from robodata.errors import DataError, RobodataError, count, some
 from robodata.formats import provenance
-from robodata.formats.lerobot import INDEX_FEATURES, INFO
 from robodata.hub import is_remote
 
 _EVEN_SAMPLES, _FAST_SAMPLES = 5, 3
@@ -85,6 +85,10 @@ class Comparison:
     _traces: dict[Link, list[_Trace]] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)  # readers may keep files open between episodes
 
+    @functools.cached_property
+    def _values(self) -> ValueCheck:
+        return ValueCheck(self.contents.dataset)
+
     def trace(self, home: Path) -> bool:
         """Read the provenance. False if it cannot be followed."""
         dataset = self.contents.dataset
@@ -130,11 +134,8 @@ class Comparison:
         """What would be lost with the source, whether or not it was left out on purpose."""
         used = {(opened, trace.hops[-1].number) for opened, trace in work}
         episodes = sum(len(opened.source.episodes) for opened in {opened for opened, _ in work}) - len(used)
-        keys: dict[str, None] = {}
-        for opened, hops in {(opened, trace.hops[-1].link): (opened, trace.hops) for opened, trace in work}.values():
-            schema, kept = opened.source.schema, self._kept(hops)
-            keys.update((key, None) for key in (*schema.features, *schema.cameras) if key not in kept)
-        return "; ".join([count(episodes, "episode")] * (episodes > 0) + ([some(keys)] if keys else []))
+        routes = {(opened, trace.hops[-1].link): (opened.source, trace.hops) for opened, trace in work}
+        return self._values.left_out(episodes, list(routes.values()))
 
     def _kept(self, hops: Sequence[Hop]) -> set[str]:
         return {source_name(key, hops) for key in self.contents.dataset.info.dtypes}
@@ -205,14 +206,14 @@ class Comparison:
             if (ref := opened.find(hop)) is None:
                 raise DataError.at(source.root / hop.file, f"the source no longer has episode {hop.number}")
             with self._lock:
-                episode, stored = self._narrowed(source, trace).read(ref), self.contents.columns(trace.row)
+                episode, stored = (
+                    read_within_limits(self._narrowed(source, trace), ref),
+                    self.contents.columns(trace.row),
+                )
             if not _fits(hop, episode.length):
                 raise DataError.at(episode.where, f"has {episode.length} frames, but had {hop.source_length}")
-            faults = [
-                *self._rate(source, trace),
-                *self._values(source, episode, trace, stored, file),
-                *self._tasks(source, episode, trace, stored, file),
-            ]
+            differences = self._values.compare(source, episode, trace.hops, trace.row, stored, file)
+            faults = [_Fault(*difference) for difference in differences]
             if not pictures:
                 return [fault for fault in faults if fault.code == "value-differs"], {}
             return self._pictures(source, episode, trace, stored.get(STATE), faults)
@@ -230,52 +231,6 @@ class Comparison:
         schema, kept = source.schema, self._kept(trace.hops)
         features, cameras = ({k: v for k, v in part.items() if k in kept} for part in (schema.features, schema.cameras))
         return replace(source, schema=replace(schema, features=features, cameras=cameras))  # type: ignore[arg-type]
-
-    def _rate(self, source: Source, trace: _Trace) -> Iterator[_Fault]:
-        fps, expected = self.contents.dataset.info.fps, expected_rate(source.schema, trace.hops)
-        if expected and not math.isclose(fps, expected, rel_tol=1e-4):
-            yield _Fault("rate-differs", f"fps is {fps:g}, but {source.name} gives {expected:g}", INFO)
-
-    def _values(
-        self, source: Source, episode: Episode, trace: _Trace, stored: Mapping[str, np.ndarray], file: str
-    ) -> Iterator[_Fault]:
-        expected, tasks = expected_values(episode, source.schema, trace.hops), self.contents.dataset.tasks or {}
-        if any(hop.link.resample.get("trajs") for hop in trace.hops):
-            return
-        for key, values in stored.items():
-            if key in INDEX_FEATURES:
-                continue
-            if key not in expected or expected[key].low.shape != values.shape:
-                yield _Fault("value-differs", f"{episode.where} has no {key} of this shape", file, key)
-                continue
-            bounds = expected[key]
-            # A merge may give columns the names of another source, but never the same names in another order.
-            names = self.contents.dataset.info.names(key)
-            if names != bounds.names and sorted(names) == sorted(bounds.names):
-                at = next(at for at, name in enumerate(names) if name != bounds.names[at])
-                cause = f"{key}[{at}] is named {names[at]}, but is {bounds.names[at]} in {source.name}"
-                yield _Fault("names-differ", cause, INFO, key)
-            if bounds.low.dtype == object and values.dtype != object:  # a text that is stored as a task number
-                values = _texts(tasks, values)
-            if len(wrong := np.argwhere(bounds.outside(values, len(trace.hops)))):
-                frame, column = wrong[0]
-                value, low, high = (array[frame, column] for array in (values, bounds.low, bounds.high))
-                right = f"{low}" if low == high else f"{low} to {high}"
-                cause = f"at frame {frame}, {key}[{column}] is {value!s}, but {episode.where} gives {right}"
-                yield _Fault("value-differs", f"{cause} ({count(len(wrong), 'value')} in all)", file, key)
-
-    def _tasks(
-        self, source: Source, episode: Episode, trace: _Trace, stored: Mapping[str, np.ndarray], file: str
-    ) -> Iterator[_Fault]:
-        tasks, given = self.contents.dataset.tasks, any(hop.task is not None for hop in trace.hops)
-        renamed = source.root.resolve().name != trace.hops[-1].link.folder.name
-        if tasks is None or "task_index" not in stored or (episode.ref.task_from == "folder" and renamed and not given):
-            return
-        texts, expected = _texts(tasks, stored["task_index"])[:, 0], expected_tasks(episode.tasks, trace.hops)
-        if len(wrong := np.flatnonzero(texts != expected)):
-            frame = wrong[0]
-            cause = f"at frame {frame}, the task is {texts[frame]!r}, but {episode.where} gives {expected[frame]!r}"
-            yield _Fault("task-differs", cause, file)
 
     def _pictures(
         self, source: Source, episode: Episode, trace: _Trace, state: np.ndarray | None, faults: list[_Fault]
@@ -317,11 +272,6 @@ def _undecided(verdicts: Sequence[tuple[int, str, Verdict]], deep: bool) -> Iter
     if deep and (alike := sum(verdict.alike_pairs for _, _, verdict in passed)):
         pairs = sum(verdict.compared - 1 for _, _, verdict in passed)
         yield f"Could not tell the order of {alike:,} of {pairs:,} pairs of neighbouring frames: they are too alike."
-
-
-def _texts(tasks: Mapping[int, str], numbers: np.ndarray) -> np.ndarray:
-    unique, places = np.unique(numbers, return_inverse=True)
-    return np.array([tasks.get(number) for number in unique.tolist()], object)[places].reshape(numbers.shape)
 
 
 def _sample(length: int, state: np.ndarray | None) -> np.ndarray:

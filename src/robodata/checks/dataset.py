@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import math
 import re
@@ -23,6 +24,13 @@ from robodata.readers.lerobot.meta import fill, open_parquet
 T = TypeVar("T")
 
 EPISODE_FIGURES = ("min", "max", "mean", "std")
+# What lerobot takes where a v3 info.json names no paths.
+_DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+_VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+_DTYPE = re.compile(  # the names of Arrow's types that `datasets.Value` takes
+    r"null|bool_?|u?int(8|16|32|64)|float(16|32|64)?|double|date(32|64)|(large_)?(string|utf8|binary)(_view)?"
+    r"|(timestamp|time32|time64|duration|decimal\d+)[\[(].*"
+)
 # What parsing a file of unknown content can raise.
 MALFORMED = (
     DataError,
@@ -169,7 +177,7 @@ def read_dataset(root: Path, found: Findings) -> Dataset | None:
 
 
 def _info(root: Path) -> Info:
-    raw = json.loads((root / lerobot.INFO).read_bytes())
+    raw = _json(root / lerobot.INFO)
     version, fps, features = raw["codebase_version"], raw["fps"], raw["features"]
     if version not in ("v2.0", "v2.1", "v3.0"):
         raise ValueError(f"codebase_version is {version!r}; v2.0, v2.1 and v3.0 can be checked")
@@ -178,11 +186,37 @@ def _info(root: Path) -> Info:
     dtypes = {key: str(entry["dtype"]) for key, entry in features.items()}
     shapes = {key: tuple(map(int, entry["shape"])) for key, entry in features.items()}
     info = Info(root, raw, version, float(fps), dtypes, shapes)
+    if info.packed:
+        _check_loadable(info)
+        raw.setdefault("data_path", _DATA_PATH)
+        raw.setdefault("video_path", _VIDEO_PATH)
     fields = ("chunk_index", "file_index") if info.packed else ("episode_chunk", "episode_index")
     _path(raw["data_path"], **dict.fromkeys(fields, 0))
     for key in info.keys("video"):
         _path(raw["video_path"], **dict.fromkeys(fields, 0), video_key=key)
     return info
+
+
+def _json(path: Path) -> Any:
+    """Read as lerobot does, which takes plain UTF-8 alone."""
+    content = path.read_bytes()
+    if content.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ValueError("it starts with a byte order mark, on which lerobot fails; save it as plain UTF-8")
+    return json.loads(content.decode())
+
+
+def _check_loadable(info: Info) -> None:
+    """Raises `ValueError` for the entries on which lerobot stops, though they say nothing wrong about the data."""
+    for name in ("chunks_size", "data_files_size_in_mb", "video_files_size_in_mb"):
+        if not isinstance(size := info.raw.get(name, 1), (int, float)) or size <= 0:
+            raise ValueError(f"{name} is {size!r}, and lerobot needs a number above 0")
+    for key, dtype in info.dtypes.items():
+        if dtype in ("video", "image", "language"):
+            continue
+        if not _DTYPE.fullmatch(dtype):
+            raise ValueError(f"{key} has the dtype {dtype!r}, which lerobot does not know")
+        if not 1 <= len(info.shapes[key]) <= 5:
+            raise ValueError(f"{key} has the shape {list(info.shapes[key])}, and lerobot takes 1 to 5 dimensions")
 
 
 def _path(template: str, **fields: int | str) -> str:
@@ -222,9 +256,13 @@ def _v3_episodes(info: Info, parts: Sequence[pa.Table], file: str) -> Episodes:
         )
         for key in info.keys("video")
     }
-    tasks = [_texts(texts) for part in parts for texts in part["tasks"].to_pylist()]
+    tasks = [_texts(texts) for part in parts for texts in _listed_tasks(part)]
     numbers, lengths, starts, stops = map(column, ("episode_index", "length", "dataset_from_index", "dataset_to_index"))
     return Episodes(file, numbers, lengths, starts, stops, tasks, files("data", "data_path"), videos)
+
+
+def _listed_tasks(part: pa.Table) -> list[Any]:
+    return part["tasks"].to_pylist() if "tasks" in part.column_names else [None] * len(part)
 
 
 def _texts(tasks: Any) -> list[str]:
@@ -241,20 +279,22 @@ def _v3_stats(info: Info, parts: Sequence[pa.Table]) -> dict[tuple[str, str], np
         return values_of(values).astype(np.float64).reshape(len(column), -1)
 
     names = {(key, figure): f"stats/{key}/{figure}" for key in info.numeric for figure in EPISODE_FIGURES}
-    parts = [part for part in parts if len(part)]
+    tables = [dict(zip(part.column_names, part.columns)) for part in parts if len(part)]
     return {
-        place: np.concatenate([rows(part[name], name) for part in parts])
+        place: np.concatenate([rows(table[name], name) for table in tables])
         for place, name in names.items()
-        if parts and all(name in part.column_names and not part[name].null_count for part in parts)
+        if tables and all(name in table and not table[name].null_count for table in tables)
     }
 
 
 def _v3_tasks(root: Path, found: Findings) -> dict[int, str]:
     with open_parquet(root / lerobot.TASKS) as file:
         table = file.read()
-    text = "__index_level_0__" if "__index_level_0__" in table.column_names else "task"
+    index = (table.schema.pandas_metadata or {}).get("index_columns") or []
+    others = [name for name in table.column_names if name != "task_index"]
+    text = next((name for name in (*index, "__index_level_0__", "task") if name in others), "task")
     numbers = [int(number) for number in table["task_index"].to_pylist()]
-    if (table.schema.pandas_metadata or {}).get("index_columns") != [text]:
+    if index != [text]:
         cause = "the text is not the table's pandas index, so lerobot gives each frame a number for its task"
         found.add("task-table", cause, lerobot.TASKS)
     elif numbers != list(range(len(numbers))):
@@ -263,12 +303,12 @@ def _v3_tasks(root: Path, found: Findings) -> dict[int, str]:
     return dict(zip(numbers, map(str, table[text].to_pylist())))
 
 
-def _lines(path: Path) -> list[Any]:
+def json_lines(path: Path) -> list[Any]:
     return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
 
 
 def _v2_episodes(info: Info) -> Episodes:
-    rows = sorted(_lines(info.root / V21_EPISODES), key=lambda row: row["episode_index"])
+    rows = sorted(json_lines(info.root / V21_EPISODES), key=lambda row: row["episode_index"])
     numbers, lengths = (np.array([row[name] for row in rows], np.int64) for name in ("episode_index", "length"))
     size = max(1, int(info.raw.get("chunks_size", lerobot.CHUNK_SIZE)))
 
@@ -276,12 +316,12 @@ def _v2_episodes(info: Info) -> Episodes:
         return [_path(info.raw[template], episode_chunk=n // size, episode_index=n, **fields) for n in numbers.tolist()]
 
     videos = {key: Windows(files("video_path", video_key=key), np.zeros(len(rows)), None) for key in info.keys("video")}
-    stops, tasks = np.cumsum(lengths), [_texts(row["tasks"]) for row in rows]
+    stops, tasks = np.cumsum(lengths), [_texts(row.get("tasks")) for row in rows]
     return Episodes(V21_EPISODES, numbers, lengths, stops - lengths, stops, tasks, files("data_path"), videos)
 
 
 def _v2_stats(info: Info, episodes: Episodes) -> dict[tuple[str, str], np.ndarray]:
-    stored = {row["episode_index"]: row["stats"] for row in _lines(info.root / V21_EPISODE_STATS)}
+    stored = {row["episode_index"]: row["stats"] for row in json_lines(info.root / V21_EPISODE_STATS)}
     if absent := [number for number in episodes.numbers.tolist() if number not in stored]:
         raise ValueError(f"it has no line for episode {absent[0]}")
     rows = [stored[number] for number in episodes.numbers.tolist()]
@@ -294,11 +334,11 @@ def _v2_stats(info: Info, episodes: Episodes) -> dict[tuple[str, str], np.ndarra
 
 
 def _v2_tasks(root: Path) -> dict[int, str]:
-    return {int(row["task_index"]): str(row["task"]) for row in _lines(root / V21_TASKS)}
+    return {int(row["task_index"]): str(row["task"]) for row in json_lines(root / V21_TASKS)}
 
 
 def _stats(root: Path) -> dict[str, dict[str, np.ndarray]]:
-    stored = json.loads((root / lerobot.STATS).read_bytes())
+    stored = _json(root / lerobot.STATS)
     return {key: {name: np.array(value, np.float64) for name, value in own.items()} for key, own in stored.items()}
 
 
@@ -306,12 +346,18 @@ def _check_totals(dataset: Dataset, found: Findings) -> None:
     raw, episodes = dataset.info.raw, dataset.episodes
     number = len(episodes.numbers)
     totals = {"total_episodes": number, "total_frames": int(episodes.lengths.sum())}
-    if dataset.tasks is not None:
-        totals["total_tasks"] = len(dataset.tasks)
+    stated_tasks = raw.get("total_tasks")
+    if dataset.tasks is not None and stated_tasks != len(dataset.tasks):
+        if isinstance(stated_tasks, int) and stated_tasks > 0:  # lerobot only asks whether there are any
+            found.add("task-total-stale", f"total_tasks is {stated_tasks}, not {len(dataset.tasks)}", lerobot.INFO)
+        else:
+            totals["total_tasks"] = len(dataset.tasks)
     if stale := [f"{name} is {raw.get(name)}, not {true}" for name, true in totals.items() if raw.get(name) != true]:
         found.add("total-stale", "; ".join(stale), lerobot.INFO)
     if not number:
         found.add("meta-unreadable", "it lists no episode", episodes.file)
+    if (empty := episodes.lengths == 0).any():
+        found.add("row-range", "the episode has no frames", episodes.file, episodes.numbers[empty])
     if len(wrong := np.flatnonzero(episodes.numbers != np.arange(number))):
         cause = f"episodes must be numbered from 0 without gaps, but row {wrong[0]} is {episodes.numbers[wrong[0]]}"
         found.add("episode-numbers", cause, episodes.file, episodes.numbers[wrong])

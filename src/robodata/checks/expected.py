@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -20,7 +21,7 @@ from robodata.readers.tasks import task_key
 Mixture = dict[int, float]  # the weight of each source frame in one picture
 
 _SNAP = 0.02  # a position this little past a frame shows that frame alone
-_MARK = re.compile(r"first|last|done|terminal|terminated|truncated|success|reward|discount")
+_MARK = re.compile(r"first|last|done|terminal|terminate|truncated|success|succeeded|timeout|reward|discount")
 
 
 @dataclass(frozen=True)
@@ -72,12 +73,21 @@ def source_name(key: str, hops: Sequence[Hop]) -> str:
 def expected_tasks(texts: np.ndarray, hops: Sequence[Hop]) -> np.ndarray:
     """`hops` run from the dataset back to the source, here as everywhere."""
     for hop in reversed(hops):
-        texts = texts[np.minimum(nearest(hop.positions), len(texts) - 1)]
-        if hop.task is not None:
-            texts = np.full(hop.length, hop.task, object)
-        elif table := hop.link.run.get("task_table"):
-            new = {text: table.get(task_key(text), text) for text in set(texts)}
-            texts = np.array([new[text] for text in texts], object)
+        texts = _at_positions(_relabelled(texts, hop), hop)
+    return texts
+
+
+def _at_positions(texts: np.ndarray, hop: Hop) -> np.ndarray:
+    return texts[np.minimum(nearest(hop.positions), len(texts) - 1)]
+
+
+def _relabelled(texts: np.ndarray, hop: Hop) -> np.ndarray:
+    """The tasks of the source's frames, as the user changed them in this hop."""
+    if hop.task is not None:
+        return np.full(len(texts), hop.task, object)
+    if table := hop.link.run.get("task_table"):
+        new = {text: table.get(task_key(text), text) for text in set(texts)}
+        return np.array([new[text] for text in texts], object)
     return texts
 
 
@@ -116,23 +126,47 @@ def expected_values(episode: Episode, schema: Schema, hops: Sequence[Hop]) -> di
     columns = {
         key: _exactly(values, schema.features[key]) for key, values in episode.columns.items() if key in schema.features
     }
+    texts = episode.tasks
     for hop in reversed(hops):
-        source, resample = hop.link.source, hop.link.resample
-        renamed = {new: columns[old] for new, old in source["source_keys"].items() if old in columns}
-        columns = {**{key: c for key, c in columns.items() if key not in source["source_keys"].values()}, **renamed}
-        for key, order in source.get("column_order", {}).items():
-            if key in columns:
-                columns[key] = _reordered(columns[key], order)
-        sums: Mapping[str, Sequence[int]] = resample.get("sums") or {}
-        if hop.frames is not None or sums:
-            positions = hop.positions
-            columns = {
-                key: _summed(bounds, positions, sums[key]) if key in sums else _resampled(key, bounds, positions)
-                for key, bounds in columns.items()
-            }
-        if resample.get("actions") == "next-state" and STATE in columns:
-            columns[ACTION] = columns[STATE].at(np.minimum(np.arange(hop.length) + 1, hop.length - 1))
+        new_texts = _relabelled(texts, hop)
+        columns = _rearranged(columns, hop.link.source)
+        relabelled = (new_texts != texts) | (hop.task is not None)
+        for key in columns.keys() & hop.link.source.get("follows_task", ()):
+            values = np.where(relabelled[:, None], new_texts[:, None], columns[key].low)
+            columns[key] = replace(columns[key], low=values, high=values)
+        columns, texts = _at_new_frames(columns, hop), _at_positions(new_texts, hop)
     return columns
+
+
+def _rearranged(columns: Mapping[str, Bounds], source: Mapping[str, Any]) -> dict[str, Bounds]:
+    """After the renames, column orders and new index numbers that a run recorded of one source."""
+    old_names = set(source["source_keys"].values())
+    result = {key: bounds for key, bounds in columns.items() if key not in old_names}
+    result.update((new, columns[old]) for new, old in source["source_keys"].items() if old in columns)
+    for key, order in source.get("column_order", {}).items():
+        if key in result:
+            result[key] = _reordered(result[key], order)
+    for key, pairs in source.get("renumbered", {}).items():
+        if key in result:
+            old, places = np.unique(result[key].low, return_inverse=True)
+            numbers = dict(map(tuple, pairs))
+            values = np.array([numbers.get(n, n) for n in old.tolist()])[places].reshape(result[key].low.shape)
+            result[key] = replace(result[key], low=values, high=values)
+    return result
+
+
+def _at_new_frames(columns: Mapping[str, Bounds], hop: Hop) -> dict[str, Bounds]:
+    resample, result = hop.link.resample, dict(columns)
+    sums: Mapping[str, Sequence[int]] = resample.get("sums") or {}
+    if hop.frames is not None or sums:
+        positions = hop.positions
+        for key, bounds in columns.items():
+            result[key] = _summed(bounds, positions, sums[key]) if key in sums else _resampled(key, bounds, positions)
+            for column in resample.get("commands", {}).get(key, ()):
+                _allow_commands(key, bounds, positions, result[key], column)
+    if resample.get("actions") == "next-state" and STATE in result:
+        result[ACTION] = result[STATE].at(np.minimum(np.arange(hop.length) + 1, hop.length - 1))
+    return result
 
 
 def _exactly(values: np.ndarray, feature: Feature) -> Bounds:
@@ -219,6 +253,39 @@ def _allow_marks(source: Bounds, positions: np.ndarray, result: Bounds) -> None:
             own[0], own[1:] = extreme(own[0], values[0]), extreme(own[1:], np.zeros_like(own[1:]))
         if idle[:-1].all():
             own[:-1] = extreme(own[:-1], np.zeros_like(own[:-1]))
+
+
+def _allow_commands(key: str, source: Bounds, positions: np.ndarray, result: Bounds, column: int) -> None:
+    """In a column that mostly rests, a frame may show any command up to the next frame, and must show a lone one.
+
+    Where commands crowd, it may also show one from the step before.
+    """
+    low, high = source.low[:, column].astype(np.float64), source.high[:, column].astype(np.float64)
+    noise = 0.05 * np.abs([low, high]).max()
+    at_zero = (low <= noise) & (high >= -noise)
+    usual = np.median(low)
+    is_flag = np.isin([low, high], (0, 1)).all() or (_MARK.search(key.lower()) and at_zero.any())
+    if max(at_zero.mean(), ((low <= usual) & (usual <= high)).mean()) <= 0.5 and not is_flag:
+        return
+    rows, active = positions.astype(np.int64), (low != 0) | (high != 0)
+    commands = np.add.reduceat(active.astype(np.int64), rows)
+    earlier = np.append(active[: rows[0]].sum(), commands[:-1])
+    whole = not (positions % 1).any() and (np.diff(rows) > 0).all()
+    crowded = np.append(False, (commands + earlier > 1)[:-1]) | (not whole)
+    for extreme, own, values in ((np.minimum, result.low, low), (np.maximum, result.high, high)):
+        passed = extreme.reduceat(values, rows)
+        if not whole:
+            passed = extreme(passed, values[np.append(rows[1:], -1)])
+            passed = extreme(passed, values[np.minimum(rows + 1, len(values) - 1)])
+        passed = np.where(crowded, extreme(passed, np.append(passed[:1], passed[:-1])), passed)
+        own[:, column] = extreme(own[:, column], passed)
+
+    one_hot = source.low.shape[1] > 1 and _MARK.search(key.lower())
+    long_run = (np.convolve(active, np.ones(4)) == 4).any()
+    if whole and active.mean() < 0.5 and (low == high).all() and not (one_hot or long_run):
+        command = np.add.reduceat(low, rows)
+        lone = (commands == 1) & (earlier == 0) & (np.append(commands[1:], 0) == 0) & (np.abs(command) > noise)
+        result.low[lone, column] = result.high[lone, column] = command[lone]
 
 
 def _summed(bounds: Bounds, positions: np.ndarray, grippers: Sequence[int]) -> Bounds:

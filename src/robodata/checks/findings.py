@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shlex
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from robodata.errors import count
+from robodata.errors import RobodataError, count
 from robodata.hub import is_remote
-from robodata.options import GROUPS, flag_name
+from robodata.options import GROUPS, Choose, Job, Run, flag_name
 
 Severity = Literal["error", "warning"]
 
-# The first five are mended by one merge, with these flags.
-_REBUILD, _EXCLUDE, _SALVAGE, _DROP, _ENCODE = "", "--exclude", "--on-error skip", "--drop", "--crf 23"
+# One merge fixes all of these. Each is the flag that the merge needs for it.
+_REBUILD, _EXCLUDE, _SALVAGE, _DROP, _ENCODE, _GOP = "", "--exclude", "--on-error skip", "--drop", "--crf 23", "--gop 2"
 _AGAIN = "the command that wrote the dataset"
 _RESTORE = "restore the file from a copy of the dataset"
+_NO_MERGE = "too little is intact for a merge to fix; restore the files from a copy, or convert the source again"
+# The dataset may hold what its source no longer has, so no command that replaces it is offered.
+_FIND_SOURCE = "compare with the source as it was; keep the dataset, which may be the only copy of these episodes"
+_NO_RECORD = "only a dataset that is as robodata wrote it can be compared; validate it without --against"
 
 CODES: dict[str, tuple[Severity, str]] = {
     "info-invalid": ("error", _RESTORE),
     "meta-unreadable": ("error", _REBUILD),
     "total-stale": ("error", _REBUILD),
+    "task-total-stale": ("warning", _REBUILD),
     "splits-stale": ("warning", _REBUILD),
     "episode-numbers": ("error", _REBUILD),
     "task-table": ("error", _REBUILD),
@@ -49,6 +55,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "video-timing": ("error", _SALVAGE),
     "video-longer": ("warning", _EXCLUDE),
     "video-late": ("warning", _REBUILD),
+    "video-open-gop": ("warning", _GOP),
     "video-codec": ("warning", _REBUILD),
     "picture-size": ("error", _SALVAGE),
     "picture-undecodable": ("error", _EXCLUDE),
@@ -58,12 +65,13 @@ CODES: dict[str, tuple[Severity, str]] = {
     "stats-quantiles": ("warning", _REBUILD),
     "stats-pictures": ("warning", _REBUILD),
     "stats-colour": ("warning", _ENCODE),
-    "provenance-invalid": ("error", _AGAIN),
+    "provenance-invalid": ("error", _NO_RECORD),
     "source-unrelated": ("error", "pass --against one of the recorded sources"),
-    "source-changed": ("error", _AGAIN),
+    "source-changed": ("error", _FIND_SOURCE),
     "value-differs": ("error", _AGAIN),
     "names-differ": ("error", _AGAIN),
     "rate-differs": ("error", _AGAIN),
+    "field-differs": ("error", _AGAIN),
     "task-differs": ("error", _AGAIN),
     "picture-shifted": ("error", _AGAIN),
     "picture-colours": ("error", _AGAIN),
@@ -123,17 +131,19 @@ class Validation:
         lines = []
         for code, group in by_code.items():
             lines.append(f"{group[0].severity} {code}")
-            lines += (f"  {f.where}{': ' * bool(f.where)}{f.message}" for f in group[:_SHOWN_A_CODE])
+            for finding in group[:_SHOWN_A_CODE]:
+                lines += indented(": ".join(filter(None, (printable(finding.where), finding.message))))
             if len(group) > _SHOWN_A_CODE:
                 lines.append(f"  ... and {len(group) - _SHOWN_A_CODE:,} more; --json lists all")
         remedies = dict.fromkeys(finding.remedy for finding in self.findings)
         for remedy in remedies:
             codes = ", ".join(code for code, group in by_code.items() if group[0].remedy == remedy)
-            lines += ["", f"To mend {codes if len(remedies) > 1 else 'this'}:", f"  {remedy}"]
+            lines += ["", f"To fix {codes if len(remedies) > 1 else 'this'}:", f"  {printable(remedy)}"]
         lines += [""] * bool(lines)
         errors = len(self.errors)
         verdict = f"{count(errors, 'error')}, {count(len(self.findings) - errors, 'warning')}"
-        return "\n".join([*lines, *self.checked, f"{self.path}: {'valid' if self.ok else 'NOT valid'}, {verdict}"])
+        outcome = f"{self.path}: {'valid' if self.ok else 'NOT valid'}, {verdict}"
+        return "\n".join([*lines, *map(printable, (*self.checked, outcome))])
 
 
 @dataclass
@@ -142,6 +152,7 @@ class Findings:
 
     path: str
     again: str = "write the dataset again from its source"  # the command that made it, where that is known
+    is_v2: bool = False
     checked: list[str] = field(default_factory=list)
     _found: dict[tuple[str, str, str | None], tuple[str, set[int]]] = field(default_factory=dict)
     _seen: set[tuple[str, str | None]] = field(default_factory=set)
@@ -164,8 +175,13 @@ class Findings:
         return (code, feature) in self._seen
 
     def result(self) -> Validation:
-        merge = self._merge()
-        remedies = {**dict.fromkeys((_REBUILD, _EXCLUDE, _SALVAGE, _DROP, _ENCODE), merge), _AGAIN: self.again}
+        by_merge = (_REBUILD, _EXCLUDE, _SALVAGE, _DROP, _ENCODE, _GOP)
+        codes = {code for code, _ in self._seen}
+        merge = self._merge() if any(CODES[code][1] in by_merge for code in codes) else ""
+        again = (
+            _FIND_SOURCE if "source-changed" in codes else _NO_RECORD if "provenance-invalid" in codes else self.again
+        )
+        remedies = {**dict.fromkeys(by_merge, merge), _AGAIN: again}
         findings = []
         for (code, file, feature), (message, numbers) in self._found.items():
             severity, mend = CODES[code]
@@ -176,17 +192,51 @@ class Findings:
         return Validation(self.path, tuple(findings), tuple(self.checked))
 
     def _merge(self) -> str:
-        """The one command that mends all that a merge can. Any fault that it left standing would stop it."""
-        episodes: set[int] = set()
-        flags = []
-        for (code, _, feature), (_, numbers) in self._found.items():
-            mend = CODES[code][1]
-            episodes.update(numbers if mend == _EXCLUDE else ())
-            flags += [f"{_DROP} {quoted(str(feature))}"] if mend == _DROP else [mend] * (mend in (_SALVAGE, _ENCODE))
-        flags += [f"{_EXCLUDE} {ranges(episodes)}"] if episodes else []
-        return " ".join(
-            ["robodata merge", quoted(self.path), "-o", quoted(f"{self.folder}_mended"), *dict.fromkeys(flags)]
-        )
+        """The one command that fixes all that a merge can. Any error that it left standing would stop it."""
+        needs = [(CODES[code][1], feature, numbers) for (code, _, feature), (_, numbers) in self._found.items()]
+        excluded = ranges({number for flag, _, numbers in needs if flag == _EXCLUDE for number in numbers})
+        dropped = [str(feature) for flag, feature, _ in needs if flag == _DROP]
+        flags = [flag for flag, _, _ in needs if flag in (_SALVAGE, _ENCODE, _GOP)]
+        to = "lerobot-v2.1" if self.is_v2 and not self.has("lerobot-version") else "lerobot"
+        output = unused_path(f"{self.folder}_mended")
+        if any(CODES[code][0] == "error" for code, _ in self._seen) and not is_remote(self.path):
+            choose = Choose(exclude=excluded or None, drop=tuple(dropped))
+            job = Job("merge", (self.path,), Path(output), to, choose=choose)
+            if _SALVAGE in flags or not _can_be_planned(job, "fail"):
+                if not _can_be_planned(job, "skip"):
+                    return _NO_MERGE
+                flags.append(_SALVAGE)
+        flags += [f"{_DROP} {quoted(key)}" for key in dropped]
+        flags += [f"{_EXCLUDE} {excluded}"] if excluded else []
+        flags += [f"--to {to}"] if to != "lerobot" else []
+        return " ".join(["robodata merge", quoted(self.path), "-o", quoted(output), *dict.fromkeys(flags)])
+
+
+def _can_be_planned(job: Job, on_error: str) -> bool:
+    from robodata.plan.build import make_plan
+
+    try:
+        make_plan(replace(job, run=Run(dry_run=True, on_error=on_error)))
+    except RobodataError:
+        return False
+    return True
+
+
+def unused_path(path: str) -> str:
+    """The path, with a number added if it is taken."""
+    names = itertools.chain([path], (f"{path}_{number}" for number in itertools.count(2)))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def printable(text: str) -> str:
+    """Text from a dataset must not be able to move the terminal's cursor."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def indented(message: str) -> list[str]:
+    """The lines of a message. Those after the first are set in further, so that none can pass for a message."""
+    first, *others = map(printable, message.split("\n"))
+    return [f"  {first}", *(f"      {line}" for line in others)]
 
 
 def quoted(word: str) -> str:

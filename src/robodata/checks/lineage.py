@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from robodata.checks.findings import flags_of, quoted
 from robodata.episode import Source
+from robodata.errors import short_path
 from robodata.formats import provenance
 from robodata.formats.columns import values_of
 from robodata.hub import is_remote
@@ -147,9 +148,42 @@ def read_chains(root: Path, home: Path) -> list[list[Hop]]:
 
 
 def command_of(run: Mapping[str, Any], output: Path) -> str:
-    """The command that writes the dataset again."""
-    words = ["robodata", run["command"], *(source["name"] for source in run["sources"]), "-o", str(output)]
+    """The command that writes the dataset again from the current folder, or words for it if an input has moved."""
+    home = output.resolve()
+    links = [Link(run, source, Path(os.path.normpath(home / source["root"]))) for source in run["sources"]]
+    options = {group: dict(values) for group, values in run["options"].items()}
+    inputs = [short_path(link.address) for link in links]
+    files = _relocate_files(options, _working_folder(links), run.get("map_files", {}))
+    if moved := [name for name in (*inputs, *files) if not is_remote(name) and not Path(name).exists()]:
+        return f"write the dataset again with the options in {provenance.RECORD}; {moved[0]} is no longer there"
+    options.get("arms", {}).pop("plot", None)
+    words = ["robodata", run["command"] if len(inputs) == 1 else "merge", *inputs, "-o", str(output)]
     words += ["--to", run["format"]] if run["format"] != "lerobot" else []
-    words += (word for group, values in run["options"].items() for word in flags_of(group, values))
+    words += (word for group, values in options.items() for word in flags_of(group, values))
     words += ["--on-error", "skip"] if run["skipped"] else []
     return " ".join(map(quoted, [*words, "--overwrite", "--verify"]))
+
+
+def _working_folder(links: Sequence[Link]) -> Path:
+    """The folder from which a source's name, as it was typed, leads to it. The current one if no name tells."""
+    for link in links:
+        typed = Path(link.source["name"]).parts
+        if not Path(*typed).is_absolute() and link.path.parts[len(link.path.parts) - len(typed) :] == typed:
+            return Path(*link.path.parts[: len(link.path.parts) - len(typed)])
+    return Path.cwd()
+
+
+def _relocate_files(options: dict[str, dict[str, Any]], folder: Path, map_files: Collection[str]) -> list[str]:
+    """Make the options that name files relative to the current folder rather than to `folder`, and return them."""
+    files = []
+
+    def relocated(name: str) -> str:
+        files.append(short_path(os.path.normpath(folder / name)))
+        return files[-1]
+
+    for group, name in (("describe", "tasks"), ("arms", "keeps"), ("arms", "trajs")):
+        if options.get(group, {}).get(name):
+            options[group][name] = relocated(options[group][name])
+    describe = options["describe"]
+    describe["map"] = [relocated(item) if item in map_files else item for item in describe.get("map") or ()]
+    return files

@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from robodata.checks.findings import flags_of, quoted
+from robodata.checks.findings import flags_of, quoted, unused_path
 from robodata.checks.likeness import thumbnails
 from robodata.checks.pool import each
 from robodata.checks.summary import camera_text, facts, feature_text
 from robodata.checks.suspects import REASONS, Loader, Suspects, look_through, spread
 from robodata.episode import ACTION, STATE, Camera, Episode, EpisodeRef, FrameSource, Source
-from robodata.errors import DataError, UsageError
+from robodata.errors import DataError, UsageError, count
 from robodata.options import Describe
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -47,13 +47,11 @@ def write_page(source: Source, summary: Mapping[str, Any], describe: Describe, p
 def _page(source: Source, summary: Mapping[str, Any], describe: Describe) -> tuple[str, Suspects]:
     load, refs = Loader(source), source.episodes
     looked, suspects = look_through(load)
-    shown = _chosen(refs, suspects, _STRIPS // max(2, len(source.schema.cameras)))
+    shown = _chosen(source, suspects, _STRIPS // max(2, len(source.schema.cameras)))
     details = each(lambda row: _detail(load, refs[row]), shown, "drawing")
     tasks = {text: at for at, text in enumerate(dict.fromkeys(own.task for own in looked))}
     frames, fps = sum(own.length for own in looked), summary["fps"]
     name = _title(source)
-    command = ["robodata", "convert", source.name, *flags_of("describe", dataclasses.asdict(describe))]
-    command += (word for key in suspects.dead for word in ("--drop", key))
     data = {
         "name": name,
         "path": source.name,
@@ -62,21 +60,33 @@ def _page(source: Source, summary: Mapping[str, Any], describe: Describe) -> tup
         "entries": [
             *([key, camera_text(camera), ""] for key, camera in summary["cameras"].items()),
             *([key, feature_text(f), ", ".join(f["names"] or ())] for key, f in summary["features"].items()),
+            *([name, "episode field", count(number, "episode")] for name, number in summary["fields"].items()),
         ],
         "notes": [*summary["notices"], *(fault["cause"] for fault in summary["faults"] if not fault["episodes"])],
         "tasks": list(tasks),
-        "episodes": [[ref.number, own.length, tasks[own.task]] for ref, own in zip(refs, looked)],
+        "episodes": [[source.number_of(ref), own.length, tasks[own.task]] for ref, own in zip(refs, looked)],
         "reasons": REASONS,
         "suspects": suspects.reasons,
         "dead": [f"{key} {why}" for key, why in suspects.dead.items()],
-        "details": {refs[row].number: detail for row, detail in zip(shown, details)},
-        "command": " ".join(map(quoted, [*command, "-o", f"{name}_clean"])),
+        "details": {source.number_of(refs[row]): detail for row, detail in zip(shown, details)},
+        "command": _command(source, describe, suspects),
     }
     template, style, script = ((_ASSETS / f"page.{end}").read_text(encoding="utf-8") for end in ("html", "css", "js"))
     # Only the page's own script may run. The data lie in a block that no "<" can end.
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     text = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     return string.Template(template).substitute(style=style, script=script, digest=digest, data=text), suspects
+
+
+def _command(source: Source, describe: Describe, suspects: Suspects) -> str:
+    """The command that converts the source, to which the page adds `--exclude`."""
+    words = ["robodata", "convert", source.name, *flags_of("describe", dataclasses.asdict(describe))]
+    words += ["--src-fps", "N"] if source.schema.fps is None else []
+    unusable = [fault.feature for fault in source.faults if fault.feature in source.schema.cameras]
+    words += (word for key in dict.fromkeys([*suspects.dead, *unusable]) for word in ("--drop", str(key)))
+    if any(fault.kind == "absent" and fault.feature not in unusable for fault in source.faults):
+        words.append("--common-features")
+    return " ".join(map(quoted, [*words, "-o", unused_path(f"{_title(source)}_clean")]))
 
 
 def _title(source: Source) -> str:
@@ -87,11 +97,12 @@ def _title(source: Source) -> str:
     return path.parent.name if re.fullmatch(r"\d+\.\d+\.\d+", path.name) else path.name  # RLDS has version folders
 
 
-def _chosen(refs: Sequence[EpisodeRef], suspects: Suspects, most: int) -> list[int]:
+def _chosen(source: Source, suspects: Suspects, most: int) -> list[int]:
     """The episodes to draw: suspects take up to half of the room, and the rest are spread over the dataset."""
+    refs = source.episodes
     if len(refs) <= most:
         return list(range(len(refs)))
-    suspect = [row for row, ref in enumerate(refs) if ref.number in suspects.reasons]
+    suspect = [row for row, ref in enumerate(refs) if source.number_of(ref) in suspects.reasons]
     rows = [suspect[at] for at in spread(len(suspect), most // 2)]
     return sorted({*rows, *spread(len(refs), most - len(rows))})
 

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from robodata.episode import Source, rate_number
+from robodata.checks.findings import indented, printable, ranges
+from robodata.episode import SUCCESS, Schema, Source, rate_number
 from robodata.errors import Problem, count, some
 from robodata.hub import is_remote
 
-_TASKS_SHOWN, _FAULTS_SHOWN = 10, 10
+_TASKS_SHOWN, _FAULTS_SHOWN, _FIELDS_SHOWN = 10, 10, 30
 
 
 def summarize(source: Source) -> dict[str, Any]:
@@ -25,7 +26,7 @@ def summarize(source: Source) -> dict[str, Any]:
     faults: dict[Problem, list[int]] = {fault: [] for fault in source.faults}
     for ref in refs:
         for fault in ref.faults:
-            faults.setdefault(fault, []).append(ref.number)
+            faults.setdefault(fault, []).append(source.number_of(ref))
     return {
         "path": source.name,
         "format": source.format,
@@ -39,6 +40,21 @@ def summarize(source: Source) -> dict[str, Any]:
         "bytes": _size(source),
         "lengths": {"min": int(lengths.min()), "median": float(np.median(lengths)), "max": int(lengths.max())},
         "splits": dict(Counter(ref.split for ref in refs)),
+        **_entries(schema),
+        "tasks": dict(Counter(ref.task for ref in refs if ref.task).most_common()),
+        "numbers": ranges(map(source.number_of, refs)),
+        "fields": dict(Counter(name for ref in refs for name in ref.fields)),
+        "success": _success(source),
+        "notices": list(source.notices),
+        "faults": [
+            {"where": fault.where, "cause": fault.cause, "remedy": fault.remedy, "episodes": numbers}
+            for fault, numbers in faults.items()
+        ],
+    }
+
+
+def _entries(schema: Schema) -> dict[str, Any]:
+    return {
         "features": {
             key: {"dtype": f.dtype, "shape": list(f.shape), "names": None if f.names is None else list(f.names)}
             for key, f in schema.features.items()
@@ -47,13 +63,22 @@ def summarize(source: Source) -> dict[str, Any]:
             key: {name: getattr(camera, name) for name in ("width", "height", "stored", "codec", "depth_unit")}
             for key, camera in schema.cameras.items()
         },
-        "tasks": dict(Counter(ref.task for ref in refs if ref.task).most_common()),
-        "notices": list(source.notices),
-        "faults": [
-            {"where": fault.where, "cause": fault.cause, "remedy": fault.remedy, "episodes": numbers}
-            for fault, numbers in faults.items()
-        ],
     }
+
+
+def _success(source: Source) -> dict[str, Any] | None:
+    """How many episodes are marked as a success, and which as failed. None if no episode has a mark."""
+    marks = {source.number_of(ref): ref.fields[SUCCESS] for ref in source.episodes if SUCCESS in ref.fields}
+    failed = [number for number, mark in marks.items() if mark is False]
+    return {"succeeded": len(marks) - len(failed), "failed": failed} if marks else None
+
+
+def _success_text(summary: Mapping[str, Any]) -> str:
+    if not (marks := summary["success"]):
+        return ""
+    failed, unmarked = marks["failed"], summary["episodes"] - marks["succeeded"] - len(marks["failed"])
+    text = f"{marks['succeeded']:,} succeeded, {len(failed):,} failed"
+    return text + (f" ({some(failed)})" if failed else "") + (f", {unmarked:,} not marked" if unmarked else "")
 
 
 def _size(source: Source) -> int | None:
@@ -87,6 +112,7 @@ def facts(summary: Mapping[str, Any]) -> dict[str, str]:
         "format": " ".join(filter(None, (summary["format"], summary["version"]))),
         "robot": summary["robot"],
         "episodes": f"{summary['episodes']:,}",
+        "success": _success_text(summary),
         "frames": f"{about}{summary['frames']:,}",
         "duration": fps and f"{about}{duration(summary['seconds'])}",
         "rate": f"{fps:g} fps" if fps else "not stored",
@@ -106,30 +132,47 @@ def feature_text(feature: Mapping[str, Any]) -> str:
 
 
 def as_text(summary: Mapping[str, Any]) -> str:
+    tasks = [(count(number, "episode"), text) for text, number in summary["tasks"].items()]
+    features = [(key, feature_text(f), some(f["names"] or (), 8)) for key, f in summary["features"].items()]
+    fields = [(name, count(number, "episode")) for name, number in summary["fields"].items()]
+    sections = {
+        printable(summary["path"]): _table(list(_headlines(summary).items())),
+        "cameras": _table([(key, camera_text(camera)) for key, camera in summary["cameras"].items()]),
+        "features": _table(features),
+        "episode fields": _table(fields, _FIELDS_SHOWN),
+        "tasks": _table(tasks, _TASKS_SHOWN) or ["  none in the metadata"],
+        "notes": [line for notice in summary["notices"] for line in indented(notice)],
+        "faults": _fault_lines(summary["faults"]),
+    }
+    return "\n\n".join("\n".join([title, *lines]) for title, lines in sections.items() if lines)
+
+
+def _headlines(summary: Mapping[str, Any]) -> dict[str, str]:
     head, lengths = facts(summary), summary["lengths"]
     if summary["exact"] and summary["episodes"] > 1:
         head["frames"] += f" ({lengths['min']:,} to {lengths['max']:,} an episode, median {lengths['median']:,g})"
     if len(summary["splits"]) > 1:
         head["episodes"] += f" ({', '.join(f'{name} {number:,}' for name, number in summary['splits'].items())})"
+    if summary["numbers"] not in ("", "0", f"0-{summary['episodes'] - 1}"):
+        head["episodes"] += f", numbered {some(summary['numbers'].split(','))}"
     if not summary["fps"]:
         head["rate"] += "; converting it needs --src-fps N"
-    tasks = [(count(number, "episode"), text) for text, number in summary["tasks"].items()]
-    faults = [(f"{f['where']}: {f['cause']}" + f" ({f['remedy']})" * bool(f["remedy"]),) for f in summary["faults"]]
-    features = [(key, feature_text(f), some(f["names"] or (), 8)) for key, f in summary["features"].items()]
-    sections = {
-        summary["path"]: _table(list(head.items())),
-        "cameras": _table([(key, camera_text(camera)) for key, camera in summary["cameras"].items()]),
-        "features": _table(features),
-        "tasks": _table(tasks, _TASKS_SHOWN) or ["  none in the metadata"],
-        "notes": _table([(notice,) for notice in summary["notices"]]),
-        "faults": _table(faults, _FAULTS_SHOWN),
-    }
-    return "\n\n".join("\n".join([title, *lines]) for title, lines in sections.items() if lines)
+    return head
+
+
+def _fault_lines(faults: Sequence[Mapping[str, Any]]) -> list[str]:
+    lines = []
+    for fault in faults[:_FAULTS_SHOWN]:
+        lines += indented("\n".join(filter(None, (f"{printable(fault['where'])}: {fault['cause']}", fault["remedy"]))))
+    return lines + _more(len(faults) - _FAULTS_SHOWN)
 
 
 def _table(rows: Sequence[Sequence[str]], limit: int | None = None) -> list[str]:
-    # A task or a name comes from the dataset, and must not be able to move the terminal's cursor.
-    shown = [["".join(c if c.isprintable() else repr(c)[1:-1] for c in cell) for cell in row] for row in rows[:limit]]
+    shown = [[printable(cell) for cell in row] for row in rows[:limit]]
     widths = [max(map(len, column)) for column in zip(*shown)]
     lines = ["  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in shown]
-    return lines + [f"  ... and {len(rows) - len(shown):,} more; --json lists all"] * (len(rows) > len(shown))
+    return lines + _more(len(rows) - len(shown))
+
+
+def _more(number: int) -> list[str]:
+    return [f"  ... and {number:,} more; --json lists all"] if number > 0 else []

@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from robodata.checks.findings import quoted, ranges
+from robodata.checks.findings import printable, quoted, ranges
 from robodata.checks.likeness import thumbnails
+from robodata.checks.loading import read_within_limits
 from robodata.checks.pool import each
-from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Source
+from robodata.episode import ACTION, STATE, SUCCESS, Episode, EpisodeRef, Source
 from robodata.errors import DataError, count
 
 REASONS = {
     "unreadable": "cannot be read",
+    "failed": "marked as failed",
     "nan": "NaN or infinity",
     "short": "very short",
     "motionless": "motionless",
@@ -39,6 +41,7 @@ class Looked:
     length: int
     task: str
     ranges: Mapping[str, np.ndarray]  # of each column of the state and the action
+    jitter: Mapping[str, np.ndarray]  # whether each of those changes as noise does
     reasons: Mapping[str, str]
     cameras: Mapping[str, tuple[str, str]]  # the reason against each that has one, and what was seen
 
@@ -54,7 +57,7 @@ class Suspects:
 
     def __str__(self) -> str:
         drops = (f"{key} {why}: --drop {quoted(key)}" for key, why in self.dead.items())
-        return "\n".join([*drops, self._verdict()])
+        return "\n".join(map(printable, [*drops, self._verdict()]))
 
     def _verdict(self) -> str:
         if not self.reasons:
@@ -72,7 +75,7 @@ class Loader:
 
     def __call__(self, ref: EpisodeRef) -> Episode:
         with self._lock:
-            return self.source.read(ref)
+            return read_within_limits(self.source, ref)
 
     def cameras(self, episode: Episode) -> list[str]:
         """Those that have pictures to show."""
@@ -97,7 +100,7 @@ def look_through(load: Loader) -> tuple[list[Looked], Suspects]:
         elif still:
             found["motionless"] = f"{still} hardly changes"
         if found:
-            reasons[ref.number] = {name: found[name] for name in REASONS if name in found}
+            reasons[load.source.number_of(ref)] = {name: found[name] for name in REASONS if name in found}
     return looked, Suspects(reasons, dead)
 
 
@@ -114,20 +117,31 @@ def _dead(looked: Sequence[Looked], cameras: int) -> dict[str, str]:
 
 def _look(load: Loader, ref: EpisodeRef) -> Looked:
     reasons = {"unreadable": ref.faults[0].cause} if ref.faults else {}
-    length, task, spans, cameras = ref.length, ref.task or "", {}, {}
+    length, task, fields = ref.length, ref.task or "", ref.fields
+    spans, jitter, cameras = {}, {}, {}
     try:
         episode = load(ref)
         length, task = episode.length, episode.tasks[0] if episode.length else task
+        fields = episode.ref.fields
         for key, values in episode.columns.items():
             if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
                 reasons.setdefault("nan", f"{key}, from frame {np.argwhere(~finite)[0, 0]}")
             elif key in (STATE, ACTION) and values.dtype != object and values.size:
                 spans[key] = np.ptp(values.astype(np.float64), axis=0).ravel()
+                jitter[key] = _jitters(values)
         for key, name, text in _camera_faults(load, episode):
             cameras[key] = name, text
     except DataError as error:
         reasons.setdefault("unreadable", error.problems[0].cause if error.problems else error.headline)
-    return Looked(length, task, spans, reasons, cameras)
+    if fields.get(SUCCESS) is False:
+        reasons["failed"] = "the source says so"
+    return Looked(length, task, spans, jitter, reasons, cameras)
+
+
+def _jitters(values: np.ndarray) -> np.ndarray:
+    """Which columns change by more than their standard deviation from frame to frame, as noise does in any unit."""
+    flat = values.reshape(len(values), -1).astype(np.float64)
+    return np.square(np.diff(flat, axis=0)).sum(axis=0) > len(flat) * flat.var(axis=0)
 
 
 def _camera_faults(load: Loader, episode: Episode) -> Iterator[tuple[str, str, str]]:
@@ -155,7 +169,15 @@ def _moves(episode: Episode, start: int, stop: int) -> bool:
     if state is None or state.dtype.kind != "f" or len(state) <= stop:
         return True
     state = np.nan_to_num(state, posinf=0, neginf=0)
-    return bool((np.ptp(state[start : stop + 1], axis=0) > 0.25 * np.ptp(state, axis=0)).any())
+    state = state.reshape(len(state), -1)
+    spans, jitter = np.ptp(state, axis=0), _jitters(state)
+    covered = np.ptp(state[start : stop + 1], axis=0) > 0.25 * spans
+    return bool(covered[~_only_noise(spans, jitter)].any())
+
+
+def _only_noise(spans: np.ndarray, jitter: np.ndarray) -> np.ndarray:
+    """The columns of joints that are not used. A small range alone does not tell, since units differ."""
+    return jitter & (spans < _STILL * spans.max(initial=0))
 
 
 def _motionless(looked: Sequence[Looked]) -> list[str]:
@@ -167,5 +189,7 @@ def _motionless(looked: Sequence[Looked]) -> list[str]:
     spans = [span if (span := own.ranges.get(key)) is not None and len(span) == width else None for own in looked]
     typical = np.quantile([span for span in spans if span is not None], 0.75, axis=0)
     # A joint that no episode uses shows only its noise, which is as large in a motionless episode as in any other.
-    used = typical >= _STILL * typical.max()
+    changing = [(own.jitter[key], span > 0) for own, span in zip(looked, spans) if span is not None]
+    jittering, changed = np.sum(changing, axis=0)
+    used = ~_only_noise(typical, 2 * jittering > changed)
     return [key if span is not None and (span <= _STILL * typical)[used].all() else "" for span in spans]

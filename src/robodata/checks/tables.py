@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from robodata.checks.dataset import MALFORMED, Dataset, Info, by_file, cause_of
 from robodata.checks.findings import Findings
 from robodata.checks.statistics import StatisticsCheck
+from robodata.errors import some
 from robodata.formats.lerobot import IMAGE_TYPE, INDEX_FEATURES, INFO, from_arrow
 from robodata.readers.lerobot.meta import open_parquet
 
@@ -84,35 +85,56 @@ def _columns(info: Info, parquet: pq.ParquetFile, file: str, found: Findings) ->
         if not found.has(code, key):
             found.add(code, cause, file, feature=key)
 
-    schema = parquet.schema_arrow
-    for key in schema.names:
-        if key not in info.dtypes:
-            fault("column-undeclared", key, f"{key} is not in info.json, and lerobot fails on such a column")
-    for key, dtype in info.dtypes.items():
-        if key not in schema.names:
-            if dtype != "video":
-                fault("column-missing", key, f"{key} is declared, but the file has no such column")
-        elif dtype == "image" and {f.name for f in _fields(schema.field(key).type)} != {f.name for f in IMAGE_TYPE}:
-            fault("column-type", key, f"{key} is {schema.field(key).type}, not a struct of bytes and path")
-
-    table, columns = parquet.read([key for key in info.numeric if key in schema.names]), {}
-    for key in table.column_names:
-        (leaf, depth), shape, declared = _leaf(schema.field(key).type), info.shapes[key], info.dtypes[key]
+    types = {field.name: field.type for field in parquet.schema_arrow}
+    for problem in _unlike_declared(info, types):
+        fault(*problem)
+    table, columns = parquet.read([key for key in info.numeric if key in types]), {}
+    for key, column in zip(table.column_names, table.columns):
+        shape, declared = info.shapes[key], info.dtypes[key]
         try:
-            if not (pa.types.is_integer(leaf) or pa.types.is_floating(leaf) or pa.types.is_boolean(leaf)):
-                raise ValueError(f"it holds {leaf}")
-            values = values_of(table[key], shape)
+            values = _numbers(column, shape)
         except ValueError as error:
             fault("column-type", key, f"{key} is declared as {declared} {list(shape)}, but {error}")
             continue
-        stored = f"float{leaf.bit_width}" if pa.types.is_floating(leaf) else str(leaf)
-        if depth != (0 if shape in ((1,), ()) else len(shape)):
-            fault("column-type", key, f"{key} has shape {list(shape)}, but is stored as {schema.field(key).type}")
-        elif stored != declared:
-            lossy = "float" in stored and "float" not in declared
-            fault("column-type" if lossy else "column-precision", key, f"{key} is declared {declared}, but is {stored}")
+        if mismatch := _number_mismatch(key, types[key], declared, shape):
+            fault(*mismatch)
         columns[key] = values.astype(np.float64) if values.dtype == object else values  # nulls become NaN
     return columns
+
+
+def _unlike_declared(info: Info, types: Mapping[str, pa.DataType]) -> Iterator[tuple[str, str, str]]:
+    """The code, key and cause for each column that is undeclared or absent, or is not the image or text declared."""
+    for key in types:
+        if key not in info.dtypes:
+            yield "column-undeclared", key, f"{key} is not in info.json, and lerobot fails on such a column"
+    for key, dtype in info.dtypes.items():
+        if key not in types:
+            if dtype != "video":
+                yield "column-missing", key, f"{key} is declared, but the file has no such column"
+        elif dtype == "image" and {f.name for f in _fields(types[key])} != {f.name for f in IMAGE_TYPE}:
+            yield "column-type", key, f"{key} is {types[key]}, not a struct of bytes and path"
+        elif dtype == "string" and info.shapes[key] == (1,) and pa.types.is_nested(types[key]):
+            yield "column-type", key, f"{key} is declared as one string, but is {types[key]}"
+        elif info.packed and dtype == "video":
+            yield "column-undeclared", key, f"{key} is declared as a video, and lerobot fails on a column of that name"
+
+
+def _numbers(column: pa.ChunkedArray, shape: tuple[int, ...]) -> np.ndarray:
+    leaf = _leaf(column.type)[0]
+    if not (pa.types.is_integer(leaf) or pa.types.is_floating(leaf) or pa.types.is_boolean(leaf)):
+        raise ValueError(f"it holds {leaf}")
+    return values_of(column, shape)
+
+
+def _number_mismatch(key: str, kind: pa.DataType, declared: str, shape: tuple[int, ...]) -> tuple[str, str, str] | None:
+    leaf, depth = _leaf(kind)
+    stored = f"float{leaf.bit_width}" if pa.types.is_floating(leaf) else str(leaf)
+    if depth != (0 if shape in ((1,), ()) else len(shape)):
+        return "column-type", key, f"{key} has shape {list(shape)}, but is stored as {kind}"
+    if stored == declared:
+        return None
+    lossy = "float" in stored and "float" not in declared
+    return "column-type" if lossy else "column-precision", key, f"{key} is declared {declared}, but is {stored}"
 
 
 def _fields(kind: pa.DataType) -> list[pa.Field]:
@@ -155,7 +177,9 @@ class _Table:
         if (runs < 0).any():
             stray = int(np.diff(bounds)[runs < 0].sum())
             add("data-stray", f"{stray:,} of its rows belong to no episode of the episode table", file)
-        if len(absent := np.setdiff1d(named, runs)):
+        if not self.size and len(named):
+            add("row-range", "the file has no rows", file, episodes.numbers[named])
+        elif len(absent := np.setdiff1d(named, runs)):
             add(
                 "data-file-index",
                 "the episode table names this file, which lacks the episode",
@@ -224,13 +248,15 @@ class _Table:
         if tasks is None or numbers is None:
             return
         changes = np.flatnonzero(np.append(True, numbers[1:] != numbers[:-1]) | (frame == 0))
+        listed = {run: set(episodes.tasks[run]) for run in runs.tolist() if run >= 0}
         for row, run, number in zip(changes.tolist(), run_of[changes].tolist(), numbers[changes].tolist()):
-            if run < 0 or tasks.get(number) in episodes.tasks[run]:
+            # lerobot needs no list of an episode's tasks, and some datasets have none.
+            if run < 0 or (number in tasks and (not listed[run] or tasks[number] in listed[run])):
                 continue
             code, cause = "task-unknown", f"task_index is {number}, which the task table lacks"
             if number in tasks:
                 code, cause = (
                     "task-mismatch",
-                    f"the task is {tasks[number]!r}, but the episode lists {episodes.tasks[run]}",
+                    f"the task is {tasks[number]!r}, but the episode lists {some(map(repr, episodes.tasks[run][:6]))}",
                 )
             self.found.add(code, f"at frame {frame[row]}, {cause}", self.file, [episodes.numbers[run]])

@@ -50,22 +50,28 @@ def run_checks(
         found.checked.append("Nothing else was checked, because the metadata cannot be read.")
         return found.result()
 
-    contents = Contents(dataset, check_tables(dataset, found), check_videos(dataset, found))
+    found.is_v2 = not dataset.info.packed
+    contents = Contents(dataset, check_tables(dataset, found), check_videos(dataset, found, deep))
     episodes, cameras = dataset.episodes, dataset.info.keys("video", "image")
     amount = f"{count(len(episodes.numbers), 'episode')}, {count(int(episodes.lengths.sum()), 'frame')}"
     found.checked.append(f"Checked the metadata, tables, statistics and video indices of {amount}.")
     check_picture_stats(dataset, decode_all(contents, found) if deep and cameras else {}, found)
     if against or build:
-        from robodata.checks.against import Comparison
-
-        comparison = Comparison(contents, found, deep)
-        if comparison.trace(Path(name) if build else root):
-            if build:
-                comparison.with_own_sources()
-            for source in against:
-                comparison.with_source(source)
+        _compare(contents, found, deep, against, Path(name) if build else None)
     elif cameras and not deep and not lerobot:
         found.checked.append("No picture was decoded: --deep decodes all, and --against SOURCE compares them.")
     if lerobot:
         load_with_lerobot(dataset, deep, found)
     return found.result()
+
+
+def _compare(contents: Contents, found: Findings, deep: bool, against: Sequence[str], output: Path | None) -> None:
+    """`output` is where a dataset that is not yet published will lie."""
+    from robodata.checks.against import Comparison
+
+    comparison = Comparison(contents, found, deep)
+    if comparison.trace(output or contents.dataset.info.root):
+        if output:
+            comparison.with_own_sources()
+        for source in against:
+            comparison.with_source(source)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Schema, Source
-from robodata.resampling.fields import FieldKinds, followed
+from robodata.resampling.fields import FieldKinds, find_kinds, followed
 from robodata.resampling.pictures import pictures_at
 from robodata.resampling.trajs import read_trajectory
 from robodata.resampling.values import nearest, summed, values_at
@@ -69,7 +69,7 @@ class Resampling:
             cameras=cameras,
             tasks=episode.tasks[nearest(rows)],
             positions=None if whole else frames,
-            notices=(*episode.notices, *map(_loss_notice, lost)),
+            notices=tuple(dict.fromkeys([*episode.notices, *map(_loss_notice, lost)])),
         )
 
     def _columns(self, episode: Episode, rows: np.ndarray) -> tuple[dict[str, np.ndarray], list[str]]:
@@ -110,7 +110,8 @@ def with_plans(
         exact = ref.exact or planned.plan is not None
         episodes.append(replace(ref, length=length, exact=exact, detail=planned, fields=fields))
     before = replace(source, episodes=(), files=(), notices=(), side_files={}, record={})
-    return replace(source, schema=schema, episodes=episodes, load=_AsListed(before), steps=(resampling,))
+    moves_frames = resampling.step != 1 or any(planned.plan is not None for planned in plans)
+    return replace(source, schema=schema, episodes=episodes, load=_AsListed(before, moves_frames), steps=(resampling,))
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,16 @@ class _AsListed:
     """Loads an episode under the ref that its reader gave it, since readers go by the length."""
 
     source: Source
+    moves_frames: bool
 
     def __call__(self, ref: EpisodeRef) -> Episode:
-        return self.source.read(ref.detail.ref)
+        """The episode carries only the fields that loading has added, as `ref` has the others in their new form."""
+        listed: Planned = ref.detail
+        episode = self.source.read(listed.ref)
+        added = {name: value for name, value in episode.ref.fields.items() if name not in listed.ref.fields}
+        loaded = replace(episode.ref, length=episode.length, exact=True, fields=added)
+        found = find_kinds([loaded], float(self.source.schema.fps or 1)) if self.moves_frames else FieldKinds()
+        found = found.all_unclear()
+        fields = {name: value for name, value in added.items() if name not in found.unclear}
+        notices = (*episode.notices, *found.notices("the new frames"))
+        return replace(episode, ref=replace(loaded, fields=fields), notices=notices)

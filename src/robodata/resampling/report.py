@@ -17,6 +17,7 @@ _NEARLY_ALL, _NEARLY_NONE = 0.9, 0.05
 _NEARLY_NO_PAUSE = 0.98  # a recording may well have few pauses
 _TELLING_FRAMES = 10
 _USUAL_SHARE = 0.4  # what a suggested value keeps
+_ADVICE_FRAMES = 1500  # of each episode, on which the value to suggest is searched
 _VANISHED = 0.25  # of an episode's extent
 _ROUNDING = 1e-6  # of an episode's extent: what float32 leaves of a straight line
 _STILL = 0.1  # of the largest extent: an episode that moves less has no motion to lose
@@ -145,10 +146,13 @@ def _advice(arm: Arm | None, survey: Survey, amount: str) -> str:
             f": {doubt}--idle-eps {arm.idle_eps:g} does not fit the action's units. "
             f"A fifth of its changes are below --idle-eps {eps:.2g}"
         )
+    motions = [motion.middle(_ADVICE_FRAMES) for motion in motions]
     better = arm.tuned(motions, _USUAL_SHARE)
     share = sum(len(better.select(motion)) for motion in motions) / sum(map(len, motions))
     if share > _NEARLY_ALL:
         return ", whatever its value, as the gripper changes throughout; see --gripper"
+    if share < _NEARLY_NONE and arm.kind == "isr_d":
+        return ", whatever its value, as steps skip whatever returns to where it began; see --lambda-acc"
     return (
         f", which usually means that d does not fit the motion's units. "
         f"--arm {better.kind}{better.value:g} keeps about {share:.0%}"

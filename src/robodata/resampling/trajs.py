@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from robodata.edit import keep_as
-from robodata.episode import ACTION, STATE, Feature, Source, as_rate, rate_number
+from robodata.episode import ACTION, STATE, EpisodeRef, Feature, Source, as_rate, rate_number
 from robodata.errors import DataError, Report, count, some
 from robodata.formats.npz import ACTIONS_KEY, INDEX, POS_KEY, STATE_KEY, STATE_PARTS, read_arrays, read_index
 from robodata.options import Job
@@ -63,30 +64,15 @@ def with_trajectories(source: Source, job: Job, report: Report) -> tuple[Source,
     Its episodes load with pictures alone: their values come from `read_trajectory`.
     """
     folder = Path(job.arms.trajs or "")
-    index, refs = read_index(folder), {ref.number: ref for ref in source.episodes}
-    choose = job.choose
-    narrowed = report.skipped or any(v is not None for v in (choose.episodes, choose.exclude, choose.split))
-    absent = [file.removesuffix(".npz") for number, file in index.files.items() if number not in refs]
-    if absent and not (narrowed or choose.max_episodes):
-        report.fault(folder / INDEX, f"lists {some(absent)}, which {source.name} does not have")
-    if unlisted := [number for number in refs if number not in index.files]:
-        report.notice(f"{folder / INDEX} leaves out {count(len(unlisted), 'episode')}: {some(unlisted)}")
-    files = {number: folder / file for number, file in index.files.items() if number in refs}
-    episodes = [refs[number] for number in files]
-    if index.task:
-        episodes = [
-            ref if ref.task_from == "user" else replace(ref, task=index.task, task_from="user") for ref in episodes
-        ]
-
+    index = read_index(folder)
+    files = _listed_files(source, folder, index.files, job, report)
+    refs = {ref.number: ref for ref in source.episodes}
+    episodes = [_with_task(refs[number], index.task) for number in files]
     others = [key for key in source.schema.features if key not in (STATE, ACTION)]
     lost = f"; its {some(others)} are left out" if others else ""
     report.notice(f"state and action come from {folder}, and only the pictures from {source.name}{lost}")
-    widths: Counter[tuple[int, ...]] = Counter()
-    for path in list(files.values())[:_FILES_ASKED]:
-        with suppress(DataError):  # reported when the episode is planned
-            widths[tuple(values.shape[1] for values in _read(path)[0].values())] += 1
     features = {}
-    for key, width in zip((STATE, ACTION), max(widths, key=widths.__getitem__, default=(1, 1))):
+    for key, width in zip((STATE, ACTION), _usual_widths(list(files.values()))):
         own = source.schema.features.get(key)
         features[key] = replace(own, dtype="float32") if own and own.shape == (width,) else Feature("float32", (width,))
         if stored := index.arrays.get(STATE_KEY if key == STATE else ACTIONS_KEY):
@@ -99,3 +85,28 @@ def with_trajectories(source: Source, job: Job, report: Report) -> tuple[Source,
     return replace(
         source, schema=schema, episodes=episodes, files=[*source.files, folder / INDEX, *files.values()]
     ), files
+
+
+def _listed_files(source: Source, folder: Path, listed: Mapping[int, str], job: Job, report: Report) -> dict[int, Path]:
+    """The file of each episode that both the index and the source have."""
+    numbers, choose = {ref.number for ref in source.episodes}, job.choose
+    narrowed = report.skipped or any(v is not None for v in (choose.episodes, choose.exclude, choose.split))
+    absent = [file.removesuffix(".npz") for number, file in listed.items() if number not in numbers]
+    if absent and not (narrowed or choose.max_episodes):
+        report.fault(folder / INDEX, f"lists {some(absent)}, which {source.name} does not have")
+    if unlisted := [source.number_of(ref) for ref in source.episodes if ref.number not in listed]:
+        report.notice(f"{folder / INDEX} leaves out {count(len(unlisted), 'episode')}: {some(unlisted)}")
+    return {number: folder / file for number, file in listed.items() if number in numbers}
+
+
+def _with_task(ref: EpisodeRef, task: str | None) -> EpisodeRef:
+    return replace(ref, task=task, task_from="user") if task and ref.task_from != "user" else ref
+
+
+def _usual_widths(files: Sequence[Path]) -> tuple[int, ...]:
+    """The number of columns of the state and of the action in most of the first files."""
+    widths: Counter[tuple[int, ...]] = Counter()
+    for path in files[:_FILES_ASKED]:
+        with suppress(DataError):  # reported when the episode is planned
+            widths[tuple(values.shape[1] for values in _read(path)[0].values())] += 1
+    return max(widths, key=widths.__getitem__, default=(1, 1))

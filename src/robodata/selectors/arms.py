@@ -45,6 +45,12 @@ class Motion:
     def __len__(self) -> int:
         return len(self.points)
 
+    def middle(self, most: int) -> Motion:
+        """Up to `most` frames from the middle of the episode."""
+        start = max(len(self) - most, 0) // 2
+        rows = slice(start, start + most)
+        return replace(self, points=self.points[rows], grippers=self.grippers[rows], actions=self.actions[rows])
+
 
 @dataclass(frozen=True)
 class Arm:
