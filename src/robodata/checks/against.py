@@ -121,7 +121,12 @@ class Comparison:
             around = [link for link in self._traces if path.is_relative_to(link.path)]
             work = [(o, t) for o, t in self._in_place(around) if t.hops[-1].link.folder / t.hops[-1].file == path]
         if work := work or list(self._recognised(name)):
+            differences = len(self.found)
             self._compare(name, work)
+            if len(self.found) > differences and any(len(trace.hops) > 1 for _, trace in work):
+                self.found.again = (
+                    "validate each stage against the one before it, and write the first that differs again"
+                )
             if left_out := self._left_out(work):
                 self.found.checked.append(f"In {name} but not in the dataset: {left_out}.")
         elif self._traces:
@@ -206,10 +211,8 @@ class Comparison:
             if (ref := opened.find(hop)) is None:
                 raise DataError.at(source.root / hop.file, f"the source no longer has episode {hop.number}")
             with self._lock:
-                episode, stored = (
-                    read_within_limits(self._narrowed(source, trace), ref),
-                    self.contents.columns(trace.row),
-                )
+                episode = read_within_limits(self._narrowed(source, trace), ref)
+                stored = self.contents.columns(trace.row)
             if not _fits(hop, episode.length):
                 raise DataError.at(episode.where, f"has {episode.length} frames, but had {hop.source_length}")
             differences = self._values.compare(source, episode, trace.hops, trace.row, stored, file)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -121,6 +120,5 @@ def agrees(stored: Any, expected: Any) -> bool:
 
 
 def _within(number: float, span: _Range) -> bool:
-    return span.low <= number <= span.high or any(
-        math.isclose(number, end, rel_tol=1e-4) for end in vars(span).values()
-    )
+    slack = 1e-6 * span.high + 1e-9
+    return span.low - slack <= number <= span.high + slack

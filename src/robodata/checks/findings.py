@@ -135,10 +135,12 @@ class Validation:
                 lines += indented(": ".join(filter(None, (printable(finding.where), finding.message))))
             if len(group) > _SHOWN_A_CODE:
                 lines.append(f"  ... and {len(group) - _SHOWN_A_CODE:,} more; --json lists all")
+        inside = Path.cwd().is_relative_to(Path(self.path).resolve())
         remedies = dict.fromkeys(finding.remedy for finding in self.findings)
         for remedy in remedies:
             codes = ", ".join(code for code, group in by_code.items() if group[0].remedy == remedy)
-            lines += ["", f"To fix {codes if len(remedies) > 1 else 'this'}:", f"  {printable(remedy)}"]
+            where = ", from outside the dataset's folder" if inside and remedy.endswith("--overwrite --verify") else ""
+            lines += ["", f"To fix {codes if len(remedies) > 1 else 'this'}{where}:", f"  {printable(remedy)}"]
         lines += [""] * bool(lines)
         errors = len(self.errors)
         verdict = f"{count(errors, 'error')}, {count(len(self.findings) - errors, 'warning')}"
@@ -153,6 +155,7 @@ class Findings:
     path: str
     again: str = "write the dataset again from its source"  # the command that made it, where that is known
     is_v2: bool = False
+    beyond_repair: set[int] = field(default_factory=set)  # episodes to exclude, though their codes do not ask for it
     checked: list[str] = field(default_factory=list)
     _found: dict[tuple[str, str, str | None], tuple[str, set[int]]] = field(default_factory=dict)
     _seen: set[tuple[str, str | None]] = field(default_factory=set)
@@ -171,6 +174,9 @@ class Findings:
         self._found.setdefault((code, file, feature), (message, set()))[1].update(map(int, episodes))
         self._seen.add((code, feature))
 
+    def __len__(self) -> int:
+        return len(self._found)
+
     def has(self, code: str, feature: str | None = None) -> bool:
         return (code, feature) in self._seen
 
@@ -178,9 +184,7 @@ class Findings:
         by_merge = (_REBUILD, _EXCLUDE, _SALVAGE, _DROP, _ENCODE, _GOP)
         codes = {code for code, _ in self._seen}
         merge = self._merge() if any(CODES[code][1] in by_merge for code in codes) else ""
-        again = (
-            _FIND_SOURCE if "source-changed" in codes else _NO_RECORD if "provenance-invalid" in codes else self.again
-        )
+        again = next((CODES[code][1] for code in ("source-changed", "provenance-invalid") if code in codes), self.again)
         remedies = {**dict.fromkeys(by_merge, merge), _AGAIN: again}
         findings = []
         for (code, file, feature), (message, numbers) in self._found.items():
@@ -194,22 +198,27 @@ class Findings:
     def _merge(self) -> str:
         """The one command that fixes all that a merge can. Any error that it left standing would stop it."""
         needs = [(CODES[code][1], feature, numbers) for (code, _, feature), (_, numbers) in self._found.items()]
-        excluded = ranges({number for flag, _, numbers in needs if flag == _EXCLUDE for number in numbers})
+        excluded = ranges(self.beyond_repair.union(*(numbers for flag, _, numbers in needs if flag == _EXCLUDE)))
         dropped = [str(feature) for flag, feature, _ in needs if flag == _DROP]
         flags = [flag for flag, _, _ in needs if flag in (_SALVAGE, _ENCODE, _GOP)]
         to = "lerobot-v2.1" if self.is_v2 and not self.has("lerobot-version") else "lerobot"
         output = unused_path(f"{self.folder}_mended")
-        if any(CODES[code][0] == "error" for code, _ in self._seen) and not is_remote(self.path):
-            choose = Choose(exclude=excluded or None, drop=tuple(dropped))
-            job = Job("merge", (self.path,), Path(output), to, choose=choose)
-            if _SALVAGE in flags or not _can_be_planned(job, "fail"):
-                if not _can_be_planned(job, "skip"):
-                    return _NO_MERGE
-                flags.append(_SALVAGE)
+        job = Job("merge", (self.path,), Path(output), to, choose=Choose(exclude=excluded or None, drop=tuple(dropped)))
+        if (needed := self._needed_flags(job, _SALVAGE in flags)) is None:
+            return _NO_MERGE
+        flags += needed
         flags += [f"{_DROP} {quoted(key)}" for key in dropped]
         flags += [f"{_EXCLUDE} {excluded}"] if excluded else []
         flags += [f"--to {to}"] if to != "lerobot" else []
         return " ".join(["robodata merge", quoted(self.path), "-o", quoted(output), *dict.fromkeys(flags)])
+
+    def _needed_flags(self, job: Job, skips: bool) -> list[str] | None:
+        """What else the merge of a dataset with errors needs, as its plan shows. None if it cannot be done."""
+        if is_remote(self.path) or all(CODES[code][0] == "warning" for code, _ in self._seen):
+            return []
+        if not skips and _can_be_planned(job, "stop"):
+            return []
+        return [_SALVAGE] if _can_be_planned(job, "skip") else None
 
 
 def _can_be_planned(job: Job, on_error: str) -> bool:

@@ -16,7 +16,6 @@ import pyarrow.parquet as pq
 
 from robodata.checks.findings import flags_of, quoted
 from robodata.episode import Source
-from robodata.errors import short_path
 from robodata.formats import provenance
 from robodata.formats.columns import values_of
 from robodata.hub import is_remote
@@ -148,20 +147,28 @@ def read_chains(root: Path, home: Path) -> list[list[Hop]]:
 
 
 def command_of(run: Mapping[str, Any], output: Path) -> str:
-    """The command that writes the dataset again from the current folder, or words for it if an input has moved."""
+    """The command that writes the dataset again, with absolute paths, or words for it if an input has moved."""
     home = output.resolve()
     links = [Link(run, source, Path(os.path.normpath(home / source["root"]))) for source in run["sources"]]
     options = {group: dict(values) for group, values in run["options"].items()}
-    inputs = [short_path(link.address) for link in links]
+    inputs = [link.address for link in links]
     files = _relocate_files(options, _working_folder(links), run.get("map_files", {}))
     if moved := [name for name in (*inputs, *files) if not is_remote(name) and not Path(name).exists()]:
         return f"write the dataset again with the options in {provenance.RECORD}; {moved[0]} is no longer there"
+    numbered = options["describe"].get("tasks") or any(options["choose"].get(name) for name in ("episodes", "exclude"))
+    if numbered and (run["command"] == "merge" or len(inputs) > 1):
+        # The record lacks a source that gave no episode, and the others' numbers would change without it.
+        return "run the command that wrote the dataset again, with --overwrite --verify"
     options.get("arms", {}).pop("plot", None)
-    words = ["robodata", run["command"] if len(inputs) == 1 else "merge", *inputs, "-o", str(output)]
-    words += ["--to", run["format"]] if run["format"] != "lerobot" else []
+    words = ["robodata", run["command"] if len(inputs) == 1 else "merge", *inputs, "-o", str(home)]
+    return " ".join(map(quoted, [*words, *_flags(run, options), "--overwrite", "--verify"]))
+
+
+def _flags(run: Mapping[str, Any], options: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    words = ["--to", run["format"]] if run["format"] != "lerobot" else []
     words += (word for group, values in options.items() for word in flags_of(group, values))
     words += ["--on-error", "skip"] if run["skipped"] else []
-    return " ".join(map(quoted, [*words, "--overwrite", "--verify"]))
+    return words
 
 
 def _working_folder(links: Sequence[Link]) -> Path:
@@ -174,11 +181,11 @@ def _working_folder(links: Sequence[Link]) -> Path:
 
 
 def _relocate_files(options: dict[str, dict[str, Any]], folder: Path, map_files: Collection[str]) -> list[str]:
-    """Make the options that name files relative to the current folder rather than to `folder`, and return them."""
+    """Make the options that name files absolute, from `folder`, and return those paths."""
     files = []
 
     def relocated(name: str) -> str:
-        files.append(short_path(os.path.normpath(folder / name)))
+        files.append(os.path.normpath(folder / name))
         return files[-1]
 
     for group, name in (("describe", "tasks"), ("arms", "keeps"), ("arms", "trajs")):

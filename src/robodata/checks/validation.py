@@ -18,6 +18,7 @@ from robodata.errors import DataError, count
 from robodata.formats.lerobot import INFO, is_dataset
 from robodata.formats.provenance import RECORD
 from robodata.hub import is_remote
+from robodata.video.decode import VideoClip
 
 _WRITE_ONLY = ("robometer", "tokens")
 
@@ -52,6 +53,7 @@ def run_checks(
 
     found.is_v2 = not dataset.info.packed
     contents = Contents(dataset, check_tables(dataset, found), check_videos(dataset, found, deep))
+    found.beyond_repair = _in_videos_of_another_rate(contents, found)
     episodes, cameras = dataset.episodes, dataset.info.keys("video", "image")
     amount = f"{count(len(episodes.numbers), 'episode')}, {count(int(episodes.lengths.sum()), 'frame')}"
     found.checked.append(f"Checked the metadata, tables, statistics and video indices of {amount}.")
@@ -63,6 +65,20 @@ def run_checks(
     if lerobot:
         load_with_lerobot(dataset, deep, found)
     return found.result()
+
+
+def _in_videos_of_another_rate(contents: Contents, found: Findings) -> set[int]:
+    """The episodes whose start in a shared video is another frame by its own rate than by the dataset's."""
+    episodes, fps, numbers = contents.dataset.episodes, contents.dataset.info.fps, set()
+    for key, clips in contents.clips.items():
+        if found.has("video-timing", key):
+            starts = episodes.videos[key].starts
+            numbers |= {int(episodes.numbers[row]) for row, clip in clips.items() if _is_off(clip, starts[row] * fps)}
+    return numbers
+
+
+def _is_off(clip: VideoClip, expected_start: float) -> bool:
+    return abs(clip.start - expected_start) > 0.25
 
 
 def _compare(contents: Contents, found: Findings, deep: bool, against: Sequence[str], output: Path | None) -> None:
