@@ -67,6 +67,15 @@ def test_commands_that_moved_are_no_difference(arm, fps, actions):
     write_npz("raw", episodes, actions={"names": ["dx", "gripper", "terminate"]})
     convert("raw", "out", arms=Arms(arm=arm, actions=actions), change=Change(fps=fps))
     assert validate("out", "raw").findings == ()
+    if not fps:
+        convert("out", "again", arms=Arms(arm="stride_2", actions=actions))
+        assert validate("again", "raw").findings == ()
+
+
+def test_an_npz_stage_keeps_its_episode_numbers():
+    convert(write_npz("raw", [reach(30, seed) for seed in range(3)]), "npz", to="npz", choose=api.Choose(exclude="0"))
+    convert("npz", "out")
+    assert validate("out", "raw").findings == ()
 
 
 def test_a_command_that_was_lost_is_a_difference_unless_the_run_made_no_promise():

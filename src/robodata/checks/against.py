@@ -124,9 +124,7 @@ class Comparison:
             differences = len(self.found)
             self._compare(name, work)
             if len(self.found) > differences and any(len(trace.hops) > 1 for _, trace in work):
-                self.found.again = (
-                    "validate each stage against the one before it, and write the first that differs again"
-                )
+                self.found.again = "validate each stage against its own source, and write the wrong one again"
             if left_out := self._left_out(work):
                 self.found.checked.append(f"In {name} but not in the dataset: {left_out}.")
         elif self._traces:

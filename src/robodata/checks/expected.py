@@ -123,9 +123,7 @@ def expected_values(episode: Episode, schema: Schema, hops: Sequence[Hop]) -> di
     """By the dataset's own names. Empty if some hop took its values from trajectory files instead of its source."""
     if any(hop.link.resample.get("trajs") for hop in hops):
         return {}
-    columns = {
-        key: _exactly(values, schema.features[key]) for key, values in episode.columns.items() if key in schema.features
-    }
+    columns = {key: _exactly(episode.columns[key], f) for key, f in schema.features.items() if key in episode.columns}
     texts = episode.tasks
     for hop in reversed(hops):
         new_texts = _relabelled(texts, hop)

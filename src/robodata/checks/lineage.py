@@ -103,8 +103,12 @@ class _Run:
         table = pq.ParquetFile(pa.BufferReader(stored.origins)).read()
         self._frames = table["source_frames"].combine_chunks()
         self.rows = table.drop_columns("source_frames").to_pylist()
+        self._row_of = None
+        if record["format"] == "npz" and len(record["sources"]) == 1:  # its episodes keep their source's numbers
+            self._row_of = {row["source_episode"]: at for at, row in enumerate(self.rows)}
 
     def hop(self, episode: int) -> Hop | None:
+        episode = episode if self._row_of is None else self._row_of.get(episode, -1)
         if not 0 <= episode < len(self.rows):
             return None
         row, cell = self.rows[episode], self._frames[episode]

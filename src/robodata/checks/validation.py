@@ -7,6 +7,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from robodata.checks.contents import Contents, decode_all
 from robodata.checks.dataset import MALFORMED, read_dataset
 from robodata.checks.findings import Findings, Validation, quoted
@@ -18,9 +20,10 @@ from robodata.errors import DataError, count
 from robodata.formats.lerobot import INFO, is_dataset
 from robodata.formats.provenance import RECORD
 from robodata.hub import is_remote
-from robodata.video.decode import VideoClip
+from robodata.video.mp4 import read_track
 
 _WRITE_ONLY = ("robometer", "tokens")
+_DRIFT = 0.25  # frames
 
 
 def _advice(root: Path, name: str) -> str:
@@ -72,13 +75,17 @@ def _in_videos_of_another_rate(contents: Contents, found: Findings) -> set[int]:
     episodes, fps, numbers = contents.dataset.episodes, contents.dataset.info.fps, set()
     for key, clips in contents.clips.items():
         if found.has("video-timing", key):
-            starts = episodes.videos[key].starts
-            numbers |= {int(episodes.numbers[row]) for row, clip in clips.items() if _is_off(clip, starts[row] * fps)}
+            rates = {path: _usual_rate(path) for path in {clip.path for clip in clips.values()}}
+            drifts = {row: episodes.videos[key].starts[row] * (rates[clip.path] - fps) for row, clip in clips.items()}
+            numbers |= {int(episodes.numbers[row]) for row, drift in drifts.items() if abs(drift) > _DRIFT}
     return numbers
 
 
-def _is_off(clip: VideoClip, expected_start: float) -> bool:
-    return abs(clip.start - expected_start) > 0.25
+def _usual_rate(video: Path) -> float:
+    """The frame rate apart from any gaps."""
+    steps = np.diff(read_track(video).times)
+    usual = steps[(steps > 0) & (steps < 1.5 * np.median(steps))] if len(steps) else steps
+    return 1 / float(usual.mean()) if len(usual) else 0
 
 
 def _compare(contents: Contents, found: Findings, deep: bool, against: Sequence[str], output: Path | None) -> None:
