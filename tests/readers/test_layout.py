@@ -126,6 +126,23 @@ def test_marks_of_a_single_episode_change_nothing(opened):
     assert "observation.is_first" in source.schema.features and "cut" not in said(source)
 
 
+def test_flags_may_have_a_row_for_the_final_observation(opened):
+    source = opened({"state": STATES, "action": ACTIONS[:19], "is_first": flags(0), "is_last": flags(19)})
+    assert [(ref.length, ref.faults) for ref in source.episodes] == [(19, ())]
+
+
+def test_rows_before_the_first_start_are_said(opened):
+    source = opened({"state": STATES, "action": ACTIONS, "episode_starts": flags(6, 15)})
+    assert [ref.length for ref in source.episodes] == LENGTHS and "before the first mark" in said(source)
+
+
+@pytest.mark.parametrize(("group", "state"), [("", "observations/qpos"), ("data/demo_0/", "obs/joint_pos")])
+def test_grouped_actions_in_files_named_like_a_known_layout(group, state):
+    folder = f"{group}actions" if group else "action"
+    path = hdf5.write("a.h5", {group + state: STATES, f"{folder}/left": ACTIONS, f"{folder}/right": -ACTIONS})
+    assert np.array_equal(first_episode(api.open(path)).columns[ACTION], np.hstack([ACTIONS, -ACTIONS]))
+
+
 @pytest.mark.parametrize("form", ["{key}_{n}", "{key}/{n}", "{key}/ep{n}", "episode_{n}/{key}", "traj{n}_{key}"])
 def test_numbered_arrays_are_episodes(opened, form):
     arrays = {"states": STATES, "actions": ACTIONS, "top": IMAGES}

@@ -50,6 +50,8 @@ def _vote(path: Path) -> str | None:
 def layout_of_file(file: h5py.File) -> str:
     demos = demos_of(file)[:_DEMOS_TRIED] or ["*"]
     for layout, keys in _SIGNS:
-        if all(any(member(file, key.replace("*", demo)) is not None for demo in demos) for key in keys):
+        # ALOHA's two keys are common names. As groups, of joints or of robots, they are some other layout's.
+        kinds = h5py.Dataset if layout == "aloha" else (h5py.Dataset, h5py.Group)
+        if all(any(isinstance(member(file, key.replace("*", demo)), kinds) for demo in demos) for key in keys):
             return layout
     return GENERIC

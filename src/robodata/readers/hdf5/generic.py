@@ -18,7 +18,7 @@ from robodata.options import Describe
 from robodata.readers.files import natural
 from robodata.readers.hdf5 import access, core
 from robodata.readers.hdf5.detect import GENERIC
-from robodata.readers.hdf5.layout import Known, Meaning
+from robodata.readers.hdf5.layout import Known, Layout, Meaning
 from robodata.readers.layout.arrays import Arrays, rate_of
 from robodata.readers.layout.roles import guess_roles
 from robodata.readers.mapping import KeyMap, find_key
@@ -43,14 +43,20 @@ def scan(path: Path, describe: Describe) -> Source:
     ref = next((ref for ref in source.episodes if ref.detail and ref.length), None)
     if ref is None or any(fault.feature is None for fault in source.faults):
         return source
-    chosen = [f"{c.feature}={'+'.join(c.keys)}" for c in ref.detail.layout.columns if c.feature in (STATE, ACTION)]
-    chosen += [f"{camera.feature}={camera.key}" for camera in ref.detail.layout.cameras]
-    notices = [f"read as {', '.join(chosen)}; --map changes that"] if chosen else []
+    layout = ref.detail.layout
+    notices = _choices(layout)
     notices += [f"has no {role}" for role in (STATE, ACTION) if role not in source.schema.features]
-    plain = (c for c in ref.detail.layout.cameras if c.form != "files" and not c.bgr and not c.depth_unit)
+    plain = (c for c in layout.cameras if c.form != "files" and not c.bgr and not c.depth_unit)
     if describe.color is None and any(plain) and (source.root / ref.file).with_suffix(".json") not in source.files:
         notices.append("pictures are taken for RGB; pass --color bgr if they came straight from OpenCV")
     return replace(source, notices=(*notices, *source.notices))
+
+
+def _choices(layout: Layout) -> list[str]:
+    """Return the notice that says which datasets became the state, the action and the cameras."""
+    chosen = [f"{c.feature}={'+'.join(c.keys)}" for c in layout.columns if c.feature in (STATE, ACTION)]
+    chosen += [f"{camera.feature}={camera.key}" for camera in layout.cameras]
+    return [f"read as {', '.join(chosen)}; --map changes that"] if chosen else []
 
 
 def _survey(file: h5py.File, path: Path, keymap: KeyMap) -> Iterator[core.Found]:

@@ -107,7 +107,7 @@ class FileLister:
         split = Split([(WHOLE, contents.arrays)])
         if found.may_hold_several:
             # In a group that is an episode, a done flag can only say that the goal is reached.
-            split = split_episodes(contents.arrays, read, self.keymap, by_flags=not found.group)
+            split = split_episodes(contents.arrays, read, self.keymap, may_guess=not found.group)
         self.notices.update(dict.fromkeys((*found.notices, *split.notices)))
         self.inventory.account("array", split.left_out, reasons=split.left_out)
         self.inventory.account("array", contents.others, reasons=dict.fromkeys(contents.others, _NO_DATA))

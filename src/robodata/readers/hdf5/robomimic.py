@@ -77,14 +77,12 @@ def demonstrations(file: h5py.File, keymap: KeyMap) -> Iterator[tuple[core.Found
     # robosuite's own recorder keeps the environment's settings in env_info.
     arguments = access.json_attribute(data, "env_args")
     settings = arguments.get("env_kwargs") or access.json_attribute(data, "env_info")
-    robots = dig(settings, "robots")
-    robots = [text for robot in (robots if isinstance(robots, list) else [robots]) if (text := text_of(robot))]
     names = (arguments.get("env_name"), data.attrs.get("env_name"), data.attrs.get("env"))
     found = core.Found(
         lambda arrays: Known(),
         environment=next(filter(None, map(text_of, names)), None),
         fps=rate_of(dig(settings, "control_freq")) or _isaac_rate(arguments.get("sim_args")),
-        robot="+".join(robots).lower() or None,
+        robot=_robot(dig(settings, "robots")),
         used=_USED,
     )
     wants_next = any("next_obs" in key for mapped in keymap.features for key in mapped.keys)
@@ -99,6 +97,11 @@ def demonstrations(file: h5py.File, keymap: KeyMap) -> Iterator[tuple[core.Found
         split = next((name for name in splits if demo in masks[name]), _UNSPLIT if "train" in splits else "train")
         subsets = tuple(name for name, members in masks.items() if demo in members and name != split)
         yield replace(found, group=f"data/{demo}", split=split, subsets=subsets), action
+
+
+def _robot(robots: Any) -> str | None:
+    names = map(text_of, robots if isinstance(robots, list) else [robots])
+    return "+".join(filter(None, names)).lower() or None
 
 
 def _isaac_rate(simulation: Any) -> Fraction | None:
@@ -155,7 +158,8 @@ def _known(action: Meaning, isaac_order: str, arrays: Arrays) -> Known:
     state, state_meanings = _state(observations, isaac_order)
     meanings.update(state_meanings)
 
-    columns = {ACTION: ("actions",), SIM_STATE: ("states",), **({STATE: tuple(state)} if state else {})}
+    action_keys = ("actions",) if "actions" in arrays else guess_roles(arrays).get(ACTION, ("actions",))
+    columns = {ACTION: action_keys, SIM_STATE: ("states",), **({STATE: tuple(state)} if state else {})}
     columns.update({f"{SIM_STATE}.{'.'.join(naming.parts_of(k)[1:])}": (k,) for k in arrays if k.startswith("states/")})
     depth = [key for key, array in observations.items() if naming.picture_kind(key, array) == "depth"]
     cameras = (

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from robodata.errors import DataError, some
-from robodata.readers.layout.arrays import MAX_COLUMN_BYTES, MAX_EPISODES, Arrays, Read
+from robodata.readers.layout.arrays import MAX_COLUMN_BYTES, MAX_EPISODES, Array, Arrays, Read
 
 EPISODE_WORD = "(?:episode|ep|trajectory|traj|demonstration|demo|rollout|trial)"
 _INDEX = "(_(idxs?|index|indices|ids?))?"
@@ -102,6 +102,14 @@ class _Marker:
     edges: Callable[[np.ndarray, int], np.ndarray]
     certain: bool = True  # false if the name has other uses, so that a mismatch is no error
 
+    def takes(self, array: Array, is_per_row: bool) -> bool:
+        """Whether an array of this name has a form that could mark episodes."""
+        if self.edges is _from_ids:
+            return is_per_row
+        if not self.certain:
+            return array.dtype.kind in "iu" and not is_per_row
+        return array.is_number and (self.edges in (_from_starts, _from_ends) or not is_per_row)
+
 
 _MARKERS = (
     _Marker(f"{EPISODE_WORD}_(start|begin|offset)s?{_INDEX}|is_first|new_episode", _from_starts),
@@ -120,22 +128,18 @@ def _last_part(key: str) -> str:
     return re.split(r"[/.]", key.lower())[-1]
 
 
-def _marker_of(key: str, arrays: Arrays, rows: int) -> _Marker | None:
-    array, name = arrays[key], _last_part(key)
+def _is_per_row(array: Array, rows: int) -> bool:
+    """Whether an array has a row for each frame. Like any observation, it may have one more."""
+    return array.rows == rows or (array.rows == rows + 1 and rows > 2)
+
+
+def _marker_of(key: str, array: Array, rows: int) -> _Marker | None:
+    name = _last_part(key)
     if not array.rows or not array.is_column or array.width > 2:
         return None
-    is_per_row = array.rows == rows
     if array.rows == 1 and not name.endswith("s"):
         return None  # such as episode_length: a fact about one episode
-    for marker in (marker for marker in _MARKERS if re.fullmatch(marker.name, name)):
-        if marker.edges is _from_ids:
-            fits = is_per_row
-        else:
-            takes_flags = marker.certain and marker.edges in (_from_starts, _from_ends)
-            fits = array.is_number and (takes_flags or not is_per_row)
-        if fits:
-            return marker
-    return None
+    return next((m for m in _MARKERS if re.fullmatch(m.name, name) and m.takes(array, _is_per_row(array, rows))), None)
 
 
 def _values(key: str, arrays: Arrays, read: Read) -> np.ndarray:
@@ -147,15 +151,19 @@ def _values(key: str, arrays: Arrays, read: Read) -> np.ndarray:
     return values.reshape(-1) if array.width == 1 else values
 
 
-def find_boundaries(arrays: Arrays, read: Read, leading: str, mapped: Collection[str], by_flags: bool) -> Boundaries:
-    """Return the episodes' rows. `leading` is the key whose rows they must cover. Keys in `mapped` are plain data."""
+def find_boundaries(arrays: Arrays, read: Read, leading: str, mapped: Collection[str], may_guess: bool) -> Boundaries:
+    """Return the episodes' rows. `leading` is the key whose rows they must cover. Keys in `mapped` are plain data.
+
+    With `may_guess`, done flags and arrays with vague names such as `indices` also count.
+    """
     rows = arrays[leading].rows
     keys = [key for key in arrays if key not in mapped]
-    markers = {key: marker for key in keys if (marker := _marker_of(key, arrays, rows))}
-    found = _by_markers(markers, arrays, read, leading)
-    if not found.keys and by_flags:
-        flagged = _by_flags(keys, arrays, read, rows)
-        found = Boundaries(flagged.edges, flagged.keys, notices=found.notices + flagged.notices)
+    markers = {key: marker for key in keys if (marker := _marker_of(key, arrays[key], rows))}
+    markers = {key: marker for key, marker in markers.items() if marker.certain or may_guess}
+    found = _with_uses(_by_markers(markers, arrays, read, leading), markers, arrays)
+    if not found.keys and may_guess:
+        flagged = _by_flags(_done_flags(keys, arrays, read, rows), rows)
+        found = replace(flagged, notices=found.notices + flagged.notices)
     if len(found.edges) - 1 > MAX_EPISODES:
         raise DataError.at("", f"{found.keys[0]} marks more than the limit of {MAX_EPISODES:,} episodes in a file")
     return found
@@ -168,38 +176,70 @@ def _by_markers(markers: dict[str, _Marker], arrays: Arrays, read: Read, leading
     notices = []
     for key, marker in sorted(markers.items(), key=lambda item: _MARKERS.index(item[1])):
         values = _values(key, arrays, read)
+        if _is_per_row(arrays[key], rows):
+            values = values[:rows]
+            if marker.edges is not _from_ids and (values == values[0]).all() and values[0] > 1:
+                continue  # one number repeated in each row, such as the time at which the episode started
         if agreeing and marker.edges is _from_ends and np.array_equal(values, edges[1:] - 1):
             agreeing.append(key)  # it holds each episode's last row, not the one after
             continue
         try:
             own = marker.edges(values, rows)
         except _Mismatch as mismatch:
-            cause = f"{key} {mismatch}, and {leading} has {rows:,} rows"
             if marker.certain:
-                raise DataError.at("", f"the episodes' boundaries do not fit the arrays: {cause}") from None
-            notices += [] if agreeing else [f"a file is written as one episode, and not cut at {key}: it does not fit"]
+                raise misfit(f"{key} {mismatch}, and {leading} has {rows:,} rows") from None
+            notices.append(f"episodes are not cut at {key}, as it does not fit the rows of {leading}")
             continue
         if not agreeing or np.array_equal(own, edges):
             edges = own
             agreeing.append(key)
+            notices += _unmarked_rows(key, marker, values, len(edges) - 1)
         elif marker.certain:
-            raise DataError.at("", f"{agreeing[0]} and {key} disagree on where the episodes begin and end")
-    ids = tuple(key for key in agreeing if markers[key].edges is _from_ids and len(edges) > 2)
-    # In a file of one episode, a column such as is_first stays a column.
-    used = (key for key in agreeing if len(edges) > 2 or arrays[key].rows != rows or key.endswith(("starts", "ends")))
-    return Boundaries(edges, tuple(agreeing), tuple(key for key in used if key not in ids), ids, tuple(notices))
+            raise misfit(f"{agreeing[0]} and {key} disagree")
+    return Boundaries(edges, tuple(agreeing), notices=tuple(notices))
 
 
-def _by_flags(keys: list[str], arrays: Arrays, read: Read, rows: int) -> Boundaries:
+def misfit(cause: str) -> DataError:
+    return DataError.at("", f"the episodes' boundaries do not fit the arrays: {cause}")
+
+
+def _unmarked_rows(key: str, marker: _Marker, values: np.ndarray, episodes: int) -> list[str]:
+    """Return a notice if flags leave rows before the first start or after the last end."""
+    if len(values) > episodes > 1 and marker.edges is _from_starts and values.sum() == episodes - 1 and not values[0]:
+        return [f"the rows before the first mark in {key} are written as an episode, which may lack its start"]
+    if len(values) > episodes > 1 and marker.edges is _from_ends and not values[-1]:
+        return [_unfinished(key)]
+    return []
+
+
+def _unfinished(keys: str) -> str:
+    return f"the rows after the last mark in {keys} are written as an episode, which may be unfinished"
+
+
+def _with_uses(found: Boundaries, markers: dict[str, _Marker], arrays: Arrays) -> Boundaries:
+    """Say which of the marking arrays are used up. In a file of one episode, a column such as is_first stays."""
+    if len(found.edges) == 2:
+        rows = int(found.edges[-1])
+        used = (key for key in found.keys if not _is_per_row(arrays[key], rows) or key.endswith(("starts", "ends")))
+        return replace(found, used=tuple(used))
+    ids = tuple(key for key in found.keys if markers[key].edges is _from_ids)
+    return replace(found, used=tuple(key for key in found.keys if key not in ids), ids=ids)
+
+
+def _done_flags(keys: list[str], arrays: Arrays, read: Read, rows: int) -> dict[str, np.ndarray]:
+    flags = {}
+    for key in (key for key in keys if _last_part(key) in (*_END_FLAGS, *_TIME_LIMIT_FLAGS)):
+        array = arrays[key]
+        if array.is_number and array.rows == rows and array.width == 1:
+            values = _values(key, arrays, read)
+            if _is_flags(values, rows):
+                flags[key] = values != 0
+    return flags
+
+
+def _by_flags(flags: dict[str, np.ndarray], rows: int) -> Boundaries:
     """Cut after each done flag, as in D4RL, unless the flags may only say that a goal is reached for the moment."""
     whole = np.array([0, rows])
-    named = (key for key in keys if _last_part(key) in (*_END_FLAGS, *_TIME_LIMIT_FLAGS))
-    columns = {
-        key: _values(key, arrays, read)
-        for key in named
-        if arrays[key].is_number and arrays[key].rows == rows and arrays[key].width == 1
-    }
-    flags = {key: values != 0 for key, values in columns.items() if _is_flags(values, rows)}
     ends = np.logical_or.reduce(list(flags.values())) if flags else np.zeros(0, bool)
     if not (ends[:-1] & ~ends[1:]).any():  # never set, or set until the end
         return Boundaries(whole)
@@ -214,5 +254,4 @@ def _by_flags(keys: list[str], arrays: Arrays, read: Read, rows: int) -> Boundar
             "written as one; if it holds several, add an array `episode_ends` with the row after each"
         )
         return Boundaries(whole, notices=(notice,))
-    unfinished = f"the rows after the last mark in {some(marked)} are written as an episode, which may be unfinished"
-    return Boundaries(edges, marked, notices=() if ends[-1] else (unfinished,))
+    return Boundaries(edges, marked, notices=() if ends[-1] else (_unfinished(some(marked)),))

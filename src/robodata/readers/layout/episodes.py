@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from robodata.episode import ACTION, STATE
-from robodata.errors import DataError, some
+from robodata.errors import some
 from robodata.readers.layout import naming, roles
 from robodata.readers.layout.arrays import WHOLE, Arrays, Part, Read
-from robodata.readers.layout.boundaries import EPISODE_WORD, Boundaries, find_boundaries
+from robodata.readers.layout.boundaries import EPISODE_WORD, Boundaries, find_boundaries, misfit
 from robodata.readers.mapping import KeyMap, find_key
 
 # Where a key may hold its episode's number. The key without the match is the array's name within the episode.
@@ -35,15 +35,15 @@ class Split:
     notices: tuple[str, ...] = ()
 
 
-def split_episodes(arrays: Arrays, read: Read, keymap: KeyMap, by_flags: bool = True) -> Split:
-    """Find the episodes. `by_flags` allows a cut at done flags. An array that the user maps is never a boundary."""
+def split_episodes(arrays: Arrays, read: Read, keymap: KeyMap, may_guess: bool = True) -> Split:
+    """Find the episodes. `may_guess` also allows a cut at done flags. A mapped array is never a boundary."""
     mapped = {found for entry in keymap.features for key in entry.keys if (found := find_key(key, arrays))}
     if numbered := _numbered(arrays, mapped, keymap):
         return numbered
     leading = _leading_key(arrays, keymap)
     if leading is None:
         return Split([(WHOLE, arrays)])
-    boundaries = find_boundaries(arrays, read, leading, mapped, by_flags)
+    boundaries = find_boundaries(arrays, read, leading, mapped, may_guess)
     if len(boundaries.edges) > 2 or boundaries.used:
         return _end_to_end(arrays, boundaries, mapped)
     return Split([(WHOLE, arrays)], notices=boundaries.notices)
@@ -77,11 +77,8 @@ def _end_to_end(arrays: Arrays, boundaries: Boundaries, mapped: Collection[str])
     per_frame = {key for key, array in kept.items() if _has_frames(key, array.rows, rows)} - ids
     fitting = ids | shared | per_episode | longer | per_frame
     others = [key for key in kept if key not in fitting]
-    needed = {*mapped, *itertools.chain(*roles.guess_roles(kept).values())}
-    for key in others:
-        if key in needed or (naming.picture_kind(key, kept[key]) and kept[key].rows > number):
-            cause = f"{boundaries.keys[0]} covers {rows:,} rows, but {stored[key]} has {kept[key].rows:,}"
-            raise DataError.at("", f"the episodes' boundaries do not fit the arrays: {cause}")
+    if key := _first_essential(others, kept, mapped, number):
+        raise misfit(f"{boundaries.keys[0]} covers {rows:,} rows, but {stored[key]} has {kept[key].rows:,}")
 
     def episodes() -> Iterator[tuple[Part, Arrays]]:
         for at, (start, stop) in enumerate(itertools.pairwise(edges)):
@@ -93,6 +90,13 @@ def _end_to_end(arrays: Arrays, boundaries: Boundaries, mapped: Collection[str])
 
     notices = (f"cut into episodes by {some(boundaries.keys)}", *boundaries.notices)
     return Split(episodes(), ids | per_episode, {stored[key]: _NO_EPISODE for key in others}, notices)
+
+
+def _first_essential(keys: list[str], arrays: Arrays, mapped: Collection[str], episodes: int) -> str | None:
+    """Return the first of the keys that is mapped, or holds the state, the action or a camera."""
+    needed = {*mapped, *itertools.chain(*roles.guess_roles(arrays).values())}
+    cameras = {key for key in keys if naming.picture_kind(key, arrays[key]) and arrays[key].rows > episodes}
+    return next((key for key in keys if key in needed or key in cameras), None)
 
 
 def _has_frames(key: str, own_rows: int, rows: int) -> bool:
@@ -113,20 +117,25 @@ def _numbered(arrays: Arrays, mapped: Collection[str], keymap: KeyMap) -> Split 
     """Return the episodes of arrays such as actions_0 and actions_1, unless the numbers count joints or robots."""
     if any(roles.is_action_name(key) and not re.search(r"\d", key) for key in arrays):
         return None
-    wanted = [key for entry in keymap.features if entry.feature in (STATE, ACTION) for key in entry.keys]
     for pattern in (_NAMED_NUMBER, *_BARE_NUMBERS):
         groups = _by_number(arrays, pattern)
-        names = dict.fromkeys(name for keys in groups.values() for name in keys)
-        leading = [found for key in wanted if (found := find_key(key, names))]
-        leading += [*filter(roles.is_action_name, names), *filter(roles.is_state_name, names)]
-        if not leading:
+        leading = _leading_name(dict.fromkeys(name for keys in groups.values() for name in keys), keymap)
+        if leading is None:
             continue
-        groups = {number: keys for number, keys in sorted(groups.items()) if leading[0] in keys}
+        groups = {number: keys for number, keys in sorted(groups.items()) if leading in keys}
         taken = {key for keys in groups.values() for key in keys.values()}
         rest = {key: array for key, array in arrays.items() if key not in taken}
-        if taken.isdisjoint(mapped) and _are_episodes(arrays, groups, leading[0], rest, pattern is _NAMED_NUMBER):
-            return _numbered_split(arrays, groups, leading[0], rest)
+        if taken.isdisjoint(mapped) and _are_episodes(arrays, groups, leading, rest, pattern is _NAMED_NUMBER):
+            return _numbered_split(arrays, groups, leading, rest)
     return None
+
+
+def _leading_name(names: Collection[str], keymap: KeyMap) -> str | None:
+    """Return the name of the action or the state, which every episode must have."""
+    mapped = (key for entry in keymap.features if entry.feature in (STATE, ACTION) for key in entry.keys)
+    found = [find_key(key, names) for key in mapped]
+    found += [*filter(roles.is_action_name, names), *filter(roles.is_state_name, names)]
+    return next(filter(None, found), None)
 
 
 def _by_number(arrays: Arrays, pattern: re.Pattern[str]) -> dict[int, dict[str, str]]:
