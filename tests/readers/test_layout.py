@@ -162,11 +162,21 @@ def test_named_joints_and_grouped_actions(opened):
     names = ("x", "y", "z", "gripper")
     source = opened({"state": STATES, **{f"action/{name}": STATES[:, 0] for name in sorted(names)}})
     assert source.schema.features[ACTION].names == names
-    arrays = {f"actions/panda-{n}": ACTIONS + n for n in range(2)}
+    arrays = {f"actions/panda-{n}": ACTIONS[:19] + n for n in range(2)}
     arrays |= {f"obs/panda-{n}/{key}": STATES + n for n in range(2) for key in ("qpos", "qvel")}
     columns = first_episode(opened(arrays)).columns
-    assert np.array_equal(columns[ACTION], np.hstack([ACTIONS, ACTIONS + 1]))
-    assert np.array_equal(columns[STATE], np.hstack([STATES, STATES + 1]))
+    assert np.array_equal(columns[ACTION], np.hstack([ACTIONS, ACTIONS + 1])[:19])
+    assert np.array_equal(columns[STATE], np.hstack([STATES, STATES + 1])[:19])
+
+
+def test_numbered_robots_are_not_episodes(opened):
+    source = opened({f"robot{n}/{key}": STATES for n in range(2) for key in ("qpos", "action")})
+    assert len(source.episodes) == 1 and "--map action=robot0/action+robot1/action" in said(source)
+
+
+def test_numbered_groups_of_observations_go_with_numbered_actions(opened):
+    arrays = {"obs_{}/state": STATES, "actions_{}": ACTIONS, "obs_{}/top": IMAGES}
+    assert_three_episodes(opened({key.format(n): v[ROWS[n]] for key, v in arrays.items() for n in range(3)}))
 
 
 @pytest.mark.parametrize("others", [["qvel"], ["action/joints", "action/cartesian"], ["target"]])

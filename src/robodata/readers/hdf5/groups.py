@@ -12,7 +12,7 @@ import h5py
 
 from robodata.episode import ACTION, STATE, Camera, EpisodeRef, Feature
 from robodata.errors import DataError, Problem
-from robodata.inventory import Inventory
+from robodata.inventory import Inventory, Kind
 from robodata.options import MAX_SIDE, Describe
 from robodata.readers import guesses
 from robodata.readers.agree import Entries
@@ -160,7 +160,8 @@ class FileLister:
         group, own = attributes[0]
         own = {n: v for n, v in own.items() if n not in found.used and f"{group}@{n}" not in self._used_attributes}
         fields: dict[str, Any] = {}
-        for kind, held in (("entry", found.fields), ("attribute", own), ("array", facts.constants)):
+        by_kind: dict[Kind, Mapping[str, Any]] = {"entry": found.fields, "attribute": own, "array": facts.constants}
+        for kind, held in by_kind.items():
             for name, value in episode_fields(held, kind, self.inventory).items():
                 if fields.setdefault(name, value) != value:
                     self.inventory.account(kind, [name], reasons={name: "as another value has the same name"})

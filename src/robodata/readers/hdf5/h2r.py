@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,7 +20,6 @@ from robodata.readers.hdf5.detect import layout_of
 from robodata.readers.hdf5.layout import Known, Meaning, Pictures
 from robodata.readers.layout.arrays import Arrays
 from robodata.readers.mapping import KeyMap
-from robodata.readers.tasks import read_task_table
 
 _FPS = Fraction(30)
 _CAMERAS = {"human": "human_camera", "robot": "robot_camera"}
@@ -64,7 +64,9 @@ def scan(path: Path, describe: Describe) -> Source:
 @functools.cache
 def _labels() -> dict[str, str]:
     """Task texts of the released folders, labelled by the Robometer authors."""
-    return read_task_table(Path(__file__).with_name("h2r_tasks.csv"))
+    with Path(__file__).with_name("h2r_tasks.csv").open(encoding="utf-8", newline="") as file:
+        _, *rows = csv.reader(file)
+    return dict(rows)
 
 
 def _survey(file: h5py.File, path: Path, keymap: KeyMap) -> Iterator[core.Found]:

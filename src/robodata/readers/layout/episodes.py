@@ -20,7 +20,7 @@ _NAMED_NUMBER = re.compile(rf"^{EPISODE_WORD}[_-]?(\d{{1,9}})[/._-]|[/._-]{EPISO
 _BARE_NUMBERS = (
     re.compile(r"^(\d{1,9})[/._-]|/(\d{1,9})(?=/|$)"),
     re.compile(r"[._-]?(?<!\d)(\d{1,9})$"),
-    re.compile(r"[._-]?(?<!\d)(\d{1,9})(?=/)"),
+    re.compile(r"[._-]?(?<!\d)(\d{1,9})(?=/|$)"),
 )
 _NO_EPISODE = "as they have a row neither for each frame nor for each episode"
 
@@ -74,7 +74,7 @@ def _end_to_end(arrays: Arrays, boundaries: Boundaries, mapped: Collection[str])
     shared = {key for key, array in kept.items() if array.is_single}
     per_episode = {key for key, array in kept.items() if array.rows == number != rows}
     longer = {key for key, array in kept.items() if array.rows == rows + number}  # each has a final observation
-    per_frame = {key for key, array in kept.items() if _has_frames(key, array.rows, rows)} - ids
+    per_frame = _per_frame(kept, rows) - ids
     fitting = ids | shared | per_episode | longer | per_frame
     others = [key for key in kept if key not in fitting]
     if key := _first_essential(others, kept, mapped, number):
@@ -99,9 +99,13 @@ def _first_essential(keys: list[str], arrays: Arrays, mapped: Collection[str], e
     return next((key for key in keys if key in needed or key in cameras), None)
 
 
-def _has_frames(key: str, own_rows: int, rows: int) -> bool:
+def _per_frame(arrays: Arrays, rows: int) -> set[str]:
     """An observation may have one more row at the very end. A reward's extra row could be at either end."""
-    return own_rows == rows or (own_rows == rows + 1 and not naming.column_name(key).startswith("next."))
+    return {
+        key
+        for key, array in arrays.items()
+        if array.rows == rows or (array.rows == rows + 1 and not naming.column_name(key).startswith("next."))
+    }
 
 
 def _without_data_folder(arrays: Arrays, boundaries: Boundaries, mapped: Collection[str]) -> dict[str, str]:
@@ -117,16 +121,20 @@ def _numbered(arrays: Arrays, mapped: Collection[str], keymap: KeyMap) -> Split 
     """Return the episodes of arrays such as actions_0 and actions_1, unless the numbers count joints or robots."""
     if any(roles.is_action_name(key) and not re.search(r"\d", key) for key in arrays):
         return None
-    for pattern in (_NAMED_NUMBER, *_BARE_NUMBERS):
-        groups = _by_number(arrays, pattern)
-        leading = _leading_name(dict.fromkeys(name for keys in groups.values() for name in keys), keymap)
-        if leading is None:
-            continue
-        groups = {number: keys for number, keys in sorted(groups.items()) if leading in keys}
-        taken = {key for keys in groups.values() for key in keys.values()}
-        rest = {key: array for key, array in arrays.items() if key not in taken}
-        if taken.isdisjoint(mapped) and _are_episodes(arrays, groups, leading, rest, pattern is _NAMED_NUMBER):
-            return _numbered_split(arrays, groups, leading, rest)
+    readings = (_numbered_by(pattern, arrays, mapped, keymap) for pattern in (_NAMED_NUMBER, *_BARE_NUMBERS))
+    return min(filter(None, readings), key=lambda split: len(split.left_out), default=None)
+
+
+def _numbered_by(pattern: re.Pattern[str], arrays: Arrays, mapped: Collection[str], keymap: KeyMap) -> Split | None:
+    groups = _by_number(arrays, pattern)
+    leading = _leading_name(dict.fromkeys(name for keys in groups.values() for name in keys), keymap)
+    if leading is None:
+        return None
+    groups = {number: keys for number, keys in sorted(groups.items()) if leading in keys}
+    taken = {key for keys in groups.values() for key in keys.values()}
+    rest = {key: array for key, array in arrays.items() if key not in taken}
+    if taken.isdisjoint(mapped) and (pattern is _NAMED_NUMBER or _are_episodes(arrays, groups, leading, rest)):
+        return _numbered_split(arrays, groups, leading, rest)
     return None
 
 
@@ -148,17 +156,23 @@ def _by_number(arrays: Arrays, pattern: re.Pattern[str]) -> dict[int, dict[str, 
     return groups
 
 
-def _are_episodes(arrays: Arrays, groups: dict[int, dict[str, str]], leading: str, rest: Arrays, named: bool) -> bool:
+def _are_episodes(arrays: Arrays, groups: dict[int, dict[str, str]], leading: str, rest: Arrays) -> bool:
+    """Whether bare numbers count episodes, and not joints or robots."""
     firsts = [arrays[keys[leading]] for keys in groups.values()]
-    lengths = {array.rows for array in firsts}
-    if named:
-        return True
     if len(groups) < 2 or len({array.shape[1:] for array in firsts}) > 1:
         return False
-    # Joints hold one value a row. Robots that act at the same time share arrays, such as a camera or a clock.
-    is_shared = any(array.rows - firsts[0].rows in (0, 1) and array.rows != len(groups) for array in rest.values())
+    if len({array.rows for array in firsts}) > 1:
+        return True
+    # Joints hold one value a row. Robots share arrays, such as a camera or a clock, or have groups such as arm_0.
     has_vectors = any(arrays[key].width > 1 for keys in groups.values() for key in keys.values())
-    return len(lengths) > 1 or (has_vectors and not is_shared)
+    is_shared = any(abs(array.rows - firsts[0].rows) <= 1 and array.rows != len(groups) for array in rest.values())
+    return has_vectors and not is_shared and not _has_named_group(next(iter(groups.values()))[leading], leading)
+
+
+def _has_named_group(key: str, name: str) -> bool:
+    """Whether the number that turns `name` into `key` follows a group's own name, as in arm_0/action."""
+    numbered = (folder for folder in key.split("/")[:-1] if folder not in name.split("/"))
+    return any(not folder.isdigit() and not roles.is_state_name(folder.rstrip("0123456789_-")) for folder in numbered)
 
 
 def _numbered_split(arrays: Arrays, groups: dict[int, dict[str, str]], leading: str, rest: Arrays) -> Split:
