@@ -63,6 +63,8 @@ def episode_fields(cells: Mapping[str, Any], inventory: Inventory) -> Mapping[st
 
 def _set_success(fields: dict[str, Any]) -> None:
     """Make `success` a bool. A value of that name that is no yes or no, such as a score, gets another name."""
+    if isinstance(fields.get("success"), bool):
+        return
     if "success" in fields and _as_mark(fields["success"]) is None:
         fields["source.success"] = fields.pop("success")
     for name in _SUCCESS_NAMES:

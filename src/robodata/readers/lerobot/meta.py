@@ -159,6 +159,8 @@ def is_number(value: Any) -> TypeGuard[float]:
 
 def whole_number(value: Any) -> int | None:
     """A number, which may be stored as a float, as text or in a list of one."""
+    if type(value) is int:
+        return value if abs(value) < 1 << 53 else None
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     if isinstance(value, str):
@@ -295,9 +297,10 @@ def _row_tasks(row: Mapping[str, Any], inventory: Inventory) -> tuple[str, tuple
         if (cell := row.get(key)) is None:
             continue
         items = cell if isinstance(cell, list) else [cell]
-        if key == "tasks" and any(isinstance(item, (dict, list)) for item in items):
+        texts = tuple([item for item in items if isinstance(item, str)])
+        if key == "tasks" and len(texts) < len(items) and any(isinstance(item, (dict, list)) for item in items):
             inventory.account("column", [key], reasons={key: "as the episode table holds other things than text there"})
-        if any(texts := tuple(item for item in items if isinstance(item, str))):
+        if any(texts):
             return key, texts, ()
         if key in ("tasks", "task_index") and not numbers:
             numbers = tuple(int(item) for item in items if is_number(item))

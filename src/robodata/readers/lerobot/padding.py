@@ -20,10 +20,9 @@ def padded_episodes(found: Mapping[int, Found]) -> set[int]:
 
     Listing must stay quick, so all episodes are read only if one of the first few is padded.
     """
-    usable = [(number, episode) for number, episode in found.items() if episode.length > 1 and not episode.faults]
-    if not any(True for _ in _padded(usable[:EPISODES_PROBED])):
-        return set()
-    return set(_padded(usable))
+    usable = ((number, episode) for number, episode in found.items() if episode.length > 1 and not episode.faults)
+    padded = set(_padded(list(itertools.islice(usable, EPISODES_PROBED))))
+    return padded.union(_padded(list(usable))) if padded else padded
 
 
 def _padded(episodes: Sequence[tuple[int, Found]]) -> Iterator[int]:

@@ -24,7 +24,7 @@ _NOTHING: Mapping[str, Any] = {}  # shared, where each episode would hold an emp
 _UNLISTED = meta.Listed()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Task:
     """Where an episode's task comes from."""
 
