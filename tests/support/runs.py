@@ -58,6 +58,11 @@ def install_reader(folder):
     return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
 
 
+def _heed_ctrl_c():
+    """A suite that was started with `&` ignores Ctrl-C, and its commands would inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Site:
     """A source in `folder`, and commands that convert it to `out`."""
 
@@ -99,13 +104,11 @@ class Site:
     def start(self, *flags, env=None, **options):
         process = subprocess.Popen(
             [COMMAND, *CONVERT, "-o", "out", *map(str, flags)],
-            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "preexec_fn": _heed_ctrl_c, **options},
             text=True,
             env={**os.environ, **self.env, **(env or {})},
             cwd=self.folder,
             start_new_session=True,
-            # A suite that was started with `&` ignores Ctrl-C, and its commands would inherit that.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self._started.append(process)
         return process
