@@ -98,6 +98,15 @@ def test_a_schema_that_does_not_match_is_found_before_the_work_starts_and_drop_s
     assert api.convert("mine", "out", describe=Describe(src_fps=10), choose=Choose(drop="reward")).frames == 6
 
 
+@pytest.mark.parametrize("matching", [0, 10])
+def test_skipping_is_offered_only_if_some_records_match_the_schema(matching):
+    whole = rlds.episode(reward=np.zeros(3, np.float32))
+    rlds.write("mine", [GOOD] * 20 + [whole] * matching, like=whole)
+    with pytest.raises(DataError, match="--drop reward") as caught:
+        plan()
+    assert ("--on-error skip" in str(caught.value)) == bool(matching)
+
+
 def test_listing_reads_one_record_and_loading_follows_each_header_once(monkeypatch):
     rlds.write("mine", {"train": [[GOOD] * 20] * 3})
     headers, real = [], records._payload_bytes

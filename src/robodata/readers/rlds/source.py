@@ -196,7 +196,10 @@ def _mismatches(
             found[ref.number] = loader.features(example, steps, loader.source.where(ref)).faults
         except DataError as error:
             found[ref.number] = error.problems
-    return found
+    if not all(found.values()):
+        return found
+    # With no good record among them, there is no ground for suggesting that such episodes be skipped.
+    return {number: tuple(replace(fault, kind="throughout") for fault in own) for number, own in found.items()}
 
 
 def _usual_length(split: Split, sample: _Sample | None) -> int:
