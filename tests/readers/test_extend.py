@@ -1,15 +1,13 @@
 """The example reader, installed as a package of its own and run through the command; and what such readers import."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import REPOSITORY, h2r, hdf5, robodata
+from support import REPOSITORY, h2r, hdf5, packages, robodata
 from support.plain import Plain, numbered
 from support.stamps import read_stamp, stamps
+from support.takes import write_take
 
 import robodata as api
 from robodata import extend
@@ -20,19 +18,7 @@ EXAMPLE = REPOSITORY / "examples" / "reader"
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     """The environment of a command that finds the example, which is installed in a folder apart."""
-    site = tmp_path_factory.mktemp("site")
-    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--disable-pip-version-check"]
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", *offline, "--target", site, EXAMPLE], check=True)
-    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))}
-
-
-def write_take(number, length):
-    take = Path(f"takes/take_{number}")
-    (take / "front").mkdir(parents=True)
-    np.savetxt(take / "log.csv", hdf5.values(number, length, 6), delimiter=",", header="a,b,c,d,e,f")
-    (take / "task.txt").write_text(f"take {number}\n")
-    for frame, data in enumerate(hdf5.picture_files(stamps(number, length))):
-        (take / f"front/{frame:06}.jpg").write_bytes(data)
+    return packages.install(EXAMPLE, tmp_path_factory.mktemp("site"))
 
 
 def test_the_example_is_detected_and_converts_on_workers(installed):
