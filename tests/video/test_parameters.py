@@ -6,8 +6,11 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from support.inline import inline_workers
+from support.recordings import TOP, Cam, record
 from support.videos import join_packets, numbers, pixels, textured, write_clip
 
+import robodata
 from robodata.video.decode import VideoClip, decode, excerpt
 from robodata.video.mp4 import read_track
 from robodata.video.parameters import missing_parameters
@@ -140,3 +143,14 @@ def test_av1_keyframes_without_a_sequence_header_get_one():
     assert numbers(image.to_ndarray(format="rgb24") for image in decode(track, np.array([3, 6]))) == [3, 6]
     splice([Span(track, 4, 8)], Fraction(30), Path("out.mp4"))
     assert np.array_equal(read_by_seeking("out.mp4", [3, 0]), pixels(clip)[[7, 4]])
+
+
+def test_validate_reports_dependent_keyframes_and_a_merge_repairs_them():
+    record("in", [12], cameras={TOP: Cam(size=(64, 64))})
+    (video,) = Path("in").rglob("*.mp4")
+    _, wanted = write_changing(video, "h264", "only at the change")
+    assert "lack the codec parameters" in str(robodata.validate("in", deep=True))
+    with inline_workers():
+        assert any("rely on codec parameters" in notice for notice in robodata.merge("in", "out").notices)
+    assert robodata.validate("out", "in", deep=True).errors == ()
+    assert np.array_equal(read_by_seeking(next(Path("out").rglob("*.mp4")), [9, 1]), wanted[[9, 1]])

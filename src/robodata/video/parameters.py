@@ -9,6 +9,7 @@ in the same way.
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,11 +101,23 @@ def _has_other_sets(track: Track) -> bool:
     syntax = _SYNTAX[track.codec]
     width, known = syntax.length_bytes(track), set(_header_sets(track).values())
     with track.path.open("rb", buffering=0) as file:
-        for offset, size in zip(track.offsets.tolist(), track.sizes.tolist()):
+        kinds = (_bytes_at(file, track.offsets + width) >> syntax.shift) & syntax.mask
+        unusual = ~np.isin(kinds, syntax.slices)  # most packets start with their slice
+        for offset, size in zip(track.offsets[unusual].tolist(), track.sizes[unusual].tolist()):
             for kind, start, length in _nal_units(file, syntax, width, offset, size):
                 if kind in syntax.sets and _read(file, start, length) not in known:
                     return True
     return False
+
+
+def _bytes_at(file: BinaryIO, offsets: np.ndarray) -> np.ndarray:
+    """One byte from each offset; 0 beyond the file's end."""
+    if hasattr(os, "pread"):  # half the system calls
+        descriptor = file.fileno()
+        found = [os.pread(descriptor, 1, offset) or b"\0" for offset in offsets.tolist()]
+    else:
+        found = [_read(file, offset, 1) or b"\0" for offset in offsets.tolist()]
+    return np.frombuffer(b"".join(found), np.uint8)
 
 
 def _scan(track: Track) -> tuple[bool, Insertions]:
