@@ -44,6 +44,7 @@ def test_statistics_are_those_of_all_frames():
         second = {name: out.episodes[2][f"stats/{key}/{name}"] for name in out.stats[key]}
         for stats, rows in ((out.stats[key], values), (second, values[53:173])):
             assert stats["count"] == [len(rows)]
+            rows = rows.reshape(-1, rows.shape[-1])  # as in lerobot, a matrix's rows are pooled
             for name in ("min", "max", "mean", "std"):
                 assert np.array(stats[name]) == pytest.approx(getattr(rows, name)(axis=0), rel=1e-9, abs=1e-9)
             for name, level in QUANTILES.items():
