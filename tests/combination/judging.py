@@ -1,0 +1,121 @@
+"""Compares what a command did with what the model predicts."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from support import official
+from support.stamps import cells
+
+from combination.model import predict
+from combination.model.data import Refusal
+from combination.outputs import origins, read_output, read_statistics
+
+# A stamp's bits are 215 levels apart, so a frame that is off by a sixth of a frame differs by more than this.
+_BIT_TOLERANCE = 35
+_COLOUR_TOLERANCE = 90
+_FIGURES = {
+    "min": np.min,
+    "max": np.max,
+    "mean": np.mean,
+    "std": np.std,
+    **{f"q{q:02}": lambda values, axis, q=q: np.quantile(values, q / 100, axis) for q in (1, 10, 50, 90, 99)},
+}
+
+
+def judge(command, outcome, datasets):
+    """Check the outcome of a writing command. Return the model's dataset, or None after a right refusal."""
+    expected = predict(command, datasets)
+    if isinstance(expected, Refusal):
+        _check_refusal(expected, command, outcome)
+        return None
+    assert outcome.status == 0, f"the command must succeed, but it said: {outcome.error}"
+    if command.get("--arm", "").startswith("isr"):
+        expected = predict(replace(command, isr_frames=dict(origins(command.output))), datasets)
+    summary = json.loads(outcome.stdout)
+    assert (summary["episodes"], summary["frames"]) == (len(expected.episodes), sum(map(len, expected.episodes)))
+    assert summary["units"] > 1 or len(expected.episodes) == 1
+    written = read_output(expected.name, expected.format)
+    _check_dataset(written, expected)
+    if expected.format.startswith("lerobot"):
+        whole, by_episode = read_statistics(expected.name, expected.format)
+        _check_statistics(whole, written.episodes, expected.name, has_count=expected.format != "lerobot-v2.1")
+        for statistics, episode in zip(by_episode, written.episodes, strict=True):
+            _check_statistics(statistics, [episode], f"{expected.name}, episode {episode.number}")
+    return expected
+
+
+def _check_refusal(refusal, command, outcome):
+    assert outcome.status in (1, 2), f"the command must be refused, because {refusal}"
+    assert not Path(command.output).exists()
+    if flags := [refusal.culprit] if refusal.culprit else refusal.remedies:
+        assert any(flag in outcome.error for flag in flags), f"{refusal}, but the command said: {outcome.error}"
+
+
+def _check_dataset(written, expected):
+    assert (written.format, written.fps, written.robot) == (expected.format, expected.fps, expected.robot)
+    assert written.cameras == expected.cameras
+    assert written.features == expected.features
+    assert list(map(_outline, written.episodes)) == list(map(_outline, expected.episodes))
+    for episode, model in zip(written.episodes, expected.episodes):
+        where = f"{expected.name}, episode {episode.number}"
+        np.testing.assert_allclose(episode.positions, model.positions, atol=1e-6, err_msg=f"{where}: source frames")
+        assert episode.tasks.tolist() == model.tasks.tolist(), where
+        for key, values in model.columns.items():
+            assert episode.columns[key].dtype == values.dtype, f"{where}: {key}"
+            _check_values(episode.columns[key], values, f"{where}: {key}")
+        for key, colours in model.images.items():
+            _check_images(episode.images[key], colours, f"{where}: {key}")
+
+
+def _outline(episode):
+    return episode.number, episode.origin, len(episode), episode.split, episode.fields
+
+
+def _check_values(found, expected, where):
+    np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol=1e-6, atol=1e-6, err_msg=where)
+
+
+def _check_images(found, expected, where):
+    """Both hold the cells of stamps: three rows of bits for the episode, frame and camera, and one of colours."""
+    bit_errors = np.abs((found - expected)[:, :3].mean(axis=3)).max(axis=(1, 2))
+    assert bit_errors.max() < _BIT_TOLERANCE, f"{where}: the frames' stamps are off by {bit_errors.round()} levels"
+    assert np.abs(found - expected)[:, 3].max() < _COLOUR_TOLERANCE, f"{where}: wrong colours"
+
+
+def _check_statistics(statistics, episodes, where, has_count=True):
+    """Statistics describe the data that was written. Those of images come from a sample of pixels."""
+    for key in episodes[0].columns:
+        values = np.concatenate([episode.columns[key] for episode in episodes]).astype(float)
+        assert statistics[key].get("count") == ([len(values)] if has_count else None), f"{where}: count of {key}"
+        for name, figure in _FIGURES.items():
+            _check_values(np.array(statistics[key][name]), figure(values, axis=0), f"{where}: {name} of {key}")
+    for key in episodes[0].images:
+        mean = np.concatenate([episode.images[key] for episode in episodes]).mean(axis=(0, 1, 2)) / 255
+        np.testing.assert_allclose(np.ravel(statistics[key]["mean"]), mean, atol=0.05, err_msg=f"{where}: {key}")
+
+
+def check_through_lerobot(expected, backend):
+    """Read each episode's first, middle and last frame with `LeRobotDataset`."""
+    dataset = official.load(expected.name, backend)
+    assert (dataset.num_episodes, len(dataset)) == (len(expected.episodes), sum(map(len, expected.episodes)))
+    start = 0
+    for episode in expected.episodes:
+        for frame in sorted({0, len(episode) // 2, len(episode) - 1}):
+            item, where = dataset[start + frame], f"lerobot with {backend}, episode {episode.number}, frame {frame}"
+            found = (item["episode_index"].item(), item["frame_index"].item(), item["task"])
+            assert found == (episode.number, frame, episode.tasks[frame]), where
+            for key, values in episode.columns.items():
+                _check_values(item[key].numpy().reshape(-1), values[frame], f"{where}: {key}")
+            for key, colours in episode.images.items():
+                image = 255 * item[key].numpy().transpose(1, 2, 0)
+                _check_images(cells(image)[None], colours[frame][None], f"{where}: {key}")
+        start += len(episode)
+
+
+def check_validate(runner, result, against):
+    """`validate --against` must pass on a result that the model has found right."""
+    names = {episode.origin[0] if against == "inputs" else episode.recording for episode in result.episodes}
+    outcome = runner.run("validate", result.name, *(word for name in sorted(names) for word in ("--against", name)))
+    assert outcome.status == 0, outcome.stdout + outcome.error

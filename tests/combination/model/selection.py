@@ -1,0 +1,97 @@
+"""Rules for describing sources and for choosing episodes and features (docs/commands.md, docs/merging.md)."""
+
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from .data import CAMERA_PREFIX, Refusal
+
+
+def describe(datasets, command):
+    return [replace(d, fps=command.get("--src-fps", d.fps), robot=command.get("--robot", d.robot)) for d in datasets]
+
+
+def numbered(datasets):
+    """Return each episode by the number that the user calls it. The numbers run on from one source to the next."""
+    episodes, offset = {}, 0
+    for dataset in datasets:
+        episodes.update({offset + episode.number: episode for episode in dataset.episodes})
+        offset = max(episodes) + 1
+    return episodes
+
+
+def _renew(datasets, episodes):
+    """Return the datasets with the episodes that a changed copy of `numbered(datasets)` still holds."""
+    numbers = iter(numbered(datasets))
+    by_dataset = [[next(numbers) for _ in dataset.episodes] for dataset in datasets]
+    return [
+        replace(dataset, episodes=tuple(episodes[number] for number in own if number in episodes))
+        for dataset, own in zip(datasets, by_dataset)
+    ]
+
+
+def label_tasks(datasets, command):
+    """An entry of --tasks for the episode wins over one for its old text, and --task covers the rest."""
+    table = command.get("--tasks", {})
+
+    def labelled(number, episode):
+        tasks = [table.get(number) or table.get(old) or command.get("--task", old) for old in episode.tasks.tolist()]
+        return replace(episode, tasks=np.array(tasks))
+
+    episodes = numbered(datasets)
+    return _renew(datasets, {number: labelled(number, episode) for number, episode in episodes.items()})
+
+
+def choose_episodes(datasets, command):
+    episodes = numbered(datasets)
+    chosen = list(episodes)
+    if splits := command.get("--split"):
+        if not set(splits) <= {episode.split for episode in episodes.values()}:
+            raise Refusal("a split does not exist", "--split")
+        chosen = [number for number in chosen if episodes[number].split in splits]
+    for flag, keeps in (("--episodes", True), ("--exclude", False)):
+        if listed := command.get(flag):
+            named = {listed[0], listed[-1]} if isinstance(listed, range) else set(listed)
+            if not named <= set(episodes):
+                raise Refusal("an episode does not exist", flag)
+            chosen = [number for number in chosen if (number in listed) == keeps]
+    return _renew(datasets, {number: episodes[number] for number in chosen[: command.get("--max-episodes")]})
+
+
+def drop_short_episodes(datasets, command):
+    return [dataset.filter(lambda episode: len(episode) >= command.get("--min-frames", 1)) for dataset in datasets]
+
+
+def choose_features(datasets, command):
+    """--drop goes by the names before --rename, and --common-features by those after it."""
+    renames = dict(pair.split("=") for pair in command.get("--rename", []))
+
+    def is_kept(key):
+        if any(fnmatchcase(key, pattern) for pattern in command.get("--drop", [])):
+            return False
+        cameras = command.get("--cameras")
+        if cameras is None or not key.startswith(CAMERA_PREFIX):
+            return True
+        return any(name.removeprefix(CAMERA_PREFIX) in cameras for name in (key, renames.get(key, key)))
+
+    datasets = [_keep(d, {key: renames.get(key, key) for key in d.keys if is_kept(key)}) for d in datasets]
+    if command.get("--common-features"):
+        common = set.intersection(*(set(dataset.keys) for dataset in datasets))
+        datasets = [_keep(dataset, {key: key for key in common}) for dataset in datasets]
+    return datasets
+
+
+def _keep(dataset, new_keys):
+    """Return the dataset with only the features and cameras in `new_keys`, under their new keys."""
+    if len(set(new_keys.values())) < len(new_keys):
+        raise Refusal("two features would have one name", "--rename")
+
+    def kept(entries):
+        return {new_keys[key]: value for key, value in entries.items() if key in new_keys}
+
+    return dataset.map(
+        lambda episode: replace(episode, columns=kept(episode.columns), images=kept(episode.images)),
+        features=kept(dataset.features),
+        cameras=kept(dataset.cameras),
+    )

@@ -1,0 +1,57 @@
+"""Rules for what each output format makes of the episodes (docs/lerobot.md, docs/npz.md)."""
+
+from dataclasses import replace
+
+from .data import Camera, Refusal
+
+ENCODER_FLAGS = ("--codec", "--gop")
+
+
+def write(datasets, command):
+    """Join the datasets in the order given, except that the episodes of one split are brought together."""
+    episodes = [episode for dataset in datasets for episode in dataset.episodes]
+    splits = list(dict.fromkeys(episode.split for episode in episodes))
+    episodes.sort(key=lambda episode: splits.index(episode.split))
+    actions = {dataset.actions for dataset in datasets}
+    joined = replace(
+        datasets[0],
+        name=command.output,
+        format=command.get("--to", "lerobot"),
+        episodes=tuple(episodes),
+        actions=actions.pop() if len(actions) == 1 else "unmarked",
+    )
+    return WRITERS[joined.format](joined, datasets, command)
+
+
+def _renumbered(dataset):
+    return replace(dataset, episodes=tuple(replace(e, number=at) for at, e in enumerate(dataset.episodes)))
+
+
+def _lerobot(joined, sources, command):
+    if command.get("--images") and any(map(command.get, ENCODER_FLAGS)):
+        raise Refusal("images have no encoder", "--images")
+    cameras = {
+        key: Camera(command.get("--size", camera.size), _storage({s.cameras[key].storage for s in sources}, command))
+        for key, camera in joined.cameras.items()
+    }
+    return _renumbered(replace(joined, cameras=cameras))
+
+
+def _storage(of_sources, command):
+    """Unless an option says otherwise, LeRobot video and images stay what they are, and the rest becomes AV1."""
+    if command.get("--images"):
+        return "images"
+    usual = "images" if "images" in of_sources and not command.get("--gop") else "av1"
+    return command.get("--codec") or next(iter(of_sources - {"raw", "images"}), usual)
+
+
+def _npz(joined, sources, command):
+    """The episodes of a single source keep their numbers."""
+    if given := [flag for flag in ("--images", *ENCODER_FLAGS) if command.get(flag)]:
+        raise Refusal("npz holds arrays", given[0])
+    cameras = {key: Camera(command.get("--size", camera.size), "raw") for key, camera in joined.cameras.items()}
+    joined = replace(joined, cameras=cameras)
+    return joined if len(sources) == 1 else _renumbered(joined)
+
+
+WRITERS = {"lerobot": _lerobot, "lerobot-v2.1": _lerobot, "npz": _npz}

@@ -1,0 +1,154 @@
+"""Draws the options of a command. A new option is one entry of `OPTIONS`, and its rule in `model/`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from combination.model.data import ACTION, CAMERA_PREFIX, STATE
+from combination.model.selection import numbered
+from combination.model.writers import WRITERS
+from combination.sources import RATES, SIZES
+
+ARMS = ("stride_2", "stride_3", "speed_1.5", "speed_0.75", "trim", "trim", "idle", "idle", "isr_d4", "isr_keep60")
+
+
+@dataclass(frozen=True)
+class Option:
+    chance: float  # of being given unprompted. An option that settles a conflict is also given when there is one.
+    draw: Callable  # takes the dice, the input datasets and the options so far; returns a value, or None for none
+
+
+def _one_of(*values):
+    return lambda dice, inputs, options: dice.pick(values)
+
+
+_SWITCH = _one_of(True)
+
+
+def _keys(inputs):
+    """Return the features and cameras that a chain can do without."""
+    return sorted({key for dataset in inputs for key in dataset.keys} - {STATE, ACTION})
+
+
+def _partial_keys(inputs):
+    return [key for key in _keys(inputs) if not all(key in dataset.keys for dataset in inputs)]
+
+
+def _episode_list(share):
+    """A list or a range of about that share of the episodes, and now and then one that does not exist."""
+
+    def draw(dice, inputs, options):
+        numbers = sorted(numbered(inputs))
+        count = max(1, round(share * len(numbers)))
+        if dice.chance(0.1):
+            return (numbers[0], numbers[-1] + 1)
+        if dice.chance(0.5):
+            return tuple(sorted(dice.sample(numbers, count)))
+        start = dice.between(0, len(numbers) - count)
+        return range(numbers[start], numbers[start + count - 1] + 1)
+
+    return draw
+
+
+def _fps(dice, inputs, options):
+    """Where the rates differ, mostly one of them, so that some sources are copied and others resampled."""
+    rates = sorted({dataset.fps for dataset in inputs} - {None})
+    return dice.pick(rates if len(rates) > 1 and dice.chance(0.8) else RATES)
+
+
+def _size(dice, inputs, options):
+    sizes = sorted({camera.size for dataset in inputs for camera in dataset.cameras.values()})
+    return dice.pick(sizes if len(sizes) > 1 and dice.chance(0.8) else (*SIZES, (49, 33)))
+
+
+def _min_frames(dice, inputs, options):
+    return dice.pick([len(episode) for episode in numbered(inputs).values()])
+
+
+def _cameras(dice, inputs, options):
+    names = [key.removeprefix(CAMERA_PREFIX) for key in _keys(inputs) if key.startswith(CAMERA_PREFIX)]
+    return ("none",) if dice.chance(0.15) else tuple(dice.sample(names, 1))
+
+
+def _drop(dice, inputs, options):
+    keys = _partial_keys(inputs) or dice.sample(_keys(inputs), 1)
+    return [key[:-2] + "*" if dice.chance(0.3) else key for key in keys]
+
+
+def _rename(dice, inputs, options):
+    """Give one name to two cameras that only some sources have, or else a new name to anything."""
+    cameras = [key for key in _partial_keys(inputs) if key.startswith(CAMERA_PREFIX)]
+    if len(cameras) > 1:
+        return ["=".join(dice.sample(cameras, 2))]
+    return [f"{key}={key}_b" for key in dice.sample([k for k in _keys(inputs) if k.startswith("observation.")], 1)]
+
+
+def _task_table(dice, inputs, options):
+    """New texts by episode number, and sometimes by old text."""
+    episodes = numbered(inputs)
+    table = {number: f"sort bin {number}" for number in dice.sample(episodes, 2)}
+    if dice.chance(0.5):
+        table[str(dice.pick(episodes.values()).tasks[-1])] = "stack the cups"
+    return table
+
+
+def _arm(dice, inputs, options):
+    arm = dice.pick(ARMS)
+    if arm in ("idle", "trim") and any(dataset.actions == "unmarked" for dataset in inputs):
+        return None  # the result would depend on robodata's guess
+    if arm.startswith("isr") and not {"--fps", "--min-frames"}.isdisjoint(options):
+        return None  # the output would not show all frames that ISR chose
+    return arm
+
+
+def _actions(dice, inputs, options):
+    if "--arm" not in options and "--fps" not in options:
+        return None
+    if all(dataset.actions != "targets" for dataset in inputs) and dice.chance(0.8):
+        return "sum"
+    return dice.pick(["next-state", "keep"])
+
+
+def _no_blend(dice, inputs, options):
+    return "--fps" in options or options.get("--arm", "").startswith("speed")
+
+
+# In the order in which they are drawn.
+OPTIONS = {
+    "--to": Option(0.5, _one_of(*WRITERS)),
+    "--src-fps": Option(0.03, _one_of(*RATES)),
+    "--robot": Option(0.03, _one_of("lab_arm")),
+    "--task": Option(0.1, _one_of("tidy up")),
+    "--tasks": Option(0.2, _task_table),
+    "--split": Option(0.1, _one_of(("train",), ("test",), ("test", "train"))),
+    "--episodes": Option(0.2, _episode_list(0.7)),
+    "--exclude": Option(0.2, _episode_list(0.2)),
+    "--max-episodes": Option(0.12, _one_of(3, 4, 6)),
+    "--min-frames": Option(0.15, _min_frames),
+    "--cameras": Option(0.1, _cameras),
+    "--drop": Option(0.1, _drop),
+    "--rename": Option(0.12, _rename),
+    "--common-features": Option(0.05, _SWITCH),
+    "--fps": Option(0.3, _fps),
+    "--arm": Option(0.4, _arm),
+    "--actions": Option(0.45, _actions),
+    "--no-blend": Option(0.25, _no_blend),
+    "--size": Option(0.12, _size),
+    "--codec": Option(0.15, _one_of("h264", "h264", "h264", "hevc", "av1")),
+    "--images": Option(0.12, _SWITCH),
+    "--gop": Option(0.12, _one_of(1, 4, 30)),
+    "--workers": Option(0.2, _one_of(1, 2, 3)),
+    "--shard": Option(0.12, _one_of(2, 3)),  # the number of shards; all are run, and then finalize
+    "--video-file-mb": Option(0.3, _one_of(0.002, 0.01)),
+    "--data-file-mb": Option(0.3, _one_of(0.001, 0.005)),
+}
+
+
+def draw_options(dice, inputs, required):
+    """Return options by flag, with those in `required` wherever they apply."""
+    options, eagerness = {}, dice.pick([0.2, 1, 1.4])  # with few options, more is copied
+    for flag, option in OPTIONS.items():
+        if (flag in required or dice.chance(eagerness * option.chance)) and (
+            value := option.draw(dice, inputs, options)
+        ):
+            options[flag] = value
+    return options

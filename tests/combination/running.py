@@ -1,0 +1,107 @@
+"""Runs a chain's commands, in this process or through the installed command, and keeps a script of them."""
+
+import contextlib
+import csv
+import functools
+import io
+import json
+import os
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import typer
+from support import REPOSITORY, advice
+from support.inline import inline_workers
+
+from combination.small_units import small_units
+from robodata import RobodataError
+from robodata.cli import app
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    stdout: str
+    error: str
+
+
+class Runner:
+    def __init__(self, chain):
+        self._chain, self._lines, self._outputs = chain, [], set()
+        self._launcher = [sys.executable, "-m", "combination.small_units", str(chain.units)]
+        self._path = os.pathsep.join(filter(None, [str(REPOSITORY / "tests"), os.environ.get("PYTHONPATH")]))
+
+    def write(self, command):
+        """Run a writing command, or all of its shards and then finalize. Return the last outcome."""
+        self._outputs.add(command.output)
+        arguments = [command.verb, *command.sources, "-o", command.output, "--json"]
+        for flag, value in command.options.items():
+            if flag != "--shard":
+                arguments += spell(flag, value, f"{len(self._lines)}")
+        if not (shards := command.get("--shard")):
+            return self.run(*arguments)
+        for shard in reversed(range(shards)):
+            if (outcome := self.run(*arguments, "--shard", f"{shard}/{shards}")).status:
+                return outcome
+        return self.run("finalize", command.output, "--json")
+
+    def run(self, *arguments):
+        self._lines.append(shlex.join(["robodata", *arguments]))
+        if self._chain.installed:
+            environment = {**os.environ, "PYTHONPATH": self._path}
+            process = subprocess.run([*self._launcher, *arguments], capture_output=True, text=True, env=environment)
+            assert "Traceback" not in process.stderr, process.stderr
+            return Outcome(process.returncode, process.stdout, process.stderr)
+        # Each suggestion is followed once in a session, so following them would make a chain depend on earlier tests.
+        with small_units(self._chain.units), advice.paused():
+            return _run_here(arguments)
+
+    def script(self):
+        """Return shell commands that repeat what has been run, on the sources that the test leaves in its folder."""
+        outputs = " ".join(f"{name} .{name}.robodata" for name in sorted(self._outputs))
+        launcher = f'robodata() {{ PYTHONPATH={shlex.quote(self._path)} {shlex.join(self._launcher)} "$@"; }}'
+        return "\n".join([f"cd {shlex.quote(str(Path.cwd()))} && rm -rf {outputs}", launcher, *self._lines])
+
+
+def spell(flag, value, label):
+    """Return an option's arguments, which its value's type decides. A table goes into a file named by `label`."""
+    match value:
+        case True:
+            return [flag]
+        case list():
+            return [word for item in value for word in (flag, item)]
+        case dict():
+            return [flag, _write_task_table(value, f"tasks{label}")]
+        case range():
+            return [flag, f"{value[0]}-{value[-1]}"]
+        case tuple():
+            return [flag, ("x" if flag == "--size" else ",").join(map(str, value))]
+    return [flag, str(value)]
+
+
+def _write_task_table(table, stem):
+    if not all(isinstance(key, int) for key in table):
+        Path(f"{stem}.json").write_text(json.dumps(table))
+        return f"{stem}.json"
+    with Path(f"{stem}.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("episode", "task"), *table.items()])
+    return f"{stem}.csv"
+
+
+@functools.cache
+def _command_line():
+    return typer.main.get_command(app)
+
+
+def _run_here(arguments):
+    """Starting workers, and waiting for the disk, would cost more than the rest of a chain."""
+    with inline_workers(), mock.patch("os.fsync"), contextlib.redirect_stdout(io.StringIO()) as stdout:
+        try:
+            status = _command_line().main(list(arguments), "robodata", standalone_mode=False)
+        except RobodataError as error:
+            return Outcome(error.exit_status, stdout.getvalue(), str(error))
+    return Outcome(status or 0, stdout.getvalue(), "")

@@ -1,0 +1,33 @@
+"""Makes work units so small that a job of a few frames has several.
+
+As a program, it runs the installed command in that way: `python -m combination.small_units UNITS convert ...`
+"""
+
+import runpy
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest import mock
+
+from support import COMMAND
+
+from robodata.plan import build, units
+
+
+def small_units(count):
+    """Return a context in which a job has `count` units or more, if it has as many episodes."""
+
+    def divide(sources, writer):
+        frames = sum(ref.length for source in sources for ref in source.episodes)
+        sizing = writer.sizing()
+        if sizing.copies or count % 2:  # with an odd count, units that encode fill whole files too, as in a large job
+            sizing = replace(sizing, file_frames=min(sizing.file_frames, max(1, frames // count)))
+        with mock.patch.multiple(units, _WANTED_UNITS=count, _LEAST_SECONDS=0):
+            return units.divide(sources, SimpleNamespace(sizing=lambda: sizing))
+
+    return mock.patch.object(build, "divide", divide)
+
+
+if __name__ == "__main__":
+    with small_units(int(sys.argv.pop(1))):
+        runpy.run_path(COMMAND, run_name="__main__")

@@ -1,0 +1,95 @@
+import ast
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support.official import BACKENDS
+
+from combination import model
+from combination.chains import draw_chain
+from combination.judging import check_through_lerobot, check_validate, judge
+from combination.model.data import Refusal
+from combination.model.resampling import ARMS
+from combination.model.writers import WRITERS
+from combination.options import OPTIONS
+from combination.running import Runner
+from combination.sources import CODECS, KINDS
+
+CI_SEEDS = range(1, 36)
+
+
+def chosen_seeds():
+    """ROBODATA_SEEDS holds seeds and ranges, such as 7,100-199."""
+    spans = [span.split("-") for span in os.environ.get("ROBODATA_SEEDS", "").split(",") if span]
+    return [seed for span in spans for seed in range(int(span[0]), int(span[-1]) + 1)] or CI_SEEDS
+
+
+def play(chain, runner):
+    datasets = {source.dataset.name: source.dataset for source in chain.sources}
+    for source in chain.sources:
+        source.write()
+    for command in chain.commands:
+        if written := judge(command, runner.write(command), datasets):
+            datasets[written.name] = result = written
+    check_through_lerobot(result, BACKENDS[chain.seed % 2])
+    if chain.validation:
+        check_validate(runner, result, chain.validation)
+
+
+@pytest.mark.lerobot
+@pytest.mark.parametrize("seed", chosen_seeds())
+def test_chain(seed):
+    chain = draw_chain(seed)
+    runner = Runner(chain)
+    try:
+        play(chain, runner)
+    except Exception as error:
+        kinds = ", ".join(f"{source.dataset.name} is {source.kind}" for source in chain.sources)
+        report = f"Chain {seed} failed ({kinds}). Run it with ROBODATA_SEEDS={seed}, or in a shell:\n{runner.script()}"
+        raise AssertionError(f"{type(error).__name__}: {error}\n\n{report}") from error
+    for folder in filter(Path.is_dir, Path.cwd().iterdir()):
+        shutil.rmtree(folder)
+
+
+def traits(chain):
+    """Yield the names of what a chain exercises."""
+    yield from (source.kind for source in chain.sources)
+    yield from (camera.storage for source in chain.sources for camera in source.dataset.cameras.values())
+    yield "installed" if chain.installed else "in process"
+    yield f"validate against {chain.validation}"
+    for command in chain.commands:
+        if isinstance(model.predict(command, chain.datasets), Refusal):
+            yield "refusal"
+            continue
+        yield from (command.verb, *command.options, command.get("--to", "lerobot"), command.get("--actions"))
+        yield command.get("--arm", "").partition("_")[0]
+        if mixes_copied_and_encoded_video(command, chain.datasets):
+            yield "copied and encoded"
+
+
+def mixes_copied_and_encoded_video(command, datasets):
+    """An earlier output is copied with its image statistics, while another source gets a new rate."""
+    result = datasets[command.output]
+    inputs = [datasets[name] for name in {episode.origin[0] for episode in result.episodes}]
+    copied = [d for d in inputs if d.name.startswith("out") and (d.fps, d.cameras) == (result.fps, result.cameras)]
+    is_plain = result.format == "lerobot" and {"--arm", "--gop", "--src-fps"}.isdisjoint(command.options)
+    return is_plain and result.cameras and copied and any(dataset.fps != result.fps for dataset in inputs)
+
+
+def test_the_ci_seeds_cover_every_source_and_option():
+    wanted = {*KINDS, *CODECS, *OPTIONS, *ARMS, *WRITERS, "convert", "merge", "resample", "sum", "next-state"}
+    wanted |= {"installed", "refusal", "copied and encoded", "validate against inputs", "validate against recordings"}
+    assert wanted - {trait for seed in CI_SEEDS for trait in traits(draw_chain(seed))} == set()
+
+
+def test_the_model_imports_only_numpy_and_the_standard_library():
+    imported = set()
+    for path in Path(model.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                imported.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.level != 1:
+                imported.add(node.module)
+    assert imported - sys.stdlib_module_names == {"numpy"}
