@@ -129,5 +129,6 @@ def test_validate_sees_rows_whose_frames_an_edit_list_hides():
 def test_open_gops_get_a_notice_whose_remedy_closes_them(settings):
     record("in", [12], cameras={TOP: Cam("libx265", {"x265-params": f"log-level=none:scenecut=0:{settings}"})})
     assert said(robodata.convert("in", "copied"), "open GOPs")
+    assert [finding.code for finding in robodata.validate("copied").findings] == ["video-open-gop"]
     robodata.convert("in", "encoded", change=Change(gop=2))
-    assert not said(robodata.convert("encoded", "again"), "open GOPs")
+    assert robodata.validate("encoded").findings == ()

@@ -61,6 +61,10 @@ def _check_stream(dataset: Dataset, key: str, file: str, track: Track, found: Fi
         and not found.has("video-codec", key)
     ):
         found.add("video-codec", f"the video is {track.codec}, but {key} is declared as {declared}", file, feature=key)
+    # Depth is left out: lerobot reads it with pyav alone, which copes with what lerobot's own encoder writes.
+    if not info.is_depth(key) and (track.frame_of[track.keyframes] > track.keyframes).any():
+        cause = "the video has open GOPs, in which lerobot's decoders can miss frames when they seek"
+        found.add("video-open-gop", cause, file, feature=key)
 
 
 def _check_windows(
