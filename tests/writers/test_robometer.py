@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import support
+from support import advice
 from support.exports import clip_pictures, clip_stamps, origins, robometer_rows, stand_in_text_model
 from support.h2r import write_episode, write_h2r
 from support.recordings import record
@@ -74,7 +75,8 @@ def test_h2r_gives_a_human_and_a_robot_row(export, model):
     write_h2r("data/roll", [7], first=2)
     write_episode("data/wipe/episode_0.hdf5", 3, 4, changes={"qpos": np.full((4, 7), np.nan)})
     Path("tasks.json").write_text(json.dumps({"cups": "stack the cups", "wipe": "wipe"}))
-    result = export("data", describe=Describe(tasks="tasks.json"))
+    with advice.paused():  # a second run would embed the texts again, which is counted below
+        result = export("data", describe=Describe(tasks="tasks.json"))
     rows = robometer_rows("out", "h2r")
 
     assert [row["frames"] for row in rows] == [

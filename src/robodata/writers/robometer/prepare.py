@@ -67,18 +67,11 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
     if not sources:
         report.fault("", "no episode has a task text", "pass --task TEXT or --tasks FILE")
     report.raise_faults("cannot export to robometer")
-    report.notice(
-        "a Robometer dataset holds no actions or state, "
-        "and every trajectory is labelled successful unless its source marks it as failed"
-    )
+    _note_limits(sources, export.max_frames, name if paired and len(views) == 2 else None, report)
     sources = note_fields_left_out(sources, job, report, used=(SUCCESS,))
-    if longer := sum(0 < export.max_frames < ref.length for source in sources for ref in source.episodes):
-        report.notice(f"{count(longer, 'episode')} thinned to {export.max_frames} frames; --max-frames -1 keeps all")
-    if paired and name != _H2R and len(views) == 2:
-        report.notice(f"Robometer pairs human and robot clips only for names that it lists, such as {_H2R}")
 
     given = [sources[0].schema.cameras[view.key] for view in views]
-    sizes = [job.change.dimensions or clip_size(camera.width, camera.height) for camera in given]
+    sizes = _clip_sizes(given, job)
     encoding = _encoding(sizes[0], job)
     clips = Clips(tuple(view.key for view in views), export.max_frames, encoding, job.change.size is not None)
     cameras = {view.key: Camera(*size, "video", codec="h264") for view, size in zip(views, sizes)}
@@ -94,8 +87,24 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
     return sources, RobometerWriter(schema, clips, layout, costs, export.text_model, embedder)
 
 
+def _clip_sizes(cameras: Sequence[Camera], job: Job) -> list[tuple[int, int]]:
+    return [job.change.dimensions or clip_size(camera.width, camera.height) for camera in cameras]
+
+
 def _embedder(model: str) -> Embedder:
     return Embedder(model, known=model == Export().text_model and not Path(model).exists())
+
+
+def _note_limits(sources: list[Source], max_frames: int, paired_as: str | None, report: Report) -> None:
+    """Say what the format does not keep of the sources. `paired_as` is the dataset's name, if it has pairs."""
+    report.notice(
+        "a Robometer dataset holds no actions or state, "
+        "and every trajectory is labelled successful unless its source marks it as failed"
+    )
+    if longer := sum(0 < max_frames < ref.length for source in sources for ref in source.episodes):
+        report.notice(f"{count(longer, 'episode')} thinned to {max_frames} frames; --max-frames -1 keeps all")
+    if paired_as not in (None, _H2R):
+        report.notice(f"Robometer pairs human and robot clips only for names that it lists, such as {_H2R}")
 
 
 def _views(sources: Sequence[Source], paired: bool, job: Job, report: Report) -> tuple[View, ...]:
