@@ -32,3 +32,10 @@ def test_every_form_of_green_becomes_the_same(picture):
     planes = Converter().yuv(picture()).to_ndarray()[[0, 64, 80], 0]
     assert np.abs(planes.astype(int) - GREEN_601_LIMITED).max() <= 1
     assert np.abs(Converter().array(picture()).astype(int) - (0, 200, 0)).max() <= 3
+
+
+def test_bt2020_is_read_with_its_own_matrix():
+    planes = np.broadcast_to(np.array([74, 97, 240], np.uint8)[:, None, None], (3, 16, 16))  # pure red in BT.2020
+    frame = av.VideoFrame.from_ndarray(planes.copy(), "yuv444p")
+    frame.colorspace, frame.color_range = 9, 1
+    assert np.abs(Converter().array(frame).astype(int) - (255, 0, 0)).max() <= 3

@@ -10,7 +10,8 @@ from av.video.reformatter import VideoReformatter
 
 # FFmpeg's numbers for colour matrices and ranges.
 BT601, LIMITED, _FULL = 6, 1, 2
-_MATRICES = {1: "ITU709", 4: "FCC", 7: "SMPTE240M", 9: "BT2020", 10: "BT2020"}  # all others are read as BT.601
+# All others are read as BT.601. PyAV 15 has no name for BT.2020, but takes the scaler's number.
+_MATRICES: dict[int, Any] = {1: "ITU709", 4: "FCC", 7: "SMPTE240M", 9: 9, 10: 9}
 _DEPTH_FORMATS = ("gray12le", "gray16le", "gray16be", "grayf32le")
 # Newer PyAV starts a thread pool for each conversion unless told not to.
 _ONE_THREAD: dict[str, Any] = {"threads": 1} if "threads" in (VideoReformatter.reformat.__doc__ or "") else {}
