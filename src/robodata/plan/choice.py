@@ -213,15 +213,17 @@ def _each(
 ) -> Iterator[tuple[Item, Value]]:
     """Each episode with its value. One that is at fault goes into the report instead."""
     processes = min(job.run.workers or usable_cores(), usable_cores(), 1 + usable_memory() // _HELPER_BYTES)
+    failures = []
     for value, item in zip(spread(function, items, processes), items):
-        if not isinstance(value, DataError):
+        if isinstance(value, DataError):
+            failures.append(value.problems or (Problem("", value.headline),))
+        else:
             yield item, value
-            continue
-        problems = value.problems or (Problem("", value.headline),)
+    for problems in failures:
         if job.run.on_error == "skip":
             report.skipped.append(Problem(problems[0].where, "; ".join(problem.cause for problem in problems)))
-        else:
-            report.faults += map(with_skip_remedy, problems)
+        else:  # skipping is no remedy if it would leave nothing
+            report.faults += map(with_skip_remedy, problems) if len(failures) < len(items) else problems
 
 
 def _roles(source: Source, arm: Arm | None, options: Arms, report: Report) -> Roles:

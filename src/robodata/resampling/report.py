@@ -110,7 +110,7 @@ def _warn_of_vanished_motion(name: str, arm: Arm | None, fits: Sequence[Fit], re
     first = "a smaller d, a larger --lambda-acc, or " if arm and arm.kind.startswith("isr") else first
     report.notice(
         f"{name}: a whole motion vanishes in {count(len(lost), 'episode')}, around {places}. "
-        f"Try {first}--arm arc_d{float(f'{d:.2g}'):g}, which cannot skip one of that size"
+        f"Try {first}--arm arc_d{float(f'{d:.2g}'):g} instead of --arm {name}; it cannot skip one of that size"
     )
 
 
