@@ -62,18 +62,3 @@ def episode_numbers(names: Sequence[str]) -> list[int]:
     if len(set(numbers)) == len(names) and len({match[1] for match in matches if match}) == 1:
         return numbers
     return list(range(len(names)))
-
-
-def read_text(path: Path) -> str:
-    """A file that a person saved, in whichever of the usual encodings."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise DataError.at(path, f"cannot be read: {error.strerror}") from None
-    try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        try:
-            return data.decode("cp1252")  # what Excel calls CSV on Windows
-        except UnicodeDecodeError:
-            raise DataError.at(path, "is not a text file in a known encoding", "save it as UTF-8") from None

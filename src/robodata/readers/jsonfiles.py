@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -55,10 +54,6 @@ def _is_whole(line: str) -> bool:
 def _limited_text(path: Path, limit: int, notices: list[str]) -> str:
     if path.is_file() and (size := path.stat().st_size) > limit:
         raise DataError.at(path, f"has {size >> 20:,} MiB, over the limit of {limit >> 20:,} MiB")
-    with contextlib.suppress(OSError):  # which `read_text` reports
-        # Most metadata is ASCII, and importing the library that tells encodings apart takes longer than a small job.
-        if (data := path.read_bytes()).isascii() and b"\0" not in data:
-            return data.decode()
     return read_text(path, notices)
 
 

@@ -14,16 +14,17 @@ logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # the notice 
 
 def read_text(path: Path, notices: list[str]) -> str:
     """Return the text of a UTF-8, UTF-16 or Windows-1252 file. Adds a notice if the file was not Unicode."""
-    from bs4.dammit import UnicodeDammit
-
     try:
         data = path.read_bytes()
     except OSError as error:
         raise DataError.at(path, f"cannot be read: {error.strerror}") from None
+    if data.isascii():  # as most metadata is; the import below would add a tenth to a small merge
+        return data.decode()
+    from bs4.dammit import UnicodeDammit
+
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
-    is_unicode = encoding.startswith("utf") and not decoded.contains_replacement_characters
-    if not is_unicode and not text.isascii():
+    if decoded.contains_replacement_characters or not encoding.startswith("utf"):
         notices.append(
             f"{short_path(str(path))} is not Unicode text, and is read as {encoding}: {_non_ascii_line(text)!r}. "
             "If that is not what it says, save the file as UTF-8"
