@@ -17,7 +17,7 @@ from combination.options import OPTIONS
 from combination.running import Runner
 from combination.sources import CODECS, KINDS
 
-CI_SEEDS = range(1, 36)
+CI_SEEDS = (*range(1, 30), 137, 323)  # the last two merge copied with encoded video, which once failed in finalize
 
 
 def chosen_seeds():
