@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robodata.errors import DataError, RobodataError, UsageError
-from robodata.readers.mapping import Mapped, read_map
+from robodata.readers.layout.mapping import Mapped, read_map
 
 FILE = """# caméras
 fps = 12.5

@@ -84,7 +84,7 @@ def test_every_bad_file_is_named_at_once():
         planned("in", describe=AT_30)
     for cause in (
         "ep0.npz: state holds pickled Python objects",
-        "ep1.npz: state has shape (3, 4), but the episode has 6 frames",
+        "ep1.npz: state has 3 frames, but actions has 6",
         "ep2.npz: is damaged",
         "ep3.npz: the episode has no frames",
     ):
@@ -153,5 +153,5 @@ def test_pictures_of_labels_are_kept_only_when_mapped():
     write_npz("in", [{"actions": np.zeros(3), "segmentation": np.zeros((3, 16, 16), np.uint8)}])
     (episode,), notices = planned("in")
     assert not episode.cameras
-    assert "segmentation is left out" in notices
+    assert "blur their labels: segmentation" in notices
     assert planned("in", describe=Describe(map=("labels=segmentation",)))[0][0].cameras

@@ -48,7 +48,9 @@ def suggestions(text):
     found = []
     for line in text.splitlines():
         for clause in _SUGGESTION.findall(line):
-            found += [(line.strip(), flags) for flags in _alternatives(_WORD.findall(clause))]
+            found += [
+                (line.strip(), flags) for flags in _alternatives(_WORD.findall(clause.partition(" instead of ")[0]))
+            ]
     return found
 
 
@@ -115,7 +117,7 @@ def _trial_command(arguments, flags, folder):
     """The command as a whole run that writes into `folder`. The last of a repeated flag counts."""
     words, rest = [], iter(arguments)
     for word in rest:
-        if word in ("--shard", "--executor", "--ray-address", "--plot"):
+        if word in ("--shard", "--executor", "--ray-address", "--plot") or (word == "--arm" and word in flags):
             next(rest)
         elif word != "--dry-run":
             words.append(word)

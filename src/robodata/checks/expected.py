@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from robodata.checks.lineage import Hop
 from robodata.episode import ACTION, STATE, Episode, Feature, Schema
-from robodata.readers.tasks import task_key
+from robodata.readers.task_table import task_key
 
 Mixture = dict[int, float]  # the weight of each source frame in one picture
 

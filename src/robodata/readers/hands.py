@@ -13,7 +13,7 @@ import numpy as np
 from robodata.episode import ACTION, HUMAN, STATE, Camera, Episode, EpisodeRef, Feature, FrameSource, Source
 from robodata.errors import DataError, Problem
 from robodata.inventory import Inventory
-from robodata.readers.agree import Entries, agree
+from robodata.readers.common_schema import Entries, common_schema
 from robodata.video.decode import VideoClip
 from robodata.video.display import display_notices
 from robodata.video.frames import pick
@@ -84,8 +84,8 @@ class Listing:
     ) -> Source:
         if not self._listed:
             raise DataError(f"{self._root} holds no usable episode", [Problem("", notice) for notice in notices])
-        source = Source(self._root, agree([], str)[0], (), load, files=files, inventory=self.inventory)
-        schema, refs, faults = agree(self._listed, source.where)
+        source = Source(self._root, common_schema([], str)[0], (), load, files=files, inventory=self.inventory)
+        schema, refs, faults = common_schema(self._listed, source.where)
         notices = (
             *notices,
             *self._notices,

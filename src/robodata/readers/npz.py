@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,26 +14,28 @@ from typing import Any
 
 import numpy as np
 
-from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Feature, Schema, Source, as_rate
+from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Feature, FrameSource, Schema, Source, as_rate
 from robodata.errors import DataError, Problem, some
 from robodata.formats import npz
 from robodata.formats.npz import Archive, Index
 from robodata.inventory import Inventory
 from robodata.options import Describe
-from robodata.readers import guesses
-from robodata.readers.agree import Entries, agree
+from robodata.readers.common_schema import Entries, common_schema
 from robodata.readers.files import episode_numbers, root_of, walk
-from robodata.readers.layout import naming, roles, values
-from robodata.readers.layout.arrays import WHOLE, Array, Arrays, Part, Read, rate_error, rate_of, size_errors
+from robodata.readers.layout import guesses, naming, roles, values
+from robodata.readers.layout.arrays import WHOLE, Array, Arrays, Part, Read, rate_error, rate_of
 from robodata.readers.layout.episodes import Split, split_episodes
 from robodata.readers.layout.fields import episode_fields, stored_values
 from robodata.readers.layout.images import FloatImages, Range, Ranges, Window, find_ranges
-from robodata.readers.mapping import KeyMap, read_map
-from robodata.readers.npz_layout import USUAL, Layout, Survey
+from robodata.readers.layout.listed import EpisodeLister, Listed
+from robodata.readers.layout.mapping import KeyMap, find_key, read_map
+from robodata.readers.layout.records import CameraArray, Layout
+from robodata.readers.npz_keys import USUAL, column_name, known_of
 from robodata.readers.text import read_text
-from robodata.video.frames import ArrayFrames, Opener
+from robodata.video.frames import ArrayFrames, Opener, Swapped
 
 _FILES_SNIFFED = 20
+_MAX_ARRAYS = 20_000  # of one episode
 
 
 def detect(path: Path) -> bool:
@@ -72,9 +75,11 @@ def scan(path: Path, describe: Describe) -> Source:
 
     fps, rate_faults = listing.one_rate(path)
     ranges = find_ranges(listing.float_images)
-    loader = _Loader(root, fps if describe.src_fps is None else as_rate(describe.src_fps), ranges)
+    loader = _Loader(
+        root, fps if describe.src_fps is None else as_rate(describe.src_fps), ranges, describe.color is None
+    )
     source = Source(root, Schema({}, {}), (), loader, inventory=inventory)
-    schema, refs, faults = agree(listing.items, source.where)
+    schema, refs, faults = common_schema(listing.items, source.where)
     return replace(
         source,
         schema=replace(schema, fps=fps, robot=keymap.robot or index.robot),
@@ -126,7 +131,9 @@ class _Listing:
     float_images: list[FloatImages] = field(default_factory=list)
     inventory: Inventory = field(default_factory=Inventory)
     _shared: dict[Any, Any] = field(default_factory=dict)  # most episodes have one layout, and share its memory
-    _wrong_delta: bool | None = None  # whether the values contradict it; the first episode decides for all
+
+    def __post_init__(self) -> None:
+        self._lister = EpisodeLister(self.keymap, self.inventory, self.notices)
 
     def add_file(self, ref: EpisodeRef) -> None:
         try:
@@ -146,31 +153,52 @@ class _Listing:
     def _episode(
         self, ref: EpisodeRef, archive: Archive, part: Part, arrays: Arrays, split: Split
     ) -> tuple[EpisodeRef, Entries]:
+        if len(arrays) > _MAX_ARRAYS:
+            raise DataError.at("", f"holds more than the limit of {_MAX_ARRAYS:,} arrays in one episode")
         self.keys.update(dict.fromkeys(arrays))
-        survey, read = Survey(arrays, self.keymap, self.index, split.per_episode), part.reader(archive.read)
-        layout, length = self._shared.setdefault(survey.layout, survey.layout), survey.length
-        self.notices.update(dict.fromkeys(layout.notices))
-        faulty = {key for key in arrays if survey.faults} - dict(layout.left_out).keys()  # an error names these
-        self.inventory.account("array", arrays, layout.used_keys() | faulty, dict(layout.left_out))
-        too_large = size_errors({key: arrays[key] for column in layout.columns for key in column.keys}, length)
-        faults = (*survey.faults, *(Problem("", error) for error in too_large))
-        ref = replace(ref, length=length, key=part.name, faults=faults, detail=_Detail(layout, part))
-        if not too_large:
-            self._check_delta(survey, arrays, read)
-            if values.ends_with_padding(layout.keys_of(ACTION), arrays, read, length):
-                ref = replace(ref, length=length - 1)
-                self.notices[values.PADDED] = None
+        pickled = [key for key, array in arrays.items() if array.dtype.hasobject]
+        arrays, read = {key: arrays[key] for key in arrays if key not in pickled}, part.reader(archive.read)
+        per_episode = {*split.per_episode, *(["fps"] if "fps" in arrays and arrays["fps"].is_single else [])}
+        known = known_of(arrays, self.keymap, self.index, per_episode)
+        item = self._lister.episode(replace(ref, key=part.name), arrays, read, known, per_episode)
+        entries = {**(item.entries or {}), **self._refuse_pickled(item, pickled)}
+        self._note_missing_roles(item, entries)
+        ref = self._with_task(item, part, read)
+        if not item.is_too_large:
             self._add_float_images(ref, archive, arrays)
-        entries = self._shared.setdefault(tuple(survey.entries.items()), survey.entries)
-        return self._with_fields(self._with_task(ref, read), arrays, read), entries
+        return self._with_fields(ref, arrays, read), self._shared.setdefault(tuple(entries.items()), entries)
 
-    def _with_task(self, ref: EpisodeRef, read: Read) -> EpisodeRef:
-        layout = ref.detail.layout
-        if self.keymap.task and not layout.task:
-            fault = Problem("", f"has no text under {self.keymap.task}, which --map takes the task from")
-            return replace(ref, faults=(*ref.faults, fault))
-        task = _texts(read(layout.task, 0, 1)).item() if layout.task and not layout.has_frame_tasks else None
-        if task or self.index.task or layout.has_frame_tasks:
+    def _refuse_pickled(self, item: Listed, keys: list[str]) -> Entries:
+        """Return the feature that each pickled array would be, so that --drop can name it, and mark it as faulty."""
+        entries = {}
+        for key in keys:
+            mapped = [m.feature for m in self.keymap.features if any(find_key(own, [key]) for own in m.keys)]
+            usual = [feature for feature in USUAL if key in USUAL[feature] and not item.layout.keys_of(feature)]
+            feature = (*mapped, *usual, column_name(key))[0]
+            entries[feature] = Feature("string")
+            item.fault(npz.pickled(key)[0], f"pass --drop {shlex.quote(feature)}", feature)
+        return entries
+
+    def _note_missing_roles(self, item: Listed, entries: Entries) -> None:
+        if missing := [role for role in (STATE, ACTION) if role not in entries]:
+            filled = {role: keys for role in (STATE, ACTION) if (keys := item.layout.keys_of(role))}
+            left_out = dict(item.layout.left_out)
+            free = {key: array for key, array in item.arrays.items() if key not in left_out}
+            advice = roles.role_advice(free, item.ref.length, filled) or f"--map {missing[0]}=KEY names one"
+            self.notices[f"no key has a usual name for {' or '.join(missing)}; {advice}"] = None
+
+    def _with_task(self, item: Listed, part: Part, read: Read) -> EpisodeRef:
+        """Return the episode with its task and its detail. A layout keeps its `task` only if that is one a frame."""
+        layout, key, task = item.layout, item.layout.task, None
+        if key and item.arrays[key].is_single:
+            layout, task = replace(layout, task=None), _texts(read(key, 0, 1)).item()
+        elif key and not 0 <= item.arrays[key].rows - item.ref.length <= layout.spare_rows:
+            self.inventory.account("array", [key], reasons={key: "as it holds neither one text nor one a frame"})
+            layout, key = replace(layout, task=None), None
+        if self.keymap.task and not key:
+            item.fault(f"has no text under {self.keymap.task}, which --map takes the task from")
+        ref = replace(item.ref, detail=_Detail(self._shared.setdefault(layout, layout), part))
+        if task or self.index.task or layout.task:
             return replace(ref, task=task or self.index.task)
         return replace(ref, task=(self.root / ref.file).parent.name, task_from="folder")
 
@@ -186,25 +214,12 @@ class _Listing:
         fields |= episode_fields(self.index.fields.get(ref.file.removesuffix(".npz"), {}), "entry", self.inventory)
         return replace(ref, fields=fields)
 
-    def _check_delta(self, survey: Survey, arrays: Arrays, read: Read) -> None:
-        """Correct the action's `delta` if its values contradict what the index declares."""
-        action = survey.entries.get(ACTION)
-        if not isinstance(action, Feature) or action.delta is None:
-            return
-        if self._wrong_delta is None and survey.length > 1:
-            keys = survey.layout.keys_of(ACTION), survey.layout.keys_of(STATE)
-            self._wrong_delta = values.contradicts_delta(action.delta, *keys, arrays, read, survey.length)
-        if self._wrong_delta:
-            by_user = any(mapped.feature == ACTION for mapped in self.keymap.features)
-            self.notices[values.delta_notice(action.delta, by_user)] = None
-            survey.entries[ACTION] = action if by_user else replace(action, delta=not action.delta)
-
     def _add_float_images(self, ref: EpisodeRef, archive: Archive, arrays: Arrays) -> None:
+        faulty = {fault.feature for fault in ref.faults}
         for camera in ref.detail.layout.cameras:
-            (key,) = camera.keys
-            if arrays[key].dtype.kind == "f" and not (camera.depth_unit or camera.range):
+            if camera.floats and not camera.range and camera.feature not in faulty:
+                key, opener = camera.key, _opener(self.root, ref, camera.key, None)
                 is_sequential = archive.is_compressed(ref.detail.part.locate(key)[0])
-                opener = _opener(self.root, ref, key, None)
                 self.float_images.append(
                     FloatImages(ref.file, key, opener, ref.length, arrays[key].row_bytes, is_sequential)
                 )
@@ -224,6 +239,7 @@ class _Loader:
     root: Path
     fps: Fraction | None
     ranges: Ranges
+    swap: bool  # false if --color decides
 
     def __call__(self, ref: EpisodeRef) -> Episode:
         layout, part, path = ref.detail.layout, ref.detail.part, self.root / ref.file
@@ -237,18 +253,18 @@ class _Loader:
                 return _texts(stored) if stored.dtype.kind in "SU" else stored
 
             columns = {c.feature: values.join_columns(c.keys, {k: column(k) for k in c.keys}) for c in layout.columns}
-            tasks = column(layout.task).ravel() if layout.has_frame_tasks else np.empty(0, object)
+            tasks = column(layout.task).ravel() if layout.task else np.empty(0, object)
             notices = values.clock_notices(layout.clocks, column, self.fps)
-            cameras = {}
-            for camera in layout.cameras:
-                (key,) = camera.keys
-                stored_key = part.locate(key)[0]
-                scale = None if camera.depth_unit else camera.range or self.ranges.of(ref.file, key)
-                opener, where = _opener(self.root, ref, key, scale), f"{path} ({stored_key})"
-                planes = guesses.channels_first(archive.header(stored_key).shape)
-                cameras[camera.feature] = ArrayFrames(opener, ref.length, where, bool(camera.depth_unit), planes)
+        cameras = {camera.feature: self._frames(ref, camera) for camera in layout.cameras}
         notices += guesses.replaced_bytes(columns, [*tasks, ref.task or ""])
         return Episode(ref.length, columns, cameras, tasks, tuple(notices))
+
+    def _frames(self, ref: EpisodeRef, camera: CameraArray) -> FrameSource:
+        scale = None if camera.depth_unit else camera.range or self.ranges.of(ref.file, camera.key)
+        where = f"{self.root / ref.file} ({ref.detail.part.locate(camera.key)[0]})"
+        opener = _opener(self.root, ref, camera.key, scale)
+        frames = ArrayFrames(opener, ref.length, where, bool(camera.depth_unit), camera.form == "planes")
+        return Swapped(frames) if camera.bgr and self.swap and not camera.depth_unit else frames
 
 
 class _Rows:

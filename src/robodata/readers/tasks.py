@@ -13,9 +13,7 @@ import numpy as np
 from robodata.episode import Episode, EpisodeRef, Source
 from robodata.errors import DataError, UsageError, some
 from robodata.options import Describe
-from robodata.readers.task_table import Key, Row, by_key, read_rows, read_task_table, task_key
-
-__all__ = ["apply_tasks", "read_task_table", "task_key"]
+from robodata.readers.task_table import Key, Row, by_key, read_rows, task_key
 
 _NUMBER = re.compile(r"(\d{1,18})(\.0)?", re.ASCII)  # pandas saves a column that has a gap as 3.0
 _NUMBER_RANK = 2  # a number is less specific than a group within a file, and more than a path

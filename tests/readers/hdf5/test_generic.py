@@ -33,7 +33,7 @@ def test_maniskill_loses_only_its_last_observation():
     assert np.array_equal(hdf5.arrays(episode.cameras["observation.images.base_camera"]), PICTURES)
     assert (schema.fps, schema.robot, schema.features["action"].delta) == (25, "panda", True)
     assert schema.features["observation.sensor_param.base_camera.cam2world_gl"].shape == (4, 4)
-    assert "one more row than actions" in str(source.notices) and "segmentation" in str(source.notices)
+    assert "follows the last action" in str(source.notices) and "segmentation" in str(source.notices)
 
 
 def test_unknown_names_are_printed_with_flags_that_work():

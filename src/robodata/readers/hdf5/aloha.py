@@ -14,10 +14,10 @@ from robodata.errors import DataError, some
 from robodata.options import Describe
 from robodata.readers.hdf5 import access, core
 from robodata.readers.hdf5.detect import layout_of
-from robodata.readers.hdf5.layout import Known, Meaning, Pictures
 from robodata.readers.layout import naming
 from robodata.readers.layout.arrays import Arrays, rate_of
-from robodata.readers.mapping import KeyMap, read_map
+from robodata.readers.layout.mapping import KeyMap, read_map
+from robodata.readers.layout.records import CameraArray, Known, Meaning
 
 _FPS = Fraction(50)
 _ARM = ("waist", "shoulder", "elbow", "forearm_roll", "wrist_angle", "wrist_rotate", "gripper")
@@ -75,7 +75,7 @@ def _known(arrays: Arrays) -> Known:
         raise DataError.at("", f"is not an ALOHA file: it has no {_QPOS}, only {some(arrays) or 'nothing'}")
     # The recorder hands RGB to OpenCV's JPEG encoder, which takes it for BGR.
     cameras = tuple(
-        Pictures(naming.camera_name(key, "colour"), key, bgr=array.still is not None)
+        CameraArray(naming.camera_name(key, "colour"), key, bgr=array.still is not None)
         for key, array in arrays.items()
         if key.startswith(_IMAGES) and naming.picture_kind(key, array) not in ("depth", "labels")
     )

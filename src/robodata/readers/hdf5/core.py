@@ -15,15 +15,16 @@ from robodata.episode import ACTION, EpisodeRef, Schema, Source, as_rate, rate_n
 from robodata.errors import DataError, Problem, UsageError, some
 from robodata.inventory import Inventory
 from robodata.options import Describe
-from robodata.readers.agree import Entries, agree
+from robodata.readers.common_schema import Entries, common_schema
 from robodata.readers.files import episode_numbers, root_of
 from robodata.readers.hdf5 import access
 from robodata.readers.hdf5.detect import GENERIC, layout_of_file
-from robodata.readers.hdf5.groups import FileLister, Found, Listed
+from robodata.readers.hdf5.groups import FileLister, Found
 from robodata.readers.hdf5.load import Detail, Loader
 from robodata.readers.layout.images import FloatImages, find_ranges
+from robodata.readers.layout.listed import Listed
+from robodata.readers.layout.mapping import KeyMap, read_map
 from robodata.readers.layout.roles import doubt
-from robodata.readers.mapping import KeyMap, read_map
 
 __all__ = ["Found", "scan"]
 
@@ -49,7 +50,7 @@ def scan(path: Path, describe: Describe, form: str, survey: Survey, usual_fps: F
     loader = Loader(root, describe.color is None, describe.orient is None, read_at)
     ranges = find_ranges(listing.float_images(loader))
     source = Source(root, Schema({}, {}), (), replace(loader, ranges=ranges), inventory=listing.inventory)
-    schema, refs, faults = agree([(item.ref, item.entries) for item in listing.items], source.where)
+    schema, refs, faults = common_schema([(item.ref, item.entries) for item in listing.items], source.where)
     numbers = episode_numbers([f"{ref.file}/{ref.key}" if ref.key else ref.file for ref in refs])
     refs = [
         replace(ref, number=number, faults=tuple(replace(fault, where=source.where(ref)) for fault in ref.faults))
@@ -118,7 +119,7 @@ class _Listing:
         return [(item, item.entries) for item in self.items if item.entries is not None]
 
     def check_map(self) -> None:
-        """A key that no episode has is mistyped. Episodes that lack one which others have are found by `agree`."""
+        """A key that no episode has is mistyped. `common_schema` finds the episodes that lack one."""
         if readable := self.readable():
             self.keymap.resolved(self.keys)
         for mapped in self.keymap.features if readable else ():

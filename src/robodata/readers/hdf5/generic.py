@@ -18,10 +18,10 @@ from robodata.options import Describe
 from robodata.readers.files import natural
 from robodata.readers.hdf5 import access, core
 from robodata.readers.hdf5.detect import GENERIC
-from robodata.readers.hdf5.layout import Known, Layout, Meaning
 from robodata.readers.layout.arrays import Arrays, rate_of
+from robodata.readers.layout.mapping import KeyMap, find_key
+from robodata.readers.layout.records import Known, Layout, Meaning
 from robodata.readers.layout.roles import guess_roles
-from robodata.readers.mapping import KeyMap, find_key
 from robodata.readers.text import read_text
 
 _EPISODE = re.compile(r"(traj|trajectory|demo|demonstration|episode|ep|rollout|trial|run|seq|sequence)[-_ ]?\d+", re.I)

@@ -10,19 +10,18 @@ from typing import Any
 
 import h5py
 
-from robodata.episode import ACTION, STATE, Camera, EpisodeRef, Feature
-from robodata.errors import DataError, Problem
+from robodata.episode import EpisodeRef
+from robodata.errors import DataError
 from robodata.inventory import Inventory, Kind
-from robodata.options import MAX_SIDE, Describe
-from robodata.readers import guesses
-from robodata.readers.agree import Entries
+from robodata.options import Describe
 from robodata.readers.hdf5 import access
-from robodata.readers.hdf5.layout import Known, Layout, Meaning, Pictures, lay_out
-from robodata.readers.layout import naming, values
-from robodata.readers.layout.arrays import WHOLE, Array, Arrays, Part, Read, rate_error, rate_of, size_errors
+from robodata.readers.layout import guesses, naming
+from robodata.readers.layout.arrays import WHOLE, Arrays, Read, rate_error, rate_of
 from robodata.readers.layout.episodes import Split, split_episodes
 from robodata.readers.layout.fields import COUNTS, episode_fields, stored_values
-from robodata.readers.mapping import KeyMap
+from robodata.readers.layout.listed import EpisodeLister, Listed
+from robodata.readers.layout.mapping import KeyMap
+from robodata.readers.layout.records import Known
 
 _OUTSIDE = "as they lie outside the episodes' groups"
 _NO_DATA = "as they are links to nothing, or named types"
@@ -47,21 +46,6 @@ class Found:
     fields: Mapping[str, Any] = field(default_factory=dict)  # from a side file
     files: tuple[Path, ...] = ()  # side files that were read
     unused_entries: tuple[str, ...] = ()  # of those
-
-
-@dataclass
-class Listed:
-    ref: EpisodeRef
-    entries: Entries | None = None  # None if the episode cannot be listed
-    layout: Layout = field(default_factory=lambda: Layout((), ()))
-    arrays: Arrays = field(default_factory=dict)
-    group: str = ""
-    part: Part = WHOLE
-    fps: Fraction | None = None
-    robot: str | None = None
-
-    def fault(self, cause: str, remedy: str = "", feature: str | None = None) -> None:
-        self.ref = replace(self.ref, faults=(*self.ref.faults, Problem("", cause, remedy, feature)))
 
 
 class _Facts:
@@ -96,7 +80,9 @@ class FileLister:
     keys: dict[str, None]  # all that the map may name
     _attributes: dict[str, dict[str, Any]] = field(default_factory=dict)  # by group
     _used_attributes: set[str] = field(default_factory=set)  # as group@name
-    _wrong_delta: bool | None = None  # whether the values contradict it; the first episode decides for the file
+
+    def __post_init__(self) -> None:
+        self._lister = EpisodeLister(self.keymap, self.inventory, self.notices)
 
     def episodes(self, found: Found, ref: EpisodeRef) -> Iterator[Listed]:
         """Yield the episode of a group, or its episodes if it holds several."""
@@ -116,23 +102,10 @@ class FileLister:
         attributes = self._attributes_from(found.group, group)
         for part, arrays in split.episodes:
             self.keys.update(dict.fromkeys(arrays))
-            known = found.known(arrays)
-            layout, length = lay_out(arrays, known, self.keymap, split.per_episode)
-            self.notices.update(dict.fromkeys(layout.notices))
-            self.inventory.account("array", arrays, layout.used_keys(), dict(layout.left_out))
-            own = replace(ref, length=length, key=f"{ref.key} {part.name}".strip())
-            item = Listed(own, None, layout, arrays, found.group, part)
-            read_part = part.reader(read)
-            errors = _size_errors(item)
-            self._describe(item, found, attributes, read_part, is_too_large=bool(errors))
-            if not errors:
-                self._check_delta(item, known, read_part)
-            item.entries = _measure(item)
-            for error in errors:
-                item.fault(error)
-            if not errors and values.ends_with_padding(layout.keys_of(ACTION), arrays, read_part, length):
-                item.ref = replace(item.ref, length=length - 1)
-                self.notices[values.PADDED] = None
+            own, read_part = replace(ref, key=f"{ref.key} {part.name}".strip()), part.reader(read)
+            item = self._lister.episode(own, arrays, read_part, found.known(arrays), split.per_episode)
+            item.group, item.part = found.group, part
+            self._describe(item, found, attributes, read_part)
             yield item
 
     def _attributes_from(self, path: str, group: h5py.Group) -> list[tuple[str, dict[str, Any]]]:
@@ -145,9 +118,7 @@ class FileLister:
             chain.append((path, self._attributes[path]))
         return chain
 
-    def _describe(
-        self, item: Listed, found: Found, attributes: list[tuple[str, dict[str, Any]]], read: Read, is_too_large: bool
-    ) -> None:
+    def _describe(self, item: Listed, found: Found, attributes: list[tuple[str, dict[str, Any]]], read: Read) -> None:
         """Fill in the episode's rate, robot, task and fields."""
         facts = _Facts(stored_values(item.layout.constants, item.arrays, read), attributes, self._used_attributes)
         item.fps = found.fps or facts.take(naming.RATE_NAMES, rate_of)
@@ -155,7 +126,7 @@ class FileLister:
         if is_needed and (error := facts.take(naming.RATE_NAMES, rate_error)):
             item.fault(error, "pass --src-fps N")
         item.robot = facts.take(naming.ROBOT_NAMES, access.text_of) or found.robot
-        self._set_task(item, found, None if is_too_large else self._task(item, found, facts, read))
+        self._set_task(item, found, None if item.is_too_large else self._task(item, found, facts, read))
 
         group, own = attributes[0]
         own = {n: v for n, v in own.items() if n not in found.used and f"{group}@{n}" not in self._used_attributes}
@@ -193,25 +164,6 @@ class FileLister:
             remedy = "Pass --task TEXT or --tasks FILE to label them"
             self.notices[f"episodes without task text take their environment's name. {remedy}"] = None
 
-    def _check_delta(self, item: Listed, known: Known, read: Read) -> None:
-        """Correct the action's `delta` if its values contradict what the file declares."""
-        layout = item.layout
-        action = next((column for column in layout.columns if column.feature == ACTION), None)
-        if action is None or (delta := action.entry.delta) is None:
-            return
-        if self._wrong_delta is None and item.ref.length > 1:
-            keys = action.keys, layout.keys_of(STATE)
-            self._wrong_delta = values.contradicts_delta(delta, *keys, item.arrays, read, item.ref.length)
-        if not self._wrong_delta:
-            return
-        by_user = any(mapped.feature == ACTION and mapped.delta is not None for mapped in self.keymap.features)
-        self.notices[values.delta_notice(delta, by_user)] = None
-        if not by_user:
-            meaning = known.meanings.get(action.keys[0], Meaning())
-            rotations = meaning.target_rotations if delta and action.entry.names else ()
-            corrected = replace(action, entry=replace(action.entry, delta=not delta, rotations=rotations))
-            item.layout = replace(layout, columns=tuple(corrected if c is action else c for c in layout.columns))
-
     def account_for_the_rest(self, groups: Sequence[Found]) -> None:
         """Report the members and attributes of the file that belong to no episode and were not used."""
         used = {*COUNTS, *(name for found in groups for name in found.used)}
@@ -220,43 +172,3 @@ class FileLister:
         for group, attributes in self._attributes.items():
             names = [f"{group}@{name}" for name in attributes if name not in used]
             self.inventory.account("attribute", names, self._used_attributes)
-
-
-def _size_errors(item: Listed) -> list[str]:
-    keys = [key for column in item.layout.columns for key in column.keys]
-    keys += [item.layout.task] if item.layout.task and not item.arrays[item.layout.task].is_single else []
-    return size_errors({key: item.arrays[key] for key in keys}, item.ref.length)
-
-
-def _image_error(pictures: Pictures, array: Array) -> str | None:
-    width, height, channels = naming.geometry(array) or (0, 0, 0)
-    if not channels:
-        return f"{pictures.key} holds {array}, not pictures or JPEG files"
-    if pictures.depth_unit and channels > 1:
-        return f"{pictures.key} holds colour pictures, not depth"
-    if max(width, height) > MAX_SIDE:
-        return f"{pictures.key} is {width}x{height}, over the limit of {MAX_SIDE} a side"
-    return None
-
-
-def _measure(item: Listed) -> Entries:
-    """Return an episode's features. The faults that their shapes show are added to it."""
-    layout, arrays, length = item.layout, item.arrays, item.ref.length
-    entries: dict[str, Feature | Camera] = {column.feature: column.entry for column in layout.columns}
-    keys = [(column.feature, key) for column in layout.columns for key in column.keys]
-    for pictures in layout.cameras:
-        if error := _image_error(pictures, arrays[pictures.key]):
-            item.fault(error, f"pass --drop {pictures.feature}", pictures.feature)
-        else:
-            keys.append((pictures.feature, pictures.key))
-        width, height, _ = naming.geometry(arrays[pictures.key]) or (0, 0, 0)
-        entries[pictures.feature] = Camera(width, height, depth_unit=pictures.depth_unit)
-
-    usual = next((key for _, key in keys if arrays[key].rows == length), "the episode")
-    for feature, key in keys:
-        if not 0 <= arrays[key].rows - length <= (0 if feature == ACTION else layout.spare_rows):
-            cause = f"{key} has {arrays[key].rows} frames, but {usual} has {length}"
-            item.fault(cause, f"pass --drop {feature}", feature)
-    if not length:
-        item.fault("the episode has no frames")
-    return entries

@@ -17,9 +17,9 @@ from robodata.errors import DataError, some
 from robodata.options import Describe
 from robodata.readers.hdf5 import core
 from robodata.readers.hdf5.detect import layout_of
-from robodata.readers.hdf5.layout import Known, Meaning, Pictures
 from robodata.readers.layout.arrays import Arrays
-from robodata.readers.mapping import KeyMap
+from robodata.readers.layout.mapping import KeyMap
+from robodata.readers.layout.records import CameraArray, Known, Meaning
 
 _FPS = Fraction(30)
 _CAMERAS = {"human": "human_camera", "robot": "robot_camera"}
@@ -29,9 +29,9 @@ _STEP = "observation.step"
 _KNOWN = Known(
     columns={STATE: _STATE_KEYS, ACTION: ("action",)},
     cameras=(
-        *(Pictures(CAMERA_PREFIX + name, f"cam_data/{key}", bgr=True) for name, key in _CAMERAS.items()),
+        *(CameraArray(CAMERA_PREFIX + name, f"cam_data/{key}", bgr=True) for name, key in _CAMERAS.items()),
         *(
-            Pictures(f"{CAMERA_PREFIX}{name}_depth", f"depth_data/{key}", depth_unit="mm")
+            CameraArray(f"{CAMERA_PREFIX}{name}_depth", f"depth_data/{key}", depth_unit="mm")
             for name, key in _CAMERAS.items()
         ),
     ),

@@ -15,11 +15,11 @@ from robodata.episode import ACTION, STATE, Rotation, Source
 from robodata.options import Describe
 from robodata.readers.hdf5 import access, core
 from robodata.readers.hdf5.detect import layout_of
-from robodata.readers.hdf5.layout import Known, Meaning, Pictures
 from robodata.readers.hdf5.robomimic import POSE, SIM_STATE, demonstrations, dummy_states
 from robodata.readers.layout import naming
 from robodata.readers.layout.arrays import Arrays
-from robodata.readers.mapping import KeyMap
+from robodata.readers.layout.mapping import KeyMap
+from robodata.readers.layout.records import CameraArray, Known, Meaning
 
 _FPS = Fraction(20)
 _USED_ATTRIBUTES = ("problem_info", "macros_image_convention")
@@ -84,7 +84,7 @@ def _known(upside_down: bool, arrays: Arrays) -> Known:
     why = "as LIBERO's depth is in no unit of length (a mapping file can give it a depth_unit)"
     return Known(
         {STATE: (*pose, "obs/gripper_states"), ACTION: ("actions",), SIM_STATE: ("states",)},
-        tuple(Pictures(naming.camera_name(key, kind), key) for key, kind in kinds.items() if kind == "colour"),
+        tuple(CameraArray(naming.camera_name(key, kind), key) for key, kind in kinds.items() if kind == "colour"),
         _MEANINGS,
         per_frame=("obs/", "rewards", "dones"),
         left_out={**dummy_states(arrays), **{key: why for key, kind in kinds.items() if kind == "depth"}},

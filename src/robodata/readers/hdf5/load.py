@@ -16,11 +16,11 @@ import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, FrameSource
 from robodata.errors import DataError, Problem
-from robodata.readers.guesses import replaced_bytes
 from robodata.readers.hdf5.access import file_at, open_file, row_reader, text_of
-from robodata.readers.hdf5.layout import Column, Layout, Pictures
 from robodata.readers.layout.arrays import WHOLE, Part
+from robodata.readers.layout.guesses import replaced_bytes
 from robodata.readers.layout.images import Range, Ranges, Window, to_bytes
+from robodata.readers.layout.records import CameraArray, Column, Layout
 from robodata.readers.layout.values import clock_notices, join_columns
 from robodata.video.frames import ArrayFrames, EncodedFrames, OneByOne, Opener, Swapped, Turned
 
@@ -64,13 +64,13 @@ class Loader:
         notices += [*blank_notices, *replaced_bytes(columns, written)]
         return Episode(ref.length, columns, cameras, np.array(tasks, object), tuple(notices), faults)
 
-    def opener(self, ref: EpisodeRef, pictures: Pictures, scale: Range | None = None) -> tuple[Opener, str]:
+    def opener(self, ref: EpisodeRef, pictures: CameraArray, scale: Range | None = None) -> tuple[Opener, str]:
         """Return what opens the episode's rows of a camera's dataset, and that dataset's path in the file."""
         stored, start = ref.detail.part.locate(pictures.key)
         key = f"{ref.detail.group}/{stored}".lstrip("/")
         return functools.partial(_opened, self.root / ref.file, key, pictures.form, start, ref.length, scale), key
 
-    def _frames(self, ref: EpisodeRef, pictures: Pictures) -> FrameSource:
+    def _frames(self, ref: EpisodeRef, pictures: CameraArray) -> FrameSource:
         scale = (pictures.range or self.ranges.of(ref.file, pictures.key)) if pictures.floats else None
         opener, key = self.opener(ref, pictures, scale)
         where = f"{self.root / ref.file} ({key})"

@@ -19,11 +19,11 @@ from robodata.options import Describe
 from robodata.readers.hdf5 import access, core
 from robodata.readers.hdf5.access import dig, text_of
 from robodata.readers.hdf5.detect import demos_of, layout_of
-from robodata.readers.hdf5.layout import Known, Meaning, Pictures
 from robodata.readers.layout import naming
 from robodata.readers.layout.arrays import Arrays, rate_of
+from robodata.readers.layout.mapping import KeyMap
+from robodata.readers.layout.records import CameraArray, Known, Meaning
 from robodata.readers.layout.roles import guess_roles
-from robodata.readers.mapping import KeyMap
 
 SIM_STATE = "observation.sim_state"
 POSE = ("x", "y", "z", "rx", "ry", "rz")  # the rotation is axis times angle
@@ -163,7 +163,7 @@ def _known(action: Meaning, isaac_order: str, arrays: Arrays) -> Known:
     columns.update({f"{SIM_STATE}.{'.'.join(naming.parts_of(k)[1:])}": (k,) for k in arrays if k.startswith("states/")})
     depth = [key for key, array in observations.items() if naming.picture_kind(key, array) == "depth"]
     cameras = (
-        Pictures(naming.camera_name(key, "depth"), key, depth_unit="m")
+        CameraArray(naming.camera_name(key, "depth"), key, depth_unit="m")
         for key in depth
         if arrays[key].dtype.kind == "f"
     )

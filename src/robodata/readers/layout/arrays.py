@@ -58,7 +58,8 @@ class Array:
     @property
     def holds_strings(self) -> bool:
         # HDF5's strings of variable length are objects, and are marked in the type's metadata.
-        is_variable = any((self.dtype.metadata or {}).get("vlen") is kind for kind in (str, bytes))
+        metadata: Mapping[str, Any] = self.dtype.metadata or {}
+        is_variable = any(metadata.get("vlen") is kind for kind in (str, bytes))
         return (self.dtype.kind in "SU" or is_variable) and not self.still
 
     @property

@@ -13,7 +13,7 @@ from robodata.errors import some
 from robodata.readers.layout import naming, roles
 from robodata.readers.layout.arrays import WHOLE, Arrays, Part, Read
 from robodata.readers.layout.boundaries import EPISODE_WORD, Boundaries, find_boundaries, misfit
-from robodata.readers.mapping import KeyMap, find_key
+from robodata.readers.layout.mapping import KeyMap, find_key
 
 # Where a key may hold its episode's number. The key without the match is the array's name within the episode.
 _NAMED_NUMBER = re.compile(rf"^{EPISODE_WORD}[_-]?(\d{{1,9}})[/._-]|[/._-]{EPISODE_WORD}[_-]?(\d{{1,9}})(?=/|$)", re.I)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from robodata.episode import CAMERA_PREFIX
-from robodata.readers.guesses import channels_first, holds_labels
-from robodata.readers.layout.arrays import Array
+from robodata.readers.layout.arrays import Array, Arrays
+from robodata.readers.layout.guesses import TASKS, channels_first, holds_labels
 
 RATE_NAMES = ("fps", "frame_rate", "framerate", "control_freq", "control_frequency", "frequency", "freq", "hz")
 ROBOT_NAMES = ("robot_type", "robot", "robot_name", "embodiment")
@@ -104,3 +104,9 @@ def stems_of(keys: Sequence[str]) -> list[str]:
 
 def numbered(stem: str, width: int) -> list[str]:
     return [stem] if width == 1 else [f"{stem}_{number}" for number in range(width)]
+
+
+def task_key(arrays: Arrays) -> str | None:
+    """Return the key of the array that holds the task text, if one has a usual name."""
+    texts = {parts_of(key)[-1].lower(): key for key, array in arrays.items() if array.is_text}
+    return next((texts[name] for name in TASKS if name in texts), None)

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from robodata.episode import ACTION, STATE
 from robodata.errors import some
 from robodata.readers.files import natural
-from robodata.readers.guesses import ARM_STATES, GRIPPERS, WHOLE_STATES
 from robodata.readers.layout import naming
 from robodata.readers.layout.arrays import Arrays
+from robodata.readers.layout.guesses import ARM_STATES, GRIPPERS, WHOLE_STATES
 
 _ACTIONS = ("action", "actions")
 _FLAT_STATES = (*naming.OBSERVATION_WORDS, "states", "flat")

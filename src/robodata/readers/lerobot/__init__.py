@@ -13,7 +13,7 @@ from robodata.formats.lerobot import INDEX_FEATURES, INFO, STATS, V21_EPISODE_ST
 from robodata.formats.meanings import with_meanings
 from robodata.inventory import Inventory
 from robodata.options import MAX_FPS, MIN_FPS, Describe
-from robodata.readers.agree import Entries, agree
+from robodata.readers.common_schema import Entries, common_schema
 from robodata.readers.lerobot import meta
 from robodata.readers.lerobot.account import account_for_info, account_for_tables
 from robodata.readers.lerobot.features import declared_camera, declared_feature
@@ -135,7 +135,7 @@ def _common_entries(
         cameras = {**stated.cameras, **{video.key: video.camera for video in scans}}
         return {key: cameras.get(key) or declared_feature(e) for key, e in stated.declared.items()}, episodes, ()
     own = _entries_by_episode(found, scans)
-    schema, episodes, faults = agree(list(zip(episodes, own)), lambda ref: str(stated.root / ref.file))
+    schema, episodes, faults = common_schema(list(zip(episodes, own)), lambda ref: str(stated.root / ref.file))
     return schema.entries, episodes, faults
 
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, cast, get_args
 import numpy as np
 
 from robodata.errors import DataError, some
-from robodata.readers import guesses
+from robodata.readers.layout import guesses
 from robodata.readers.rlds.folder import part, read_json, whole_number
 
 STEPS = "steps"

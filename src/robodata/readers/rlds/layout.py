@@ -9,9 +9,9 @@ from fractions import Fraction
 from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Camera, Schema
 from robodata.errors import UsageError, count
 from robodata.inventory import Inventory
-from robodata.readers import guesses
+from robodata.readers.layout import guesses
 from robodata.readers.layout.images import Ranges
-from robodata.readers.mapping import KeyMap, Mapped
+from robodata.readers.layout.mapping import KeyMap, Mapped
 from robodata.readers.rlds import roles, values
 from robodata.readers.rlds.columns import MAX_KEPT_VALUES, Column, make_column, why_no_column
 from robodata.readers.rlds.features import STEPS, Leaf

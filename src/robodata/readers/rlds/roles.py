@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from robodata.readers import guesses
 from robodata.readers.files import natural
+from robodata.readers.layout import guesses
 from robodata.readers.rlds.features import MAX_VALUES, Leaf
 from robodata.readers.rlds.presets import Vector
 

@@ -15,9 +15,9 @@ from robodata.episode import ACTION, Episode, EpisodeRef, FrameSource, Schema, S
 from robodata.errors import DataError, Problem, some
 from robodata.inventory import Inventory
 from robodata.options import Describe
-from robodata.readers.guesses import replaced_bytes
+from robodata.readers.layout.guesses import replaced_bytes
+from robodata.readers.layout.mapping import KeyMap, read_map
 from robodata.readers.layout.values import delta_notice
-from robodata.readers.mapping import KeyMap, read_map
 from robodata.readers.rlds import actions, fields, values
 from robodata.readers.rlds.example import Example
 from robodata.readers.rlds.features import Leaf, read_leaves

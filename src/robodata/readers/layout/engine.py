@@ -1,98 +1,25 @@
-"""Decides which of an episode's datasets become which features: the user's map first, then the format, then names."""
+"""Decides which of an episode's arrays become which features: the user's map first, then the format, then names."""
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
 from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Feature, Rotation
-from robodata.errors import DataError, UsageError
-from robodata.readers import guesses
-from robodata.readers.layout import naming
+from robodata.errors import DataError, UsageError, some
+from robodata.readers.layout import guesses, naming
 from robodata.readers.layout.arrays import Arrays
 from robodata.readers.layout.episodes import stacked_notice
-from robodata.readers.layout.values import Clock, find_clocks
-from robodata.readers.mapping import KeyMap, Mapped, find_key
-
-Form = Literal["array", "planes", "files"]
+from robodata.readers.layout.mapping import KeyMap, Mapped, find_key
+from robodata.readers.layout.records import CameraArray, Column, Form, Known, Layout, Meaning
+from robodata.readers.layout.values import find_clocks
 
 _MAX_UNMAPPED_WIDTH = 20_000
 _MAX_DIMENSIONS = 5  # of a LeRobot column
-
-
-@dataclass(frozen=True)
-class Meaning:
-    """What a format knows of one dataset's columns. It holds only where the width is that of `names`, if given."""
-
-    names: tuple[str, ...] = ()
-    rotations: tuple[Rotation, ...] = ()
-    delta: bool | None = None  # when the dataset serves as an action
-    target_rotations: tuple[Rotation, ...] = ()  # its rotations if the values show that it holds targets after all
-
-
-@dataclass(frozen=True)
-class Pictures:
-    """A camera and its dataset."""
-
-    feature: str
-    key: str
-    bgr: bool = False
-    depth_unit: Literal["m", "mm"] | None = None
-    upside_down: bool = False
-    form: Form = "array"
-    range: tuple[float, float] | None = None  # of floats, if the user gives it
-    floats: bool = False  # whether colours are stored as floats
-
-
-@dataclass(frozen=True)
-class Known:
-    """What a format says of an episode's datasets. Whatever it does not mention is kept under its own name."""
-
-    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each has all its keys or none
-    cameras: tuple[Pictures, ...] = ()
-    meanings: Mapping[str, Meaning] = field(default_factory=dict)
-    per_frame: tuple[str, ...] = ()  # starts of keys for which another number of rows is a fault, not a constant
-    left_out: Mapping[str, str] = field(default_factory=dict)  # keys, each with "as ..." why
-    incidental: tuple[str, ...] = ()  # features that are left out if the episodes disagree on them
-    final_observation: bool = False  # whether observations may have one more row than actions
-    upside_down: bool = False
-    notes: Mapping[str, str] = field(default_factory=dict)  # a notice about a feature, unless the user maps it
-
-
-@dataclass(frozen=True)
-class Column:
-    """A feature made of these datasets, side by side."""
-
-    feature: str
-    keys: tuple[str, ...]
-    entry: Feature
-    incidental: bool = False
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The outcome for one episode. Most episodes of a dataset have the same."""
-
-    columns: tuple[Column, ...]
-    cameras: tuple[Pictures, ...]
-    task: str | None = None  # the dataset of task texts
-    spare_rows: int = 0  # that a dataset may have after the last frame
-    notices: tuple[str, ...] = ()
-    constants: tuple[str, ...] = ()  # datasets with one value for the whole episode
-    clocks: tuple[Clock, ...] = ()
-    left_out: tuple[tuple[str, str], ...] = ()  # keys, each with the reason
-
-    def keys_of(self, feature: str) -> tuple[str, ...]:
-        return next((column.keys for column in self.columns if column.feature == feature), ())
-
-    def used_keys(self) -> set[str]:
-        keys = {key for column in self.columns for key in column.keys} | {camera.key for camera in self.cameras}
-        return keys.union(self.constants, [self.task] if self.task else [])
 
 
 def lay_out(arrays: Arrays, known: Known, keymap: KeyMap, per_episode: Collection[str] = ()) -> tuple[Layout, int]:
@@ -101,11 +28,11 @@ def lay_out(arrays: Arrays, known: Known, keymap: KeyMap, per_episode: Collectio
     for mapped in keymap.features:
         draft.add_mapped(mapped)
     draft.add_known()
-    task = find_key(keymap.task, arrays) if keymap.task else _task_key(arrays)
+    task = find_key(keymap.task, arrays) if keymap.task else known.conventions.task_key(arrays)
     if task and not arrays[task].is_text:
-        raise UsageError(f"--map task={task}: that dataset holds {arrays[task]}, not text")
+        raise UsageError(f"--map task={task}: that array holds {arrays[task]}, not text")
     rest = [key for key in arrays if key not in draft.used and key != task]
-    rest = [key for key in rest if key in per_episode or not draft.add_pictures(key)]
+    rest = [key for key in rest if key in per_episode or not draft.add_camera(key)]
     length = draft.length([key for key in rest if arrays[key].is_column and key not in per_episode])
     for key in rest:
         if key in per_episode or draft.is_constant(key, length):
@@ -115,18 +42,13 @@ def lay_out(arrays: Arrays, known: Known, keymap: KeyMap, per_episode: Collectio
     return draft.finish(task, length), length
 
 
-def _task_key(arrays: Arrays) -> str | None:
-    texts = {naming.parts_of(key)[-1].lower(): key for key, array in arrays.items() if array.is_text}
-    return next((texts[name] for name in guesses.TASKS if name in texts), None)
-
-
 class _Draft:
     def __init__(self, arrays: Arrays, known: Known) -> None:
-        self.arrays, self.known = arrays, known
+        self.arrays, self.known, self.conventions = arrays, known, known.conventions
         self.columns: list[Column] = []
-        self.cameras: list[Pictures] = []
+        self.cameras: list[CameraArray] = []
         self.taken: set[str] = set()  # names of features
-        self.used: set[str] = set()  # keys
+        self.used: dict[str, None] = {}  # keys, in the order of their features
         self.constants: list[str] = []
         self.left_out: dict[str, str] = {}
         self.notices: list[str] = []
@@ -139,7 +61,7 @@ class _Draft:
         said = f"--map {mapped.feature}={'+'.join(keys)}"
         insists = mapped.feature.startswith(CAMERA_PREFIX) or mapped.depth_unit or mapped.range
         is_known = any(camera.key == keys[0] for camera in self.known.cameras)
-        kind = naming.picture_kind(keys[0], self.arrays[keys[0]])
+        kind = self.conventions.image_kind(keys[0], self.arrays[keys[0]])
         if insists or mapped.bgr is not None or is_known or kind in ("colour", "depth"):
             if mapped.feature in (STATE, ACTION) or len(keys) > 1:
                 raise UsageError(f"{said}: {keys[0]} holds pictures, which make a camera of their own")
@@ -158,7 +80,7 @@ class _Draft:
 
     def _add_mapped_column(self, mapped: Mapped, keys: tuple[str, ...], said: str) -> None:
         for key in keys:
-            if not self.arrays[key].is_column or (len(keys) > 1 and not self.arrays[key].is_number):
+            if not self._is_column(key) or (len(keys) > 1 and not self.arrays[key].is_number):
                 raise UsageError(f"{said}: {key} holds {self.arrays[key]}, not numbers for each frame")
         entry = self._entry(mapped.feature, keys)
         if mapped.names and (len(mapped.names),) != entry.shape:
@@ -170,9 +92,9 @@ class _Draft:
         mapped = set(self.used)
         self._refuse_halves()
         for feature, keys in self.known.columns.items():
-            usable = all(key in self.arrays and self.arrays[key].is_column for key in keys)
+            usable = all(key in self.arrays and self._is_column(key) for key in keys)
             usable = usable and self.known.left_out.keys().isdisjoint(keys)
-            if usable and feature not in self.taken and (feature in (STATE, ACTION) or not self.used.issuperset(keys)):
+            if usable and feature not in self.taken and (feature in (STATE, ACTION) or keys - self.used.keys()):
                 self._add(Column(feature, keys, self._entry(feature, keys), feature in self.known.incidental))
                 if feature in self.known.notes:
                     self.notices.append(self.known.notes[feature])
@@ -193,47 +115,59 @@ class _Draft:
             flags = " ".join(f"--map {feature}={keys}" for feature, keys in halves.items())
             raise DataError.at("", cause, f"to do without it, pass {flags}")
 
-    def add_pictures(self, key: str) -> bool:
-        """Deal with a dataset that nothing has claimed, unless it may be a column."""
-        kind = naming.picture_kind(key, self.arrays[key])
+    def add_camera(self, key: str) -> bool:
+        """Make a camera of an unused array of images, or leave it out. Returns false if it may be a column."""
+        kind = self.conventions.image_kind(key, self.arrays[key])
         if key in self.known.left_out:
             self.left_out[key] = self.known.left_out[key]
         elif kind == "labels":
             self.left_out[key] = "as video would blur their labels"
-        elif kind:
-            self._add_camera(replace(self._guessed(key, kind), feature=self._free(naming.camera_name(key, kind))))
+        elif kind and (feature := self._name_for(key, self.conventions.camera_name(key, kind))):
+            self._add_camera(replace(self._guessed(key, kind), feature=feature))
         return bool(kind) or key in self.known.left_out
 
     def length(self, rest: list[str]) -> int:
-        """The number of rows that most datasets have; or the action's, where the others end one row later."""
+        """Return the number of rows that most arrays have; or the action's, where the others end one row later."""
+        leading = {column.feature: self.arrays[column.keys[0]].rows for column in self.columns}
+        if self.conventions.action_counts_frames:
+            return self._length_by_action(leading, rest)
         per_frame = [key for key in rest if key.startswith(self.known.per_frame)]
         claimed = [*(key for column in self.columns for key in column.keys), *(c.key for c in self.cameras)]
         rows = Counter(self.arrays[key].rows for key in [*claimed, *per_frame] or rest)
         length = rows.most_common(1)[0][0] if rows else 0
-        actions = [self.arrays[column.keys[0]].rows for column in self.columns if column.feature == ACTION]
-        return length - 1 if self.known.final_observation and actions == [length - 1] else length
+        return length - 1 if self.known.final_observation and leading.get(ACTION) == length - 1 else length
+
+    def _length_by_action(self, rows_of: dict[str, int], rest: list[str]) -> int:
+        """Return the rows of the action. Without one, the state may be among the arrays that have a row more."""
+        if ACTION in rows_of:
+            return rows_of[ACTION]
+        keys = (key for key in self.arrays if key in self.used or key in rest)
+        counts = Counter(self.arrays[key].rows for key in keys if not self.arrays[key].is_single)
+        length = rows_of.get(STATE, counts.most_common(1)[0][0] if counts else 0)
+        return length - 1 if length - 1 in counts else length
 
     def is_constant(self, key: str, length: int) -> bool:
-        """Whether a dataset holds one value for the whole episode."""
+        """Whether an array holds one value for the whole episode."""
         array = self.arrays[key]
         return not array.shape or (array.is_single and length > 1 and not key.startswith(self.known.per_frame))
 
     def add_column(self, key: str, length: int) -> None:
         array = self.arrays[key]
         fits = 0 <= array.rows - length <= self.known.final_observation
-        if not array.is_column or not (fits or key.startswith(self.known.per_frame)):
+        is_large = array.width > _MAX_UNMAPPED_WIDTH or len(array.shape) > 1 + _MAX_DIMENSIONS
+        if not self._is_column(key) or not (fits or key.startswith(self.known.per_frame)):
             self.left_out[key] = "as they do not hold numbers or text for each frame"
-        elif array.width > _MAX_UNMAPPED_WIDTH or len(array.shape) > 1 + _MAX_DIMENSIONS:
+        elif is_large and not self.conventions.keeps_any_shape:
             self.left_out[key] = "as they are too large for a table's column"
-        else:
-            feature = self._free(naming.column_name(key))
+        elif feature := self._name_for(key, self.conventions.column_name(key)):
             self._add(Column(feature, (key,), self._entry(feature, (key,))))
 
     def finish(self, task: str | None, length: int) -> Layout:
         spare = int(self.known.final_observation)
-        if spare and any(self.arrays[key].rows == length + 1 for key in self.used):
-            self.notices.append("observations have one more row than actions: the last, which has none, is left out")
-        columns = sorted(self.columns, key=lambda column: (column.feature != STATE, column.feature != ACTION))
+        skip_first = self._note_spare_rows(length) if spare else ()
+        columns = self.columns
+        if self.conventions.state_first:
+            columns = sorted(columns, key=lambda column: (column.feature != STATE, column.feature != ACTION))
         shapes = {column.feature: self.arrays[column.keys[0]].shape for column in columns}
         self.notices += stacked_notice(shapes.get(STATE, ()), shapes.get(ACTION, ()))
         return Layout(
@@ -245,14 +179,38 @@ class _Draft:
             tuple(self.constants),
             find_clocks(self.arrays, length, ((column.keys, column.entry) for column in columns)),
             tuple(self.left_out.items()),
+            skip_first,
         )
+
+    def _note_spare_rows(self, length: int) -> tuple[str, ...]:
+        """Say which arrays have a row more than there are frames, and return those that lose their first."""
+        longer = [key for key in self.used if self.arrays[key].rows == length + 1]
+        outcomes = {key for column in self.columns if column.feature.startswith("next.") for key in column.keys}
+        lose_first = [key for key in longer if key in outcomes and self.conventions.outcomes_follow_reset]
+        if lose_last := [key for key in longer if key not in lose_first]:
+            self.notices.append(f"the last row of {some(lose_last)} follows the last action, and is left out")
+        if lose_first:
+            self.notices.append(f"the first row of {some(lose_first)} comes before any action, and is left out")
+        return tuple(lose_first)
+
+    def _is_column(self, key: str) -> bool:
+        array = self.arrays[key]
+        is_text_matrix = array.holds_strings and array.width > 1
+        return array.is_column or (is_text_matrix and self.conventions.keeps_any_shape)
+
+    def _name_for(self, key: str, name: str) -> str | None:
+        """Return the name for an array's feature, or None if the array is left out since that is taken."""
+        if name in self.taken and not self.conventions.numbers_taken_names:
+            self.left_out[key] = f"as {name} is made of other keys"
+            return None
+        return self._free(name)
 
     def _add(self, column: Column) -> None:
         self.columns.append(column)
         self.taken.add(column.feature)
-        self.used.update(column.keys)
+        self.used.update(dict.fromkeys(column.keys))
 
-    def _add_camera(self, camera: Pictures) -> None:
+    def _add_camera(self, camera: CameraArray) -> None:
         array = self.arrays[camera.key]
         form: Form = "files" if array.still else "planes" if guesses.channels_first(array.shape) else "array"
         if form == "planes":
@@ -260,29 +218,31 @@ class _Draft:
         floats = array.dtype.kind == "f" and not camera.depth_unit
         self.cameras.append(replace(camera, form=form, upside_down=self.known.upside_down, floats=floats))
         self.taken.add(camera.feature)
-        self.used.add(camera.key)
+        self.used[camera.key] = None
 
     def _free(self, name: str) -> str:
         names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
         return next(name for name in names if name not in self.taken)
 
-    def _guessed(self, key: str, kind: naming.Kind, say: bool = True) -> Pictures:
+    def _guessed(self, key: str, kind: naming.Kind, say: bool = True) -> CameraArray:
         if kind != "depth":
             notice = guesses.named_bgr(key)
             self.notices += [notice] if notice and say else []
-            return Pictures("", key, bgr=bool(notice))
+            return CameraArray("", key, bgr=bool(notice))
         unit, notice = guesses.depth_unit(key, self.arrays[key].dtype)
         self.notices += [notice] if say else []
-        return Pictures("", key, depth_unit=unit)
+        return CameraArray("", key, depth_unit=unit)
 
     def _entry(self, feature: str, keys: tuple[str, ...]) -> Feature:
         parts = [self.arrays[key] for key in keys]
-        if not all(part.is_number for part in parts):
-            return Feature("string")
         shape = (parts[0].shape[1:] or (1,)) if len(parts) == 1 else (sum(part.width for part in parts),)
+        if not all(part.is_number for part in parts):
+            return Feature("string", shape if self.conventions.keeps_any_shape else (1,))
+        if described := self.known.described.get("+".join(keys)):
+            return described
         names: list[str] = []
         rotations: list[Rotation] = []
-        deltas, named = set(), len(keys) > 1
+        deltas, named = set(), len(keys) > 1 and self.conventions.names_joined_columns
         for key, part, stem in zip(keys, parts, naming.stems_of(keys)):
             meaning = self.known.meanings.get(key, Meaning())
             if meaning.names and len(meaning.names) != part.width:

@@ -14,7 +14,7 @@ from robodata.errors import Problem, count
 Entries = Mapping[str, Feature | Camera]
 
 
-def agree(
+def common_schema(
     listed: Sequence[tuple[EpisodeRef, Entries | None]], where: Callable[[EpisodeRef], str]
 ) -> tuple[Schema, list[EpisodeRef], tuple[Problem, ...]]:
     """The schema that most episodes have, the episodes with their departures as faults, and faults of the whole.
