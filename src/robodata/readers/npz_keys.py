@@ -29,14 +29,17 @@ _LEAST_SIDE = 8
 _MOST_NAMES = 20_000  # that are made up for one array's columns
 
 
-def _image_kind(key: str, array: Array) -> naming.Kind | None:
+def _colour_or_depth(name: str, array: Array) -> naming.Kind | None:
     width, height, channels = naming.geometry(array) or (0, 0, 0)
-    has_image_type = array.dtype == np.uint8 or (array.dtype.kind != "b" and _IMAGE_WORDS.search(key))
+    has_image_type = array.dtype == np.uint8 or (array.dtype.kind != "b" and _IMAGE_WORDS.search(name))
     if min(width, height) < _LEAST_SIDE or not has_image_type:
         return None
-    if guesses.holds_labels(key):
-        return "labels"
-    return "depth" if "depth" in key.lower() and array.dtype != np.uint8 and channels == 1 else "colour"
+    return "depth" if "depth" in name.lower() and array.dtype != np.uint8 and channels == 1 else "colour"
+
+
+def _image_kind(key: str, array: Array) -> naming.Kind | None:
+    kind = _colour_or_depth(key, array)
+    return "labels" if kind and guesses.holds_labels(key) else kind
 
 
 def _camera_name(key: str, kind: naming.Kind | None) -> str:
@@ -56,6 +59,7 @@ def _task_key(arrays: Arrays) -> str | None:
 
 _CONVENTIONS = Conventions(
     image_kind=_image_kind,
+    mapped_image_kind=_colour_or_depth,
     camera_name=_camera_name,
     column_name=column_name,
     task_key=_task_key,

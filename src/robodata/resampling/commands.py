@@ -84,7 +84,7 @@ def _runs(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _is_mostly(frames: np.ndarray) -> bool:
-    return 2 * np.count_nonzero(frames) > len(frames)
+    return bool(2 * np.count_nonzero(frames) > len(frames))
 
 
 def _flag_pulses(column: np.ndarray) -> np.ndarray:

@@ -61,13 +61,18 @@ class _Draft:
         said = f"--map {mapped.feature}={'+'.join(keys)}"
         insists = mapped.feature.startswith(CAMERA_PREFIX) or mapped.depth_unit or mapped.range
         is_known = any(camera.key == keys[0] for camera in self.known.cameras)
-        kind = self.conventions.image_kind(keys[0], self.arrays[keys[0]])
+        kind = self._mapped_kind(mapped.feature, keys[0])
         if insists or mapped.bgr is not None or is_known or kind in ("colour", "depth"):
             if mapped.feature in (STATE, ACTION) or len(keys) > 1:
                 raise UsageError(f"{said}: {keys[0]} holds pictures, which make a camera of their own")
             self._add_mapped_camera(mapped, keys[0], "depth" if kind == "depth" else "colour")
         else:
             self._add_mapped_column(mapped, keys, said)
+
+    def _mapped_kind(self, feature: str, key: str) -> naming.Kind | None:
+        if self.conventions.mapped_image_kind:
+            return self.conventions.mapped_image_kind(f"{feature} {key}", self.arrays[key])
+        return self.conventions.image_kind(key, self.arrays[key])
 
     def _add_mapped_camera(self, mapped: Mapped, key: str, kind: naming.Kind) -> None:
         if mapped.camera in self.taken:

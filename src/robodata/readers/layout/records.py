@@ -22,6 +22,8 @@ class Conventions:
     """
 
     image_kind: Callable[[str, Array], naming.Kind | None] = naming.picture_kind
+    # Of an array that the user maps, given the feature's name too. Unless set, `image_kind` decides.
+    mapped_image_kind: Callable[[str, Array], naming.Kind | None] | None = None
     camera_name: Callable[[str, naming.Kind | None], str] = naming.camera_name
     column_name: Callable[[str], str] = naming.column_name
     task_key: Callable[[Mapping[str, Array]], str | None] = naming.task_key
