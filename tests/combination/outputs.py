@@ -76,6 +76,12 @@ def _read_lerobot(plain):
     names = {key: f["names"] and tuple(f["names"]) for key, f in features.items() if key not in cameras}
     columns = {key: _column(plain, key) for key in names}
     images = {key: _cells(plain.pictures(key), camera.size) for key, camera in cameras.items()}
+    form = {"v3.0": "lerobot", "v2.1": "lerobot-v2.1"}[plain.info["codebase_version"]]
+    episodes = _split_into_episodes(plain, columns, images)
+    return Dataset(plain.root.name, form, plain.info["fps"], plain.info["robot_type"], names, cameras, episodes)
+
+
+def _split_into_episodes(plain, columns, images):
     tasks = np.array(plain.tasks())
     splits = {n: split for split, span in plain.info["splits"].items() for n in range(*map(int, span.split(":")))}
     bounds = np.cumsum([0] + [row["length"] for row in plain.episodes])
@@ -87,8 +93,7 @@ def _read_lerobot(plain):
         own_columns, own_images = ({key: v[rows] for key, v in arrays.items()} for arrays in (columns, images))
         number = row["episode_index"]
         episodes.append(Episode(number, own_columns, own_images, tasks[rows], splits[number], fields))
-    form = {"v3.0": "lerobot", "v2.1": "lerobot-v2.1"}[plain.info["codebase_version"]]
-    return Dataset(plain.root.name, form, plain.info["fps"], plain.info["robot_type"], names, cameras, tuple(episodes))
+    return tuple(episodes)
 
 
 def _check_indices(plain, bounds):

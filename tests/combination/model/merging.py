@@ -9,6 +9,7 @@ from .data import Refusal
 
 def reconcile(datasets, command):
     _refuse_conflicts(datasets, command)
+    _refuse_camera_conflicts(datasets, command)
     for key in datasets[0].features:
         datasets = _in_one_form(key, datasets)
     robot = next((dataset.robot for dataset in datasets if dataset.robot), None)
@@ -29,6 +30,9 @@ def _refuse_conflicts(datasets, command):
     for key in datasets[0].features:
         if _differ(dataset.episodes[0].columns[key].shape[1] for dataset in datasets):
             raise Refusal(f"the widths of {key} differ", remedies=["--drop"])
+
+
+def _refuse_camera_conflicts(datasets, command):
     keeps_encoding = command.get("--to") != "npz" and not command.get("--codec") and not command.get("--images")
     for key in datasets[0].cameras:
         cameras = [dataset.cameras[key] for dataset in datasets]
