@@ -33,7 +33,10 @@ def lay_out(arrays: Arrays, known: Known, keymap: KeyMap, per_episode: Collectio
         raise UsageError(f"--map task={task}: that array holds {arrays[task]}, not text")
     rest = [key for key in arrays if key not in draft.used and key != task]
     rest = [key for key in rest if key in per_episode or not draft.add_camera(key)]
-    length = draft.length([key for key in rest if arrays[key].is_column and key not in per_episode])
+    if known.conventions.action_counts_frames:
+        length = draft.length_by_action(per_episode)
+    else:
+        length = draft.length([key for key in rest if arrays[key].is_column and key not in per_episode])
     for key in rest:
         if key in per_episode or draft.is_constant(key, length):
             draft.constants.append(key)
@@ -133,23 +136,22 @@ class _Draft:
 
     def length(self, rest: list[str]) -> int:
         """Return the number of rows that most arrays have; or the action's, where the others end one row later."""
-        leading = {column.feature: self.arrays[column.keys[0]].rows for column in self.columns}
-        if self.conventions.action_counts_frames:
-            return self._length_by_action(leading, rest)
         per_frame = [key for key in rest if key.startswith(self.known.per_frame)]
         claimed = [*(key for column in self.columns for key in column.keys), *(c.key for c in self.cameras)]
         rows = Counter(self.arrays[key].rows for key in [*claimed, *per_frame] or rest)
         length = rows.most_common(1)[0][0] if rows else 0
-        return length - 1 if self.known.final_observation and leading.get(ACTION) == length - 1 else length
+        return length - 1 if self.known.final_observation and self._rows_of(ACTION) == length - 1 else length
 
-    def _length_by_action(self, rows_of: dict[str, int], rest: list[str]) -> int:
+    def length_by_action(self, per_episode: Collection[str]) -> int:
         """Return the rows of the action. Without one, the state may be among the arrays that have a row more."""
-        if ACTION in rows_of:
-            return rows_of[ACTION]
-        keys = (key for key in self.arrays if key in self.used or key in rest)
-        counts = Counter(self.arrays[key].rows for key in keys if not self.arrays[key].is_single)
-        length = rows_of.get(STATE, counts.most_common(1)[0][0] if counts else 0)
+        if (rows := self._rows_of(ACTION)) is not None:
+            return rows
+        counts = Counter(a.rows for key, a in self.arrays.items() if not a.is_single and key not in per_episode)
+        length = self._rows_of(STATE) or (counts.most_common(1)[0][0] if counts else 0)
         return length - 1 if length - 1 in counts else length
+
+    def _rows_of(self, feature: str) -> int | None:
+        return next((self.arrays[column.keys[0]].rows for column in self.columns if column.feature == feature), None)
 
     def is_constant(self, key: str, length: int) -> bool:
         """Whether an array holds one value for the whole episode."""
@@ -245,18 +247,28 @@ class _Draft:
             return Feature("string", shape if self.conventions.keeps_any_shape else (1,))
         if described := self.known.described.get("+".join(keys)):
             return described
-        names: list[str] = []
-        rotations: list[Rotation] = []
-        deltas, named = set(), len(keys) > 1 and self.conventions.names_joined_columns
-        for key, part, stem in zip(keys, parts, naming.stems_of(keys)):
-            meaning = self.known.meanings.get(key, Meaning())
-            if meaning.names and len(meaning.names) != part.width:
-                meaning = Meaning(delta=meaning.delta)
-            rotations += [replace(rotation, start=len(names) + rotation.start) for rotation in meaning.rotations]
-            names += meaning.names or naming.numbered(stem, min(part.width, _MAX_UNMAPPED_WIDTH))
-            deltas.add(meaning.delta)
-            named = named or bool(meaning.names)
+        meanings = [self._meaning(key) for key in keys]
+        deltas = {meaning.delta for meaning in meanings}
         delta = deltas.pop() if len(deltas) == 1 and feature.split(".")[0] == ACTION else None
         dtype = np.result_type(*(part.dtype for part in parts)).name
-        labels = tuple(names) if named and (len(names),) == shape else None
-        return Feature(dtype, shape, labels, delta, tuple(rotations) if len(shape) == 1 else ())
+        if len(shape) > 1:
+            return Feature(dtype, shape, delta=delta)
+        starts = itertools.accumulate((part.width for part in parts), initial=0)
+        rotations = [replace(r, start=start + r.start) for m, start in zip(meanings, starts) for r in m.rotations]
+        return Feature(dtype, shape, self._column_names(keys, meanings), delta, tuple(rotations))
+
+    def _meaning(self, key: str) -> Meaning:
+        meaning = self.known.meanings.get(key, Meaning())
+        fits = not meaning.names or len(meaning.names) == self.arrays[key].width
+        return meaning if fits else Meaning(delta=meaning.delta)
+
+    def _column_names(self, keys: tuple[str, ...], meanings: list[Meaning]) -> tuple[str, ...] | None:
+        """Return the names that the format knows, with the other columns of a joined feature named by their arrays."""
+        is_named = any(meaning.names for meaning in meanings) or (
+            len(keys) > 1 and self.conventions.names_joined_columns
+        )
+        widths = [self.arrays[key].width for key in keys]
+        if not is_named or max(widths) > _MAX_UNMAPPED_WIDTH:
+            return None
+        each = zip(meanings, naming.stems_of(keys), widths)
+        return tuple(name for meaning, stem, width in each for name in meaning.names or naming.numbered(stem, width))
