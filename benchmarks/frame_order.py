@@ -16,7 +16,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from robodata.checks.likeness import Pair, compare_pictures
+from robodata.checks.compare.pictures import Pair, compare_pictures
 from robodata.episode import Camera
 from robodata.video.color import Converter
 from robodata.video.decode import VideoClip

@@ -11,9 +11,9 @@ import robodata
 LAYERS = [
     ["_version", "errors", "machine", "result"],
     ["inventory"],
-    ["options", "episode"],
-    ["edit", "video", "stats", "selectors", "hub"],
-    ["formats", "resampling.fields"],
+    ["options", "episode", "parallel"],
+    ["video", "stats", "selectors", "hub"],
+    ["formats", "transforms", "storage"],
     ["readers", "writers", "resampling"],
     ["plan", "extend", "demo"],
     ["checks", "train"],

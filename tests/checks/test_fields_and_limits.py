@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 
 import robodata as api
 from robodata import Arms, Change, Describe, convert, validate
-from robodata.checks.page import write_page
-from robodata.checks.summary import as_text, summarize
+from robodata.checks.inspection.page import write_page
+from robodata.checks.inspection.summary import as_text, summarize
 from robodata.cli import app
 
 INFO = "meta/info.json"

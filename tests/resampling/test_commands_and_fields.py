@@ -9,7 +9,7 @@ from support.motions import planned, reach, write_npz
 
 from robodata import UsageError
 from robodata.episode import ACTION, EpisodeRef, Schema, Source
-from robodata.resampling.fields import at_stated_rate, find_kinds, followed
+from robodata.transforms.fields import at_stated_rate, find_kinds, followed
 
 WAYS = [{"arm": arm} for arm in ("stride_3", "speed_2.5", "isr_d9", "arc_d9", "idle")] + [{"fps": 10}, {"fps": 7}]
 

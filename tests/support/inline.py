@@ -14,4 +14,4 @@ def _run(self, tasks, most_workers, logs, progress):
 
 
 def inline_workers():
-    return mock.patch.multiple("robodata.run.local.Pool", start_one=lambda self: None, run=_run)
+    return mock.patch.multiple("robodata.run.executors.local.Pool", start_one=lambda self: None, run=_run)

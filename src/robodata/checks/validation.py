@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from robodata.checks.contents import Contents, decode_all
-from robodata.checks.dataset import MALFORMED, read_dataset
 from robodata.checks.findings import Findings, Validation, quoted
-from robodata.checks.official import load_with_lerobot, require_lerobot
-from robodata.checks.statistics import check_picture_stats
-from robodata.checks.tables import check_tables
-from robodata.checks.videos import check_videos
+from robodata.checks.structure.contents import Contents, decode_all
+from robodata.checks.structure.dataset import MALFORMED, read_dataset
+from robodata.checks.structure.official import load_with_lerobot, require_lerobot
+from robodata.checks.structure.statistics import check_picture_stats
+from robodata.checks.structure.tables import check_tables
+from robodata.checks.structure.videos import check_videos
 from robodata.errors import DataError, count
 from robodata.formats.lerobot import INFO, is_dataset
 from robodata.formats.provenance import RECORD
@@ -41,7 +41,7 @@ def run_checks(
         require_lerobot()
     root = build or Path(name)
     if is_remote(name):
-        from robodata.hub.download import local_path
+        from robodata.storage.hub import local_path
 
         root = local_path(name)
     if not root.exists():
@@ -90,7 +90,7 @@ def _usual_rate(video: Path) -> float:
 
 def _compare(contents: Contents, found: Findings, deep: bool, against: Sequence[str], output: Path | None) -> None:
     """`output` is where a dataset that is not yet published will lie."""
-    from robodata.checks.against import Comparison
+    from robodata.checks.compare.sources import Comparison
 
     comparison = Comparison(contents, found, deep)
     if comparison.trace(output or contents.dataset.info.root):

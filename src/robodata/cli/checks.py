@@ -29,7 +29,7 @@ def inspect(
 
     Example: robodata inspect my_dataset --html report.html
     """
-    from robodata.checks.summary import as_text, summarize
+    from robodata.checks.inspection.summary import as_text, summarize
     from robodata.readers.opening import EVERYTHING, METADATA_ONLY, open_sources
 
     sources = open_sources(path, options["describe"], wanted=METADATA_ONLY if html is None else EVERYTHING)
@@ -42,7 +42,7 @@ def inspect(
         if not as_json:
             print("\n" * (source is not sources[0]) + as_text(summary), flush=True)
         if html is not None:
-            from robodata.checks.page import write_page
+            from robodata.checks.inspection.page import write_page
 
             suspects = write_page(source, summary, options["describe"], html)
             summary = {**summary, **suspects.to_json()}

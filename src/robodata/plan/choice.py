@@ -16,6 +16,7 @@ from robodata.episode import ACTION, STATE, Feature, Source, rate_number
 from robodata.errors import DataError, Problem, Report, UsageError, log
 from robodata.machine import usable_cores, usable_memory
 from robodata.options import Arms, Job
+from robodata.parallel import Item, Value, parallel_map
 from robodata.plan.faults import with_skip_remedy
 from robodata.resampling.keeps import STATS, StoredPlans, stored_arms
 from robodata.resampling.report import Fit, say_fit, summarise
@@ -31,7 +32,6 @@ from robodata.resampling.roles import (
     named_changes,
     size,
 )
-from robodata.resampling.spread import Item, Value, spread
 from robodata.resampling.survey import Columns, Survey, Take, read_columns
 from robodata.resampling.trajs import with_trajectories
 from robodata.selectors.arms import LARGEST_VALUE, Arm, parse_arm, unknown_arm
@@ -214,7 +214,7 @@ def _each(
     """Each episode with its value. One that is at fault goes into the report instead."""
     processes = min(job.run.workers or usable_cores(), usable_cores(), 1 + usable_memory() // _HELPER_BYTES)
     failures = []
-    for value, item in zip(spread(function, items, processes), items):
+    for value, item in zip(parallel_map(function, items, processes), items):
         if isinstance(value, DataError):
             failures.append(value.problems or (Problem("", value.headline),))
         else:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from robodata.edit import drop_remedy
 from robodata.episode import ACTION, STATE, Episode, Feature, Rotation, Source
 from robodata.errors import DataError, Report, some
 from robodata.formats.modality import MODALITY, column_groups, columns_of
@@ -26,6 +25,7 @@ from robodata.plan.column_order import (
     order_by_names,
     plain,
 )
+from robodata.transforms.features import drop_remedy
 
 _SAMPLED_EPISODES = 8  # of each source; fewer if there are many sources
 _SAMPLED_IN_ALL = 48

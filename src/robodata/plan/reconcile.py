@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from robodata.edit import conformed, drop_remedy, keep_as
 from robodata.episode import Camera, Feature, Source, rate_number
 from robodata.errors import Report, some
 from robodata.formats.label_tables import find_table
 from robodata.formats.lerobot import common_type
 from robodata.options import Job
 from robodata.plan.joints import compare_ranges, in_one_order
+from robodata.transforms.features import conformed, drop_remedy, keep_as
 from robodata.writers import needs_of
 
 Value = TypeVar("Value", bound=Hashable)

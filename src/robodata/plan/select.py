@@ -8,12 +8,12 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from robodata.edit import conformed, keep_as
 from robodata.episode import SUCCESS, EpisodeRef, Source
 from robodata.errors import Report, UsageError, count, some, unknown
 from robodata.options import Choose, Job, comma_list
 from robodata.plan.faults import partly_absent, settle_faults
 from robodata.readers.opening import Wanted
+from robodata.transforms.features import conformed, keep_as
 from robodata.writers import needs_of
 
 _MOST_SUGGESTED = 200  # episode numbers in a suggested flag

@@ -17,7 +17,7 @@ from robodata.readers import find_reader
 from robodata.readers.folders import find_members
 from robodata.readers.tasks import apply_tasks
 from robodata.readers.unread_files import unread_files
-from robodata.resampling.fields import at_stated_rate
+from robodata.transforms.fields import at_stated_rate
 from robodata.video.frames import Swapped, Turned
 
 _UNMAPPED = ("lerobot", "ego4d", "egoexo4d")

@@ -10,9 +10,9 @@ from pathlib import Path
 from robodata.episode import EpisodeRef, Source
 from robodata.errors import DataError, log
 from robodata.formats import lerobot
-from robodata.hub.download import Snapshot
 from robodata.readers.files import episode_numbers, in_walk_order, natural
 from robodata.readers.lerobot import meta
+from robodata.storage.hub import Snapshot
 
 _EPISODE_FILE = re.compile(r"(\w+_)?episode_\d+\.(hdf5|h5)", re.IGNORECASE)
 _EPISODE_NUMBER = re.compile(r"episode[_-]?(\d+)|(?:^|/)(\d+)(?=[/.])", re.IGNORECASE)

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Schema, Source
-from robodata.resampling.fields import FieldKinds, find_kinds, followed
 from robodata.resampling.pictures import pictures_at
 from robodata.resampling.trajs import read_trajectory
 from robodata.resampling.values import nearest, summed, values_at
 from robodata.selectors.uniform import paced, paced_length
+from robodata.transforms.fields import FieldKinds, find_kinds, followed
 
 
 @dataclass(frozen=True)

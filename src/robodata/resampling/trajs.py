@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from robodata.edit import keep_as
 from robodata.episode import ACTION, STATE, EpisodeRef, Feature, Source, as_rate, rate_number
 from robodata.errors import DataError, Report, count, some
 from robodata.formats.npz import ACTIONS_KEY, INDEX, POS_KEY, STATE_KEY, STATE_PARTS, read_arrays, read_index
 from robodata.options import Job
+from robodata.transforms.features import keep_as
 
 _FILES_ASKED = 20  # for the widths of state and action
 

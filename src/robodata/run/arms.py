@@ -19,8 +19,8 @@ def run_arms(jobs: Sequence[Job], plan_only: bool) -> list[Result]:
 
     from robodata.plan.build import make_plan
     from robodata.plan.choice import find_arm, quiet
-    from robodata.run.output import check_output
     from robodata.run.plan_only import plan_arm
+    from robodata.run.staging.output import check_output
 
     if plan_only and not (jobs[0].arms.arm and jobs[0].arms.keeps):
         raise UsageError("--plan-only needs an --arm, and --keeps DIR to write its plans into")

@@ -20,14 +20,15 @@ from robodata.errors import DataError, Problem, count, log
 from robodata.machine import usable_cores
 from robodata.options import Job
 from robodata.result import Result
-from robodata.run import disk, shards
-from robodata.run.claim import WHOLE, Claim
-from robodata.run.endings import Ending, explained, shown
-from robodata.run.local import Pool
+from robodata.run import disk
+from robodata.run.executors.local import Pool
+from robodata.run.failure_notes import RunState, shown, with_failure_notes
 from robodata.run.progress import Progress, batch_line, stage
 from robodata.run.resources import check_disk, worker_count
-from robodata.run.shards import Shard
-from robodata.run.staging import Staging
+from robodata.run.staging import shards
+from robodata.run.staging.folder import Staging
+from robodata.run.staging.lock import WHOLE, OutputLock
+from robodata.run.staging.shards import Shard
 from robodata.run.work import DONE, Task, for_worker, is_finished, make_durable
 
 if TYPE_CHECKING:
@@ -40,11 +41,11 @@ _SAMPLES = 8  # episodes that a worker may try before it stops offering --on-err
 
 def run_job(job: Job, keep_finished: bool = False) -> Result:
     """`keep_finished` accepts an output that this very job has written, so that a command with several can resume."""
-    shard, ending = Shard.parse(job.run.shard), Ending(job.output, job.command == "resample")
-    with explained(ending), Pool() as pool:
+    shard, state = Shard.parse(job.run.shard), RunState(job.output, job.command == "resample")
+    with with_failure_notes(state), Pool() as pool:
         if not job.run.dry_run and not _on_ray(job) and usable_cores() > 1:
             pool.start_one()
-        run = _Run(job, job.output, ending, keep_finished)
+        run = _Run(job, job.output, state, keep_finished)
         if job.run.dry_run:
             return run.describe()
         if keep_finished and (result := run.finished_earlier()):
@@ -54,36 +55,36 @@ def run_job(job: Job, keep_finished: bool = False) -> Result:
 
 def finalize_shards(output: Path) -> Result:
     """Plan the shards' job again, in the folder where they ran, and publish it if they did all of its units."""
-    ending, staging = Ending(output), Staging(output.resolve())
-    with explained(ending):
+    state, staging = RunState(output), Staging(output.resolve())
+    with with_failure_notes(state):
         if not staging.folder.is_dir():
             raise _no_shards(output)
-        with staging.claim(WHOLE, output) as held:  # first, since another finalize may be about to end
+        with staging.lock(WHOLE, output) as lock:  # first, since another finalize may be about to end
             receipt, latest = staging.published(), shards.latest_plan(staging)
             if receipt and (latest is None or latest[0].plan == receipt["plan"]):
-                staging.clear(held)
+                staging.clear(lock)
                 result = replace(Result.from_json(receipt["result"]), output=output)
             elif latest is None:
                 raise _no_shards(output)
             else:
-                result = _publish_shards(*latest, held, ending)
+                result = _publish_shards(*latest, lock, state)
         staging.forget()
         return result
 
 
-def _publish_shards(staging: Staging, started: shards.Started, held: Claim, ending: Ending) -> Result:
-    output = ending.output
+def _publish_shards(staging: Staging, started: shards.Started, lock: OutputLock, state: RunState) -> Result:
+    output = state.output
     if started.version != __version__:
         raise DataError.at(output, f"its shards ran with robodata {started.version}", "finalize with that version")
-    ending.staging, ending.units, ending.resumes = staging, started.units, False
+    state.staging, state.units, state.resumes = staging, started.units, False
     shards.require_all(staging, started, output)
     with _in_folder(started.folder):
-        run = _Run(replace(Job.from_json(started.job), output=staging.output), output, ending)
+        run = _Run(replace(Job.from_json(started.job), output=staging.output), output, state)
         if run.staging != staging:
             cause = "a source has changed since the shards ran, or lies at another path on this machine"
             raise DataError.at(output, cause, "undo that, or run all shards again")
-        ending.resumes = True
-        return run.publish(held)
+        state.resumes = True
+        return run.publish(lock)
 
 
 def _no_shards(output: Path) -> DataError:
@@ -94,12 +95,12 @@ def _no_shards(output: Path) -> DataError:
 class _Run:
     """A planned job and its staging folder."""
 
-    def __init__(self, job: Job, output: Path, ending: Ending, keep_finished: bool = False) -> None:
+    def __init__(self, job: Job, output: Path, state: RunState, keep_finished: bool = False) -> None:
         self._clock = self._started = time.monotonic()
         from robodata.plan.build import make_plan
-        from robodata.run.output import check_name, check_output, check_place
+        from robodata.run.staging.output import check_name, check_output, check_place
 
-        self._output, self._ending = output, ending
+        self._output, self._state = output, state
         self._seconds: dict[str, float] = {}
         self._workers = self._resumed = 0
         check_name(job.output)
@@ -114,7 +115,7 @@ class _Run:
         self._units = self.plan.units
 
     def finished_earlier(self) -> Result | None:
-        from robodata.run.output import check_output, totals, written_by
+        from robodata.run.staging.output import check_output, totals, written_by
 
         job = self.plan.job
         if job.run.overwrite or self.staging.published() or written_by(job) != self.plan.fingerprint:
@@ -126,26 +127,26 @@ class _Run:
 
     def describe(self) -> Result:
         from robodata.plan.describe import describe_plan
-        from robodata.run.output import note_existing
+        from robodata.run.staging.output import note_existing
 
         note_existing(self.plan.job, self.plan.report)
         episodes, frames = sum(len(unit.episodes) for unit in self._units), sum(unit.frames for unit in self._units)
         return self._result(episodes, frames, False, describe_plan(self.plan))
 
     def whole(self, pool: Pool) -> Result:
-        with self.staging.claim(WHOLE, self._output) as held:
+        with self.staging.lock(WHOLE, self._output) as lock:
             if (receipt := self.staging.published()) and receipt["plan"] == self.staging.plan:
-                self._ending.staging = self.staging
+                self._state.staging = self.staging
                 log.warning("resuming: the interrupted run had finished the output, so only its staging is removed")
-                self.staging.clear(held)
+                self.staging.clear(lock)
                 result = replace(Result.from_json(receipt["result"]), output=self._output)
             else:
                 try:
-                    self._work(held, pool)
-                    result = self.publish(held)
+                    self._work(lock, pool)
+                    result = self.publish(lock)
                 except BaseException:
                     with contextlib.suppress(OSError):
-                        self.staging.drop_if_empty(held)
+                        self.staging.drop_if_empty(lock)
                     raise
         self.staging.forget()
         return result
@@ -154,9 +155,9 @@ class _Run:
         self._units = [unit for unit in self.plan.units if shard.takes(unit.number)]
         if not self._units:
             log.warning(f"{shard} has nothing to do: the job has only {count(len(self.plan.units), 'unit')}")
-        with self.staging.claim(shard.role, self._output) as held:
-            self._work(held, pool, str(shard))
-            held.check()
+        with self.staging.lock(shard.role, self._output) as lock:
+            self._work(lock, pool, str(shard))
+            lock.check()
             episodes = frames = 0
             for unit in self._units:
                 record = disk.read_record(self.staging.unit(unit.number) / DONE)
@@ -169,13 +170,13 @@ class _Run:
         )
         return self._result(episodes, frames, False, message)
 
-    def _work(self, held: Claim, pool: Pool, label: str = "") -> None:
+    def _work(self, lock: OutputLock, pool: Pool, label: str = "") -> None:
         """Do those of this run's units that no earlier run has finished."""
-        from robodata.run.output import check_free
+        from robodata.run.staging.output import check_free
 
         plan, job, staging = self.plan, self.plan.job, self.staging
         check_free(job)
-        self._ending.staging, self._ending.units = staging, len(plan.units)
+        self._state.staging, self._state.units = staging, len(plan.units)
         present = staging.present()
         own = present & {unit.number for unit in self._units}
         done = {number for number in own if is_finished(staging.unit(number), job.run.on_error == "skip")}
@@ -183,10 +184,10 @@ class _Run:
         others = _other_unfinished_runs(staging, job)
         if done:
             log.warning(f"resuming with {len(done):,} of {count(len(self._units), 'unit')} done")
-        check_disk(held.folder, _bytes_to_write(plan, present), self._output, [shown(o.work) for o in others])
-        shards.record_start(job, len(plan.units), staging, held)
+        check_disk(lock.folder, _bytes_to_write(plan, present), self._output, [shown(o.work) for o in others])
+        shards.record_start(job, len(plan.units), staging, lock)
 
-        tasks = _tasks(plan, [unit for unit in self._units if unit.number not in done], staging, held)
+        tasks = _tasks(plan, [unit for unit in self._units if unit.number not in done], staging, lock)
         for number in done if job.run.shard else ():  # finalize may run on another machine
             make_durable(staging.unit(number))
         if label or _on_ray(job):
@@ -198,17 +199,17 @@ class _Run:
             problems = error.problems or [Problem("", error.headline)]
             raise DataError(f"cannot {job.command} an episode", problems) from None
         except OSError:
-            held.check()
+            lock.check()
             raise
 
-    def publish(self, held: Claim) -> Result:
+    def publish(self, lock: OutputLock) -> Result:
         from robodata.plan.build import fingerprint
         from robodata.run.assemble import assemble
-        from robodata.run.output import check_free
+        from robodata.run.staging.output import check_free
 
-        plan, build = self.plan, held.folder / "build"
+        plan, build = self.plan, lock.folder / "build"
         if fingerprint(plan.job, plan.sources) != plan.fingerprint:
-            self._ending.resumes = False
+            self._state.resumes = False
             raise DataError.at(self._output, "a source changed while it was being read", "run the command again")
         with self._stage("finalize", "finalizing"):
             build.mkdir()
@@ -216,15 +217,15 @@ class _Run:
         if plan.job.run.verify:
             from robodata.checks import verify_build
 
-            self._ending.resumes = False  # the same units would fail in the same way
+            self._state.resumes = False  # the same units would fail in the same way
             with self._stage("verify", "verifying"):
                 verify_build(build, plan)
-            self._ending.resumes = True
+            self._state.resumes = True
         with self._stage("publish", "writing to the disk"):
             disk.sync_tree(build)
             check_free(plan.job)
-            self.staging.publish(build, held, {"result": self._result(episodes, frames, True).to_json()})
-            self.staging.clear(held)
+            self.staging.publish(build, lock, {"result": self._result(episodes, frames, True).to_json()})
+            self.staging.clear(lock)
         return self._result(episodes, frames, True)
 
     @contextlib.contextmanager
@@ -273,13 +274,13 @@ def _execute(plan: Plan, tasks: Sequence[Task], pool: Pool, logs: Path, progress
     if not tasks:
         return 0
     if _on_ray(plan.job):
-        from robodata.run.on_ray import run_on_ray
+        from robodata.run.executors.ray import run_on_ray
 
         return run_on_ray(tasks, run, sizing, logs, progress)
     return pool.run(tasks, worker_count(run, sizing), logs, progress)
 
 
-def _tasks(plan: Plan, units: Sequence[Unit], staging: Staging, held: Claim) -> list[Task]:
+def _tasks(plan: Plan, units: Sequence[Unit], staging: Staging, lock: OutputLock) -> list[Task]:
     """The longest first, so that the workers finish together."""
     job, sources = plan.job, [for_worker(source) for source in plan.sources]
     samples = _samples(plan)
@@ -288,7 +289,7 @@ def _tasks(plan: Plan, units: Sequence[Unit], staging: Staging, held: Claim) -> 
             unit,
             {at: sources[at] for at, _ in (*unit.episodes, *samples)},
             plan.writer,
-            held.folder,
+            lock.folder,
             staging.unit(unit.number),
             job.choose.min_frames,
             skip_errors=job.run.on_error == "skip",

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from robodata.errors import DataError, Problem, RobodataError, some
 from robodata.inventory import Inventory
 from robodata.plan.duplicates import values_digest
-from robodata.run import disk, failures
+from robodata.run import disk, remedies
 
 if TYPE_CHECKING:
     from robodata.episode import Episode, EpisodeRef, Source
@@ -137,9 +137,9 @@ def _write_episodes(task: Task, folder: Path, observe: Observer) -> dict[str, An
         except DataError as error:
             if fault := _machine_fault(error):
                 raise fault from None
-            problems = failures.of_episode(error, source, ref)
+            problems = remedies.of_episode(error, source, ref)
             if not task.skip_errors:
-                problems = failures.with_drop_remedy(problems, source, episode)
+                problems = remedies.with_drop_remedy(problems, source, episode)
                 raise DataError("", _with_skip_remedy(problems, task, (at, ref), bool(episodes))) from None
             skipped.append([where, "; ".join(str(replace(problem, where="")) for problem in problems)])
         done += ref.length
@@ -155,7 +155,7 @@ def _with_skip_remedy(
     if wrote:
         return [with_skip_remedy(problem) for problem in problems]
     others = [(task.sources[at], ref) for at, ref in task.samples if (at, ref.number) != (failed[0], failed[1].number)]
-    return failures.with_skip_if_useful(problems, others)
+    return remedies.with_skip_if_useful(problems, others)
 
 
 def _machine_fault(error: BaseException | None) -> BaseException | None:

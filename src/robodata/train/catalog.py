@@ -15,7 +15,6 @@ from typing import IO
 
 import numpy as np
 
-from robodata.edit import conformed, keep_as
 from robodata.episode import Episode, EpisodeRef, FrameSource, Source
 from robodata.errors import DataError, Problem, Report, UsageError, count, log, some
 from robodata.stats.numeric import DatasetStats
@@ -23,6 +22,7 @@ from robodata.train.choose import INSTRUCTION, choose_cameras, choose_columns, c
 from robodata.train.normalize import Statistics, fit, shared_columns
 from robodata.train.rows import MappedRows
 from robodata.train.settings import Settings
+from robodata.transforms.features import conformed, keep_as
 from robodata.video.decode import VideoClip
 
 _SKIP = 'pass on_error="skip" to leave such episodes out'

@@ -14,8 +14,8 @@ from support.stamps import stamp
 
 import robodata as api
 from robodata.errors import DataError, RobodataError
+from robodata.formats.rlds import records
 from robodata.options import Choose, Describe, Run
-from robodata.readers.rlds import records
 
 GOOD = rlds.episode()
 RECORD = rlds.framed(rlds.example(rlds.lists(GOOD)))

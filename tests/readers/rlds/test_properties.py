@@ -16,9 +16,9 @@ from support.rlds import Stored
 
 import robodata as api
 from robodata.errors import DataError
-from robodata.readers.rlds import example as examples
-from robodata.readers.rlds.example import BYTES, FLOATS, INTEGERS, Example
-from robodata.readers.rlds.records import Record, read_record
+from robodata.formats.rlds import example as examples
+from robodata.formats.rlds.example import BYTES, FLOATS, INTEGERS, Example
+from robodata.formats.rlds.records import Record, read_record
 
 LISTS = st.one_of(
     st.lists(st.binary(max_size=200), max_size=5),

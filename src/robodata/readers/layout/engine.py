@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Feature, Rotation
+from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Feature
 from robodata.errors import DataError, UsageError, some
 from robodata.readers.layout import guesses, naming
 from robodata.readers.layout.arrays import Arrays

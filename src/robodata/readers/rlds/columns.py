@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robodata.episode import Feature
+from robodata.formats.rlds.example import Example
 from robodata.readers.rlds import values
-from robodata.readers.rlds.example import Example
 from robodata.readers.rlds.features import MAX_VALUES, Leaf
 from robodata.readers.rlds.presets import Vector
 

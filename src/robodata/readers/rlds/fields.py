@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from robodata.episode import SUCCESS
+from robodata.formats.rlds.example import Example
 from robodata.inventory import Inventory
 from robodata.readers.layout.fields import UNREAD, episode_fields
 from robodata.readers.rlds import values
 from robodata.readers.rlds.columns import why_no_column
-from robodata.readers.rlds.example import Example
 from robodata.readers.rlds.features import Leaf
 
 MAX_FIELD_VALUES = 64

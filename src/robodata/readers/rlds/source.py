@@ -13,17 +13,17 @@ import numpy as np
 
 from robodata.episode import ACTION, Episode, EpisodeRef, FrameSource, Schema, Source
 from robodata.errors import DataError, Problem, some
+from robodata.formats.rlds.example import Example
+from robodata.formats.rlds.records import FRAMING_BYTES, Record, locate, read_record
 from robodata.inventory import Inventory
 from robodata.options import Describe
 from robodata.readers.layout.guesses import replaced_bytes
 from robodata.readers.layout.mapping import KeyMap, read_map
 from robodata.readers.layout.values import delta_notice
 from robodata.readers.rlds import actions, fields, values
-from robodata.readers.rlds.example import Example
 from robodata.readers.rlds.features import Leaf, read_leaves
 from robodata.readers.rlds.folder import FEATURES, INFO, Info, Split, find_dataset, read_info
 from robodata.readers.rlds.layout import Layout, choose_layout
-from robodata.readers.rlds.records import FRAMING_BYTES, Record, locate, read_record
 from robodata.readers.timestamps import is_timestamp_name, timing_notices
 from robodata.video.stills import MAX_PIXELS
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from robodata.episode import FrameSource
 from robodata.errors import DataError, count, some
+from robodata.formats.rlds.example import BYTES, FLOATS, INTEGERS, MAX_ITEM_BYTES, Example
 from robodata.readers.layout.images import BYTES as BYTE_RANGE
 from robodata.readers.layout.images import SIGNED, UNIT, Range, to_bytes
-from robodata.readers.rlds.example import BYTES, FLOATS, INTEGERS, MAX_ITEM_BYTES, Example
 from robodata.readers.rlds.features import MAX_VALUES, STEPS, UNKNOWN, Leaf
 from robodata.video.frames import ArrayFrames, EncodedFrames, OneByOne
 

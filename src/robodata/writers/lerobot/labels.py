@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from robodata.edit import conformed, drop_remedy
 from robodata.episode import Episode, Source
 from robodata.errors import DataError, Problem, Report, count, some
 from robodata.formats.label_tables import LabelTable, find_table, is_label_index, table_bytes
+from robodata.transforms.features import conformed, drop_remedy
 
 
 @dataclass

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from robodata.edit import conformed, drop_remedy, keep_as
 from robodata.episode import Schema, Source
 from robodata.errors import Report, count, some
 from robodata.formats.lerobot import INDEX_FEATURES, MAX_VIDEO_SECONDS
 from robodata.formats.meanings import MEANINGS, shared_meanings
 from robodata.options import Job
+from robodata.transforms.features import conformed, drop_remedy, keep_as
 from robodata.writers import Sizing, UnitWriter, Written
 from robodata.writers.lerobot.depth import as_plain_depth
 from robodata.writers.lerobot.finalize import finalize

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from robodata.edit import keep_as
 from robodata.episode import CAMERA_PREFIX, HUMAN, SUCCESS, Camera, Schema, Source, as_rate
 from robodata.errors import Report, UsageError, count, some
 from robodata.options import Export, Job
+from robodata.transforms.features import keep_as
 from robodata.video.encode import ENCODERS, Encoding, checked
 from robodata.writers import Needs, Sizing, UnitWriter, Written
 from robodata.writers.exports import colour_cameras, dataset_name, note_fields_left_out

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from robodata.edit import keep_as
 from robodata.episode import ACTION, Camera, Feature, Schema, Source, rate_number
 from robodata.errors import Report, UsageError, count
 from robodata.options import Export, Job
+from robodata.transforms.features import keep_as
 from robodata.writers import Needs, Sizing, UnitWriter, Written
 from robodata.writers.exports import colour_cameras, dataset_name, note_fields_left_out
 from robodata.writers.tokens.arrays import Contents, TokensUnit, finalize

@@ -1,0 +1,1 @@
+"""`inspect`: a source's summary, its suspect episodes and the report page."""

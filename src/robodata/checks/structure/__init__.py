@@ -1,0 +1,1 @@
+"""`validate`: whether a LeRobot dataset agrees with itself, and loads."""

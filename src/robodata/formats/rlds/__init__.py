@@ -1,0 +1,1 @@
+"""The files of RLDS: TFRecord framing and tf.Example."""

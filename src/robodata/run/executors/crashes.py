@@ -1,0 +1,49 @@
+"""How the crash of a worker is reported, on any executor."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+from robodata.errors import RobodataError, log
+from robodata.run import disk
+
+BEFORE_EPISODES = "its first episode"
+
+
+@dataclass(frozen=True)
+class WorkerCrash:
+    where: str  # the episode in hand
+    cause: str
+    log: Path
+
+    @classmethod
+    def logged(cls, where: str, cause: str, unit: int, output: bytes, logs: Path) -> WorkerCrash:
+        """Keeps what the worker printed."""
+        crash = cls(where, cause, logs / f"unit-{unit}-{disk.unique()}.log")
+        with contextlib.suppress(OSError):  # a full disk must not hide the crash
+            logs.mkdir(exist_ok=True)
+            crash.log.write_bytes(output + f"\ndied on {where}: {cause}\n".encode(errors="backslashreplace"))
+        return crash
+
+    def report(self) -> None:
+        log.warning(
+            f"a worker died on {self.where}: {self.cause}. Its unit is tried once more; "
+            f"its log is {self.log} until the output is finished"
+        )
+
+    def error(self) -> RobodataError:
+        return RobodataError(
+            f"a worker died on {self.where}, at the second try of its unit: {self.cause}\n"
+            f"  its log is {self.log}\n"
+            "      if memory ran out, lower --workers; if the episode is at fault, start anew with --exclude"
+        )
+
+
+def exit_cause(status: int) -> str:
+    try:
+        return f"it was ended by {signal.Signals(-status).name}"
+    except ValueError:
+        return f"it ended with status {status}"

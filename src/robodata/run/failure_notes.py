@@ -1,0 +1,95 @@
+"""Whatever ends a run early, its last words say what is left on the disk and how to carry on."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from robodata.errors import RobodataError, count, log
+from robodata.run.staging.folder import Staging
+
+_REMEDIES = {
+    errno.ENOSPC: "free some space",
+    errno.EDQUOT: "free some space, or have the quota raised",
+    errno.EFBIG: "raise the limit on file size, or lower --video-file-mb and --data-file-mb",
+    errno.EACCES: "the output's parent folder must be writable: the work is staged there",
+    errno.EROFS: "pass -o with a folder that can be written",
+}
+
+
+class _Terminated(SystemExit):
+    pass
+
+
+@dataclass
+class RunState:
+    """What is known of a run so far."""
+
+    output: Path  # as typed
+    one_of_several: bool = False  # the command may have finished other outputs
+    staging: Staging | None = None  # set once this run has a share in it
+    units: int = 0
+    resumes: bool = True  # false while the same command would not get further with the same work
+
+    def note(self) -> str:
+        with contextlib.suppress(OSError):
+            if self.staging and (receipt := self.staging.published()) and receipt["plan"] == self.staging.plan:
+                return f"{self.output} is finished; the same command clears up after it."
+            if self.staging and (done := len(self.staging.finished())):
+                kept = f"Finished work is kept ({done:,} of {count(self.units, 'unit')})"
+                then = (
+                    ", and the same command resumes" if self.resumes else f", and nothing was written to {self.output}"
+                )
+                return f"{kept}{then}. To start over, delete {shown(self.staging.folder)}"
+        return f"Nothing was written to {self.output}." if self.one_of_several else "Nothing was written."
+
+
+def shown(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+@contextlib.contextmanager
+def with_failure_notes(state: RunState) -> Iterator[None]:
+    """Add the closing words to any failure. SIGTERM, which schedulers send, ends a run as tidily as Ctrl-C."""
+    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if ours:
+        signal.signal(signal.SIGTERM, _terminate)
+    try:
+        yield
+    except (KeyboardInterrupt, _Terminated):
+        log.warning(f"interrupted. {state.note()}")
+        raise
+    except RobodataError as error:
+        _add_note(error, state.note())
+        raise
+    except (OSError, MemoryError) as error:
+        failure = RobodataError(_failure(error, state.output))
+        _add_note(failure, state.note())
+        raise failure from error
+    finally:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _terminate(number: int, _: object) -> None:
+    raise _Terminated(128 + number)
+
+
+def _add_note(error: BaseException, note: str) -> None:
+    error.__notes__ = [*getattr(error, "__notes__", ()), note]  # type: ignore[attr-defined]
+
+
+def _failure(error: OSError | MemoryError, output: Path) -> str:
+    if isinstance(error, MemoryError):
+        return f"cannot write {output}: out of memory"
+    cause = os.strerror(error.errno) if error.errno in _REMEDIES else error.strerror or str(error)
+    staged = Staging(output.resolve()).folder.name in str(error.filename)  # a path that means nothing to the user
+    place = f" ({error.filename})" if error.filename and not staged else ""
+    remedy = f"\n      {_REMEDIES[error.errno]}" if error.errno in _REMEDIES else ""
+    return f"cannot write {output}: {cause}{place}{remedy}"

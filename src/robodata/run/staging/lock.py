@@ -1,0 +1,158 @@
+"""Keeps runs on one output out of each other's way, without file locks, which shared file systems often lack.
+
+A run announces itself with a folder of its own, and only then looks at the others; so of two runs that conflict, at
+least one sees the other and gives way. All that a run writes goes into that folder until it is whole and renamed out.
+The folder of a dead run is removed by whoever finds it. Should that run be alive after all, it can finish nothing more.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import random
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from robodata.errors import RobodataError, log, some
+from robodata.run import disk
+
+WHOLE = "whole"  # the role of a run that publishes; a shard's role names the shard
+_OWNER = "owner.json"
+_BEAT_SECONDS = 2.0
+_DEAD_SECONDS = 30.0  # without a heartbeat, for a run on another machine
+_TRIES = 4
+
+
+@dataclass(frozen=True)
+class OutputLock:
+    folder: Path
+
+    def check(self) -> None:
+        if not (self.folder / _OWNER).exists():
+            raise RobodataError("another run has taken over this output, or its staging folder was deleted")
+
+
+@contextlib.contextmanager
+def lock_output(runs: Path, plan: str, role: str, output: Path) -> Iterator[OutputLock]:
+    """Hold an output. Only different shards of one plan may do so at the same time."""
+    for tries_left in reversed(range(_TRIES)):
+        with _announced(runs, f"{plan}.{role}") as own:
+            if not (rivals := _rivals(own)):
+                yield OutputLock(own)
+                return
+        if tries_left:  # two runs that start together may each have seen the other
+            time.sleep(random.SystemRandom().uniform(0.02, 0.3))
+    raise RobodataError(
+        f"{output}: another run is writing this output: {some(rivals, 3)}\nWait for it to end, or stop it."
+    )
+
+
+@contextlib.contextmanager
+def _announced(runs: Path, name: str) -> Iterator[Path]:
+    own, stop = runs / f"{name}.{disk.unique()}", threading.Event()
+    draft = own.with_name(f".{own.name}")
+    owner = {"host": socket.gethostname(), "pids": _pid_space(), "pid": os.getpid(), "born": _born(os.getpid())}
+    heart = threading.Thread(target=_beat, args=(own / _OWNER, owner, stop), daemon=True)
+    heart.start()
+    try:
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                draft.mkdir(parents=True, exist_ok=True)
+                (draft / _OWNER).write_text(json.dumps({**owner, "beat": 0}), encoding="ascii")
+                disk.rename(draft, own)
+                break
+            except (FileNotFoundError, FileExistsError):  # another run has just removed the empty folders
+                if not tries_left:
+                    raise
+        yield own
+    finally:
+        stop.set()
+        heart.join()
+        for folder in (own, draft):
+            with contextlib.suppress(OSError):
+                disk.discard(folder, runs)
+
+
+def _beat(path: Path, owner: dict[str, Any], stop: threading.Event) -> None:
+    beat = 0
+    while not stop.wait(_BEAT_SECONDS):
+        beat += 1
+        with contextlib.suppress(OSError), path.open("r+", encoding="ascii") as file:  # never brings it back
+            file.write(json.dumps({**owner, "beat": beat}))
+
+
+def _rivals(own: Path) -> list[str]:
+    """Describes the living runs that conflict with this one, and removes what dead ones left."""
+    plan, role, _ = own.name.split(".")
+    now = (own / _OWNER).stat().st_mtime  # by the file server's clock
+    living, silent = [], {}
+    for name in disk.names_in(own.parent):
+        folder, parts = own.parent / name, name.split(".")
+        if len(parts) != 3:  # a folder on its way in or out
+            if role == WHOLE:
+                disk.discard(folder, own)
+        elif folder != own and (parts[0] != plan or parts[1] == role or WHOLE in (parts[1], role)):
+            owner = disk.read_record(folder / _OWNER)
+            if owner and owner["pids"] == _pid_space():
+                if _born(owner["pid"]) == owner["born"]:
+                    living.append(_describe(folder, owner))
+                else:
+                    disk.discard(folder, own)
+            else:
+                silent[folder] = owner
+    return living or _listen(silent, now, own)
+
+
+def _listen(silent: dict[Path, Any], now: float, own: Path) -> list[str]:
+    """Waits for a heartbeat from runs on other machines, for as long as one of them may still be alive."""
+    beats = []
+    for folder in silent:
+        with contextlib.suppress(FileNotFoundError):
+            beats.append((folder / _OWNER).stat().st_mtime)
+    patience = min(_DEAD_SECONDS, _DEAD_SECONDS - now + max(beats)) if beats else 0
+    if patience > 0:
+        log.warning(f"a run on another machine held this output; waiting up to {patience:.0f} s to see if it has ended")
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline and any(folder.exists() for folder in silent):
+        time.sleep(_BEAT_SECONDS / 4)
+        heard = {folder: disk.read_record(folder / _OWNER) for folder in silent}
+        if living := [_describe(folder, owner) for folder, owner in heard.items() if owner and owner != silent[folder]]:
+            return living
+    for folder in silent:
+        disk.discard(folder, own)
+    return []
+
+
+def _describe(folder: Path, owner: dict[str, Any]) -> str:
+    role = folder.name.split(".")[1]
+    process = f"process {owner['pid']} on {owner['host']}"
+    return process if role == WHOLE else f"{role.replace('-', ' ')} ({process})"
+
+
+def _pid_space() -> str:
+    """Equal for processes that can look each other up by number, which those of two containers cannot."""
+    try:
+        return f"{disk.boot()} {Path('/proc/self/ns/pid').readlink()}"
+    except OSError:
+        return disk.boot()
+
+
+def _born(pid: int) -> str | None:
+    """When a process started, which tells it from a later one with its number. None if it has ended."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        if psutil.LINUX:  # in ticks since boot; psutil's figure moves whenever the clock is set
+            return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
+        return f"{process.create_time():.2f}"
+    except (psutil.Error, OSError):
+        return None

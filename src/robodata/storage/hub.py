@@ -1,0 +1,108 @@
+"""Fetches chosen files of a dataset repository into the client's cache."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from robodata.errors import DataError, UsageError, count, log
+from robodata.hub import client, hub_errors
+from robodata.storage.hub_listing import list_revision
+
+_ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|refs/convert/\w+|[^/]+))?((?:/[^/]+)*)/?")
+# LeRobot's, with what lies at its root, and RLDS's.
+_METADATA = ("meta/*", "README.md", "build.json", "*dataset_info.json", "*features.json", "*.labels.txt")
+_DOWNLOADS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One commit of a repository, or a folder or file in it. Its metadata is in the cache; the rest is fetched."""
+
+    address: str
+    repo: str
+    root: Path  # of the whole repository, and named after its commit
+    path: Path  # what the address names
+    files: tuple[Path, ...]  # all that are at or under `path`, cached or not
+    notices: tuple[str, ...] = ()
+
+    @classmethod
+    def open(cls, address: str) -> Snapshot:
+        match = _ADDRESS.fullmatch(address)
+        if not match or ".." in re.split(r"[/\\]|%2F", f"{match[2]}{match[3]}"):
+            raise UsageError(f"{address}: a Hub source is written hf://datasets/OWNER/NAME[@REVISION][/FOLDER]")
+        repo, inner = match[1], match[3].strip("/")
+        with _quiet():
+            listing = list_revision(address, repo, (match[2] or "main").replace("%2F", "/"))
+        root = listing.root
+        files = tuple(root / name for name in listing.names if not inner or f"{name}/".startswith(f"{inner}/"))
+        if not files:
+            raise DataError.at(address, "no such file or folder in the repository" if inner else "holds no files")
+        notice = (
+            f"the Hub cannot be reached, so commit {root.name[:12]} is read; the cache has all that is needed of it"
+        )
+        snapshot = cls(address, repo, root, root / inner, files, (notice,) if listing.from_cache else ())
+        snapshot._download(snapshot._missing(filter(snapshot._is_metadata, files)))
+        if snapshot.path not in files:  # a folder, which no download may have made yet
+            with hub_errors(address):
+                snapshot.path.mkdir(parents=True, exist_ok=True)
+        return snapshot
+
+    def fetch(self, paths: Iterable[Path]) -> None:
+        """Download those of the files that the cache lacks, or raise."""
+        if names := self._missing(paths):
+            log.warning(f"{self.address}: downloading {count(len(names), 'file')} into the Hugging Face cache")
+            self._download(names)
+
+    def _is_metadata(self, path: Path) -> bool:
+        name = path.relative_to(self.path).as_posix()
+        return any(fnmatchcase(name, pattern) for pattern in _METADATA)
+
+    def _missing(self, paths: Iterable[Path]) -> list[str]:
+        return [path.relative_to(self.root).as_posix() for path in dict.fromkeys(paths) if not path.exists()]
+
+    def _download(self, names: list[str]) -> None:
+        from tqdm import tqdm
+
+        def download(name: str) -> None:
+            client().hf_hub_download(self.repo, name, repo_type="dataset", revision=self.root.name)
+
+        pool = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
+        try:
+            with hub_errors(self.address), _quiet():
+                for _ in tqdm(pool.map(download, names), total=len(names), unit=" files", leave=False, disable=None):
+                    pass
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Holds back the client's bar for each file, and its warning about each retry."""
+    client()
+    from huggingface_hub import utils
+
+    had_bars, verbosity = not utils.are_progress_bars_disabled(), utils.logging.get_verbosity()
+    if had_bars:
+        utils.disable_progress_bars()
+    utils.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        utils.logging.set_verbosity(verbosity)
+        if had_bars:
+            utils.enable_progress_bars()
+
+
+def local_path(address: str) -> Path:
+    """All that an address names, downloaded."""
+    snapshot = Snapshot.open(address)
+    snapshot.fetch(snapshot.files)
+    for notice in snapshot.notices:
+        log.warning(f"{address}: {notice}")
+    return snapshot.path

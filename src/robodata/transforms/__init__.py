@@ -1,0 +1,1 @@
+"""Changes to an episode that keep its frames: to its features, cameras and fields."""
