@@ -1,18 +1,21 @@
 """Columns that index a table keep their meaning, and side files are carried only while they are true."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support.damage import data_file, edit_cells
 from support.inline import inline_workers
 from support.plain import Plain
 from support.recordings import record
 
 import robodata
 from robodata import Arms, Change, Choose, DataError, Describe, Run
+from robodata.writers.lerobot import labels
 
 SUBTASKS = "meta/subtasks.parquet"
 
@@ -45,6 +48,41 @@ def test_tables_are_merged_and_their_columns_renumbered(key, file, number, text)
     assert table.to_pydict() == {number: [0, 1, 2], text: ["reach", "grasp", "pour"]}
     assert table.schema.pandas_metadata["index_columns"] == [text]
     assert Plain("out").column("label").tolist() == [0, 1, -1, 2, 0, -1]
+
+
+def differences(*sources):
+    return [
+        (error.code, error.feature) for error in robodata.validate("out", sources).errors if "differs" in error.code
+    ]
+
+
+def merged_subtasks():
+    labelled("a", 0, [0, 1], {"subtask_index": [0, 1], "subtask": ["reach", "grasp"]})
+    labelled("b", 2, [0, 1], {"subtask_index": [0, 1], "subtask": ["grasp", "reach"]})
+
+
+def test_validate_fails_a_column_that_was_not_renumbered():
+    merged_subtasks()
+    robodata.merge(["a", "b"], "out")
+    assert differences("a", "b") == []
+    edit_cells(Path("out", data_file(0)), "subtask_index", [4, 5], lambda number: 1 - number)
+    assert differences("a", "b") == [("value-differs", "subtask_index")]
+
+
+def test_validate_fails_a_renumbering_that_is_recorded_but_changes_the_labels(monkeypatch):
+    merged_subtasks()
+    renumbered = labels._renumbered
+    monkeypatch.setattr(labels, "_renumbered", lambda s, table, _, *rest: renumbered(s, table, {0: 0, 1: 1}, *rest))
+    robodata.merge(["a", "b"], "out")
+    assert differences("a", "b") == [("value-differs", "subtask_index")]
+
+
+def test_validate_fails_a_table_that_gives_the_numbers_other_labels():
+    merged_subtasks()
+    robodata.convert("a", "out")
+    assert differences("a") == []
+    shutil.copyfile(Path("b", SUBTASKS), Path("out", SUBTASKS))
+    assert differences("a") == [("value-differs", "subtask_index")]
 
 
 def test_a_number_that_its_table_lacks_cannot_take_another_meaning():
@@ -102,3 +140,8 @@ def test_new_tasks_reach_the_annotation_that_gr00t_reads(describe, instructions)
     out = Plain("out")
     assert [out.task_table[number] for number in out.column(text)] == out.tasks() == instructions
     assert [out.task_table[number] for number in out.column(validity)] == ["valid"] * 2
+    for key, other in ((text, validity), (validity, text)):
+        right = out.column(key)[1].item()
+        edit_cells(Path("out", data_file(0)), key, [1], lambda _, other=other: out.column(other)[1].item())
+        assert differences("a") == [("value-differs", key)]
+        edit_cells(Path("out", data_file(0)), key, [1], lambda _, right=right: right)

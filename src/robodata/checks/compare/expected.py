@@ -70,6 +70,14 @@ def source_name(key: str, hops: Sequence[Hop]) -> str:
     return key
 
 
+def expected_number(key: str, number: int, hops: Sequence[Hop]) -> int:
+    """What the recorded renumberings make of a number in the source of the column `key`."""
+    for at in reversed(range(len(hops))):
+        pairs = hops[at].link.source.get("renumbered", {}).get(source_name(key, hops[:at]), ())
+        number = next((new for old, new in pairs if old == number), number)
+    return number
+
+
 def expected_tasks(texts: np.ndarray, hops: Sequence[Hop]) -> np.ndarray:
     """`hops` run from the dataset back to the source, here as everywhere."""
     for hop in reversed(hops):

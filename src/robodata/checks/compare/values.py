@@ -6,16 +6,25 @@ import functools
 import math
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from robodata.checks.compare.expected import Bounds, expected_rate, expected_tasks, expected_values, source_name
+from robodata.checks.compare.expected import (
+    Bounds,
+    expected_number,
+    expected_rate,
+    expected_tasks,
+    expected_values,
+    source_name,
+)
 from robodata.checks.compare.fields import agrees, expected_fields, stored_fields
 from robodata.checks.compare.lineage import Hop
 from robodata.checks.structure.dataset import Dataset
 from robodata.episode import Episode, Source
 from robodata.errors import count, some
+from robodata.formats.label_tables import LabelTable, find_table
 from robodata.formats.lerobot import INDEX_FEATURES, INFO
 
 _NAMES_SHOWN = 20
@@ -32,6 +41,7 @@ class ValueCheck:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
         self._absent_fields: dict[str, dict[str, None]] = {}  # by the name of the source that has them
+        self._tables: dict[tuple[str, str], tuple[LabelTable, LabelTable] | None] = {}  # by source and column
 
     @functools.cached_property
     def _rows(self) -> list[dict[str, Any]]:
@@ -59,6 +69,7 @@ class ValueCheck:
             for key, values in stored.items():
                 if key not in INDEX_FEATURES:
                     yield from self._column(key, values, columns.get(key), len(hops), episode.where, file)
+                    yield from self._labels(key, source, episode, hops)
         yield from self._tasks(source, episode, hops, stored, file)
         if episode.ref.fields:
             yield from self._fields(source, episode, hops, row)
@@ -83,6 +94,28 @@ class ValueCheck:
             right = f"{low}" if low == high else f"{low} to {high}"
             cause = f"at frame {frame}, {key}[{column}] is {value!s}, but {where} gives {right}"
             yield Difference("value-differs", f"{cause} ({count(len(wrong), 'value')} in all)", file, key)
+
+    def _labels(self, key: str, source: Source, episode: Episode, hops: Sequence[Hop]) -> Iterator[Difference]:
+        """A column such as subtask_index must give the same texts in the dataset's table as in the source's."""
+        name = source_name(key, hops)
+        if name not in source.schema.features or not (tables := self._label_tables(source, name)):
+            return
+        theirs, ours = tables
+        for old in np.unique(episode.columns[name]).tolist():
+            new = expected_number(key, old, hops)
+            expected, stored = _label(theirs, old), _label(ours, new)
+            if old >= 0 and expected and stored != expected:
+                cause = f"{key} {new} stands for {stored!r}, but {episode.where} gives {expected!r}"
+                yield Difference("value-differs", cause, ours.name, key)
+                return
+
+    def _label_tables(self, source: Source, key: str) -> tuple[LabelTable, LabelTable] | None:
+        """The table that a column of the source indexes, and the dataset's table of the same name."""
+        if (source.name, key) not in self._tables:
+            theirs, root = find_table(source, key), self._dataset.info.root
+            ours = theirs and find_table(replace(source, side_files={theirs.name: root / theirs.name}), key)
+            self._tables[source.name, key] = (theirs, ours) if theirs and ours else None
+        return self._tables[source.name, key]
 
     def _tasks(
         self, source: Source, episode: Episode, hops: Sequence[Hop], stored: Mapping[str, np.ndarray], file: str
@@ -125,6 +158,11 @@ class ValueCheck:
         parts = [count(episodes, "episode") if episodes > 0 else "", some(keys, _NAMES_SHOWN)]
         parts += (_named(kind, list(names)) for kind, names in unread.items() if names)
         return "; ".join(filter(None, parts))
+
+
+def _label(table: LabelTable, number: int) -> str:
+    """The texts in a row of a label table."""
+    return ", ".join(cell for _, cell in sorted(table.rows.get(number, {}).items()) if isinstance(cell, str))
 
 
 def _named(kind: str, names: Sequence[str]) -> str:
