@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from robodata.errors import DataError, some
@@ -15,10 +15,12 @@ from robodata.readers.files import natural
 _MAX_DEPTH = 6
 
 
-def find_members(folder: Path, form: str | None, output: Path | None) -> tuple[list[Path], list[str]]:
+def find_members(
+    folder: Path, form: str | None, output: Path | None, also_used: Iterable[str | Path] = ()
+) -> tuple[list[Path], list[str]]:
     """The LeRobot datasets under a folder with whatever else is readable beside them, and notices of what is not.
 
-    No members means that the path is one source.
+    No members means that the path is one source. `also_used` are files that options name.
     """
     if form not in (None, "lerobot") or not folder.is_dir() or is_dataset(folder):
         return [], []
@@ -29,18 +31,26 @@ def find_members(folder: Path, form: str | None, output: Path | None) -> tuple[l
         return [], notices
     beside = [path for path in _members(folder, datasets) if path not in derived and not _is_same(path, output)]
     members, unknown = _sort_out(beside, datasets, form)
-    if unknown:
-        notices.append(f"left out, as no dataset was found in it: {some(unknown)}")
-    return members, notices
+    return members, notices + _left_out_notices(unknown, also_used)
+
+
+def _left_out_notices(unknown: list[Path], also_used: Iterable[str | Path]) -> list[str]:
+    notices = []
+    if folders := [path for path in unknown if path.is_dir()]:
+        notices.append(f"left out, as no dataset was found in it: {some(folders)}")
+    named = list(map(Path, also_used))
+    if files := [path for path in unknown if not path.is_dir() and not any(_is_same(path, own) for own in named)]:
+        notices.append(f"left out, as part of no dataset: {some(files)}")
+    return notices
 
 
 def _sort_out(paths: list[Path], datasets: list[Path], form: str | None) -> tuple[list[Path], list[Path]]:
-    """Return the paths that can be read, and the folders that cannot."""
+    """Return the paths that can be read, and those that cannot."""
     members, unknown = [], []
     for path in paths:
         if path in datasets or (form is None and _is_readable(path)):
             members.append(path)
-        elif path.is_dir():
+        else:
             unknown.append(path)
     return members, unknown
 

@@ -210,7 +210,9 @@ def test_a_folder_of_datasets_leaves_out_what_was_made_from_them(clean):
     shutil.copytree(clean / "v2", "all/day2")
     h2r.write_h2r("all/raw", [3], first=9)
     Path("all/photos").mkdir()
+    Path("all/labels.csv").touch()
     notes = robodata("merge", "all", "-o", "all/merged").stderr
+    assert "part of no dataset: all/labels.csv" in notes
     assert "no dataset was found in it: all/photos" in notes
     assert [source["name"] for source in Plain("all/merged").record["sources"]] == [
         "all/day2",
