@@ -302,6 +302,12 @@ def test_a_last_row_without_an_action_is_left_out(padding):
     assert Plain("out").stamps(TOP) == numbered([4, 4])
 
 
+def test_a_last_row_without_an_action_is_found_in_a_late_episode():
+    record("ds", [2] * 12, version="v3.0", cameras={})
+    replace_columns(["action"], {"action": [*all_joint_values([2] * 12)[:-1], np.full(4, np.nan, "f4")]})
+    assert [ref.length for ref in api.open("ds").episodes] == [2] * 11 + [1]
+
+
 @pytest.mark.parametrize(("dtype", "scale", "channels_first"), [("f4", 255, True), ("f4", 1, False), ("u1", 1, False)])
 def test_images_stored_as_arrays(dtype, scale, channels_first):
     images = np.concatenate([stamps(episode, length, 0, (32, 16)) for episode, length in enumerate(LENGTHS)])

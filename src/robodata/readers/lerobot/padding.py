@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
@@ -12,17 +13,30 @@ from robodata.errors import DataError
 from robodata.readers.lerobot import samples
 from robodata.readers.lerobot.tables import Found
 
-EPISODES_PROBED = 8
+_FILES_PROBED = 64
+_ROWS_PROBED = 500_000
 
 
 def padded_episodes(found: Mapping[int, Found]) -> set[int]:
     """Return the episodes in whose last row, and not the one before it, every action value is NaN or empty.
 
-    Listing must stay quick, so all episodes are read only if one of the first few is padded.
+    Listing must stay quick, so all of a large dataset is read only if a sample of it has such an episode.
     """
-    usable = ((number, episode) for number, episode in found.items() if episode.length > 1 and not episode.faults)
-    padded = set(_padded(list(itertools.islice(usable, EPISODES_PROBED))))
-    return padded.union(_padded(list(usable))) if padded else padded
+    usable = {number: episode for number, episode in found.items() if episode.length > 1 and not episode.faults}
+    sample = _sample(usable)
+    padded = set(_padded(list(sample.items())))
+    rest = [(number, episode) for number, episode in usable.items() if number not in sample] if padded else []
+    return padded.union(_padded(rest))
+
+
+def _sample(episodes: Mapping[int, Found]) -> dict[int, Found]:
+    """Return the first episodes of data files from all over the dataset: every episode, if it is small."""
+    files = list(dict.fromkeys(episode.file for episode in episodes.values()))
+    chosen = set(files[:: max(math.ceil(len(files) / _FILES_PROBED), 1)])
+    sample = {number: episode for number, episode in episodes.items() if episode.file in chosen}
+    if sum(episode.length for episode in sample.values()) <= _ROWS_PROBED:
+        return sample
+    return {number: episode for number, episode in sample.items() if episode.start < _ROWS_PROBED / len(chosen)}
 
 
 def _padded(episodes: Sequence[tuple[int, Found]]) -> Iterator[int]:
