@@ -8,7 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support import hdf5
+from support import hdf5, robodata
 from support.hdf5 import PICTURES, first_episode, values
 from support.inline import inline_workers
 from support.stamps import stamps
@@ -79,6 +79,13 @@ def assert_three_episodes(source):
         {"episode_id": IDS},
         {"terminals": flags(5), "timeouts": flags(14)},
         {"dones": flags(5, 14, 19)},
+        {"dones_float": flags(5, 14, 19).astype("f4")},
+        {"episode_ends": [0, *ENDS]},
+        {"ep_start_end_ids": [[0, 5], [6, 14], [15, 19]]},
+        {"episode_data_index/from": [0, 6, 15], "episode_data_index/to": ENDS},
+        {"episode": IDS},
+        {"frame_index": np.r_[0:6, 0:9, 0:5]},
+        {"timestep": np.r_[1:7, 1:10, 1:6].astype("f4")},
     ],
     ids="+".join,
 )
@@ -105,6 +112,7 @@ def test_final_observations_and_values_of_each_episode(opened):
     ("marks", "message"),
     [
         ({"episode_ends": [6, 15]}, "episode_ends covers the rows from 0 up to 15, and action has 20 rows"),
+        ({"episode_ends": [5, 14, 19]}, "if it holds each episode's last row, add 1"),
         ({"episode_ends": [6, 25]}, "episode_ends holds 25"),
         ({"episode_ends": [15, 6, 20]}, "run from row 15 to 6"),
         ({"episode_starts": flags(0, 6)[:12]}, "has 12 flags"),
@@ -124,6 +132,76 @@ def test_marks_of_a_single_episode_change_nothing(opened):
     source = opened({"state": STATES, "action": ACTIONS, "dones": flags(18, 19), "is_first": flags(0)})
     assert [(ref.key, ref.length) for ref in source.episodes] == [("", 20)]
     assert "observation.is_first" in source.schema.features and "cut" not in said(source)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"trajectory": np.linspace(0, 1, 20)},
+        {"trajectory": ACTIONS},
+        {"demo": flags(5, 6, 7)},
+        {"trial": np.repeat([0, 1, 0], LENGTHS)},
+        {"step": np.arange(20) % 2},
+        {"step": np.r_[0:6, 8:22]},
+    ],
+)
+def test_data_named_like_boundaries_stays_a_column(opened, data):
+    source = opened({"state": STATES, "action": ACTIONS, "trajectory_start": [0.5, 0.25], **data})
+    ((key, stored),) = data.items()
+    assert [(ref.length, ref.faults) for ref in source.episodes] == [(20, ())]
+    assert np.array_equal(first_episode(source).columns[f"observation.{key}"].ravel(), stored.ravel())
+
+
+def test_a_matrix_is_not_shared_out_among_as_many_episodes(opened):
+    constants = {"camera_matrix": np.eye(3), "joint_names": np.array([b"a", b"b", b"c"])}
+    source = opened({"state": STATES, "action": ACTIONS, "episode_ends": ENDS, **constants})
+    assert not source.episodes[0].fields and source.inventory.names() == {"array": list(constants)}
+
+
+def test_aloha_is_cut_at_stated_ends_and_not_at_done_flags():
+    arrays = {"observations/qpos": STATES, "action": ACTIONS, "observations/images/top": IMAGES}
+    assert_three_episodes(api.open(hdf5.write("a.h5", {**arrays, "episode_ends": ENDS})))
+    assert len(api.open(hdf5.write("b.h5", {**arrays, "done": flags(5, 14, 19)})).episodes) == 1
+
+
+def test_part_of_an_action_is_not_taken_for_all_of_it(opened):
+    parts = {f"action_{name}": ACTIONS[:, 0] + at for at, name in enumerate(("x", "y", "theta", "grip"))}
+    columns = first_episode(opened({"state": STATES, **parts})).columns
+    assert np.array_equal(columns[ACTION], np.stack(list(parts.values()), axis=1))
+    source = opened({"state": STATES, **parts, "action_lift": ACTIONS[:, 1]})
+    assert ACTION not in source.schema.features and "action_lift" in said(source).partition("candidates are")[2]
+
+
+def test_an_action_with_a_row_less_than_the_state_is_offered():
+    path = hdf5.write("a.h5", {"obs": STATES, "acts": ACTIONS[:19]})
+    assert "--map observation.state=obs --map action=acts" in said(api.open(path))
+    source = api.open(path, api.Describe(map=("observation.state=obs", "action=acts")))
+    assert np.array_equal(first_episode(source).columns[ACTION], ACTIONS[:19])
+
+
+def test_episodes_stacked_on_the_first_axis_are_said(opened):
+    assert "three axes" in said(opened({"states": np.ones((3, 10, 4)), "actions": np.ones((3, 10, 2))}))
+
+
+def test_a_file_of_one_frame_is_refused_without_advice_to_drop(opened):
+    text = said(opened({"robot_obs": np.ones(15), "actions": np.ones(7), "rgb_static": IMAGES[0]}))
+    assert "a single frame" in text and "--drop" not in text
+
+
+def test_a_metadata_group_describes_its_episode():
+    path = hdf5.write("a.h5", {"state": STATES, "action": ACTIONS, "meta/fps": 15})
+    with h5py.File(path, "a") as file:
+        file.attrs["operator"] = "Ada"
+        file.create_group("metadata").attrs.update(task="wipe", success=False, operator="Bo")
+    source = api.open(path)
+    assert (source.schema.fps, source.episodes[0].task, source.inventory.names()) == (15, "wipe", {})
+    assert source.episodes[0].fields == {"success": False, "operator": "Ada", "metadata/operator": "Bo"}
+
+
+def test_our_own_npz_output_has_no_unread_files():
+    np.savez("in.npz", state=STATES, action=ACTIONS, fps=10)
+    robodata("convert", "in.npz", "--to", "npz", "-o", "out")
+    assert "file" not in api.open("out").inventory.names()
 
 
 def test_flags_may_have_a_row_for_the_final_observation(opened):

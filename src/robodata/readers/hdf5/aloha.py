@@ -59,7 +59,8 @@ def scan(path: Path, describe: Describe) -> Source:
         if robot and access.member(file, _BASE) is not None:
             robot = "mobile_aloha"
         # The rows of compress_len are not labelled with their cameras, and a JPEG says where it ends.
-        yield core.Found(_known, robot=robot, skip=("compress_len",), used=("compress",), notices=tuple(notices))
+        found = core.Found(_known, robot=robot, skip=("compress_len",), used=("compress",), notices=tuple(notices))
+        yield replace(found, may_hold_several=True, marks_its_episodes=True)
 
     source = core.scan(path, describe, "aloha", survey, _FPS)
     if describe.color or not any(c.bgr for ref in source.episodes if ref.detail for c in ref.detail.layout.cameras):

@@ -23,6 +23,8 @@ from robodata.readers.layout.listed import EpisodeLister, Listed
 from robodata.readers.layout.mapping import KeyMap
 from robodata.readers.layout.records import Known
 
+_METADATA_GROUPS = ("meta", "metadata")  # what these say counts as said of the episode that holds them
+_METADATA_PREFIXES = ("", *(f"{name}/" for name in _METADATA_GROUPS))
 _OUTSIDE = "as they lie outside the episodes' groups"
 _NO_DATA = "as they are links to nothing, or named types"
 
@@ -42,6 +44,7 @@ class Found:
     skip: tuple[str, ...] = ()  # members that are not looked into, since they add nothing or have their own notice
     notices: tuple[str, ...] = ()
     may_hold_several: bool = False  # whether to look for episodes that are numbered or laid end to end
+    marks_its_episodes: bool = False  # whether only an array such as episode_ends cuts it, and never a done flag
     used: tuple[str, ...] = ()  # attributes, and members outside the group, that the format has dealt with
     fields: Mapping[str, Any] = field(default_factory=dict)  # from a side file
     files: tuple[Path, ...] = ()  # side files that were read
@@ -56,7 +59,7 @@ class _Facts:
 
     def take(self, names: Sequence[str], parse: Callable[[Any], Any]) -> Any:
         """Return the nearest value under one of the names, if `parse` makes anything of it."""
-        for name in names:
+        for name in (prefix + name for prefix in _METADATA_PREFIXES for name in names):
             if name in self.constants and (value := parse(self.constants[name])):
                 del self.constants[name]
                 return value
@@ -67,6 +70,12 @@ class _Facts:
                     self._used.add(f"{group}@{name}")
                     return value
         return None
+
+
+def _metadata_of(group: h5py.Group, inner_attributes: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Return the attributes of each member such as `metadata` that has any."""
+    holders = {name.partition("@")[0] for name in inner_attributes}
+    return {name: access.attributes_of(group[name]) for name in _METADATA_GROUPS if name in holders}
 
 
 @dataclass
@@ -93,13 +102,19 @@ class FileLister:
         split = Split([(WHOLE, contents.arrays)])
         if found.may_hold_several:
             # In a group that is an episode, a done flag can only say that the goal is reached.
-            split = split_episodes(contents.arrays, read, self.keymap, may_guess=not found.group)
+            may_guess = not (found.group or found.marks_its_episodes)
+            split = split_episodes(contents.arrays, read, self.keymap, may_guess)
         self.notices.update(dict.fromkeys((*found.notices, *split.notices)))
         self.inventory.account("array", split.left_out, reasons=split.left_out)
         self.inventory.account("array", contents.others, reasons=dict.fromkeys(contents.others, _NO_DATA))
-        self.inventory.account("attribute", contents.attributes)
+        metadata = _metadata_of(group, contents.attributes)
+        handled = {f"{name}@{key}" for name in _METADATA_GROUPS for key in metadata.get(name, ())}
+        self.inventory.account("attribute", contents.attributes, handled)
         self.inventory.account("entry", found.unused_entries)
         attributes = self._attributes_from(found.group, group)
+        own_attributes = attributes[0][1]
+        for name, held in metadata.items():
+            own_attributes.update({f"{name}/{key}" if key in own_attributes else key: v for key, v in held.items()})
         for part, arrays in split.episodes:
             self.keys.update(dict.fromkeys(arrays))
             own, read_part = replace(ref, key=f"{ref.key} {part.name}".strip()), part.reader(read)

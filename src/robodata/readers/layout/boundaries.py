@@ -14,8 +14,9 @@ from robodata.readers.layout.arrays import MAX_COLUMN_BYTES, MAX_EPISODES, Array
 EPISODE_WORD = "(?:episode|ep|trajectory|traj|demonstration|demo|rollout|trial)"
 _INDEX = "(_(idxs?|index|indices|ids?))?"
 _MAX_ROWS = 200_000_000
-_END_FLAGS = ("terminals", "terminal", "terminated", "terminations", "dones", "done")
+_END_FLAGS = ("terminals", "terminal", "terminated", "terminations", "dones", "done", "dones_float")
 _TIME_LIMIT_FLAGS = ("timeouts", "timeout", "truncated", "truncations")
+_COUNTER = re.compile(rf"({EPISODE_WORD}_)?(frame|step|time_?step)s?(_(idxs?|index|ids?|num|number|count))?")
 _SHORTEST_BY_FLAGS = 5  # a done flag that is set more often than this is flickering
 
 
@@ -68,7 +69,10 @@ def _from_starts(values: np.ndarray, rows: int) -> np.ndarray:
 def _from_ends(values: np.ndarray, rows: int) -> np.ndarray:
     if _is_flags(values, rows):
         return _edges(np.flatnonzero(values) + 1, rows)
-    return _rising(np.append(0, _whole_numbers(values, rows)), rows)
+    ends = _whole_numbers(values, rows)
+    if ends[-1] == rows - 1:
+        raise _Mismatch(f"ends at {ends[-1]:,} (if it holds each episode's last row, add 1 to it)")
+    return _rising(ends if ends[0] == 0 else np.append(0, ends), rows)
 
 
 def _from_lengths(values: np.ndarray, rows: int) -> np.ndarray:
@@ -76,17 +80,25 @@ def _from_lengths(values: np.ndarray, rows: int) -> np.ndarray:
 
 
 def _from_ids(values: np.ndarray, rows: int) -> np.ndarray:
-    if values.ndim != 1:
-        raise _Mismatch("holds more than one value a row")
     edges = _edges(np.flatnonzero(values[1:] != values[:-1]) + 1, rows)
     if len(np.unique(values[edges[:-1]])) < len(edges) - 1:
         raise _Mismatch("returns to an episode that it has left, so the episodes are interleaved")
     return edges
 
 
+def _from_bare_ids(values: np.ndarray, rows: int) -> np.ndarray:
+    """An array called just `episode` or `trajectory` may be data, so it must look like numbers of episodes."""
+    edges = _from_ids(values, rows)
+    if len(edges) - 1 > max(rows / 2, 1):
+        raise _Mismatch("changes in most rows")
+    return edges
+
+
 def _from_indices(values: np.ndarray, rows: int) -> np.ndarray:
     """The rows at which to cut, as `numpy.split` takes them; or a start and an end for each episode."""
     if values.shape[1:] == (2,):
+        if values[-1, 1] == rows - 1:  # each range names its last row, as in CALVIN
+            values = values + np.array([0, 1])
         if (values[1:, 0] != values[:-1, 1]).any():
             raise _Mismatch("holds ranges that do not follow one another")
         return _rising(_whole_numbers(np.append(values[:, 0], values[-1, 1]), rows), rows)
@@ -102,10 +114,14 @@ class _Marker:
     edges: Callable[[np.ndarray, int], np.ndarray]
     certain: bool = True  # false if the name has other uses, so that a mismatch is no error
 
+    @property
+    def holds_ids(self) -> bool:
+        return self.edges in (_from_ids, _from_bare_ids)
+
     def takes(self, array: Array, is_per_row: bool) -> bool:
         """Whether an array of this name has a form that could mark episodes."""
-        if self.edges is _from_ids:
-            return is_per_row
+        if self.holds_ids:
+            return is_per_row and array.width == 1 and array.dtype.kind != "b"
         if not self.certain:
             return array.dtype.kind in "iu" and not is_per_row
         return array.is_number and (self.edges in (_from_starts, _from_ends) or not is_per_row)
@@ -115,8 +131,11 @@ _MARKERS = (
     _Marker(f"{EPISODE_WORD}_(start|begin|offset)s?{_INDEX}|is_first|new_episode", _from_starts),
     _Marker(f"{EPISODE_WORD}_ends?{_INDEX}|is_last", _from_ends),
     _Marker(f"{EPISODE_WORD}_(lengths?|lens?)", _from_lengths),
-    _Marker(f"{EPISODE_WORD}(_(idxs?|index|indices|ids?|num|number))?", _from_ids),
-    _Marker(f"{EPISODE_WORD}_(indices|bounds|boundaries|ranges|splits)", _from_indices),
+    _Marker(f"{EPISODE_WORD}_(idxs?|index|indices|ids?|num|number)", _from_ids),
+    _Marker(f"{EPISODE_WORD}_(indices|bounds|boundaries|ranges|splits|start_end{_INDEX})", _from_indices),
+    _Marker("episode_data_index_from", _from_starts),  # as in LeRobot 1
+    _Marker("episode_data_index_to", _from_ends),
+    _Marker(f"{EPISODE_WORD}s?", _from_bare_ids, certain=False),
     _Marker("indices|split_indices|boundaries|offsets", _from_indices, certain=False),
     _Marker("starts|start_(idxs?|indices)", _from_starts, certain=False),
     _Marker("ends|end_(idxs?|indices)", _from_ends, certain=False),
@@ -134,11 +153,12 @@ def _is_per_row(array: Array, rows: int) -> bool:
 
 
 def _marker_of(key: str, array: Array, rows: int) -> _Marker | None:
-    name = _last_part(key)
+    name = _last_part(re.sub("(?<=episode_data_index)[/.]", "_", key))
     if not array.rows or not array.is_column or array.width > 2:
         return None
-    if array.rows == 1 and not name.endswith("s"):
-        return None  # such as episode_length: a fact about one episode
+    is_short_floats = array.dtype.kind == "f" and not _is_per_row(array, rows)
+    if (array.rows == 1 or (is_short_floats and name.endswith(("start", "end")))) and not name.endswith("s"):
+        return None  # such as episode_length, or the pose trajectory_start: a fact about one episode
     return next((m for m in _MARKERS if re.fullmatch(m.name, name) and m.takes(array, _is_per_row(array, rows))), None)
 
 
@@ -154,7 +174,7 @@ def _values(key: str, arrays: Arrays, read: Read) -> np.ndarray:
 def find_boundaries(arrays: Arrays, read: Read, leading: str, mapped: Collection[str], may_guess: bool) -> Boundaries:
     """Return the episodes' rows. `leading` is the key whose rows they must cover. Keys in `mapped` are plain data.
 
-    With `may_guess`, done flags and arrays with vague names such as `indices` also count.
+    With `may_guess`, frame counters, done flags and arrays with vague names such as `indices` also count.
     """
     rows = arrays[leading].rows
     keys = [key for key in arrays if key not in mapped]
@@ -162,8 +182,8 @@ def find_boundaries(arrays: Arrays, read: Read, leading: str, mapped: Collection
     markers = {key: marker for key, marker in markers.items() if marker.certain or may_guess}
     found = _with_uses(_by_markers(markers, arrays, read, leading), markers, arrays)
     if not found.keys and may_guess:
-        flagged = _by_flags(_done_flags(keys, arrays, read, rows), rows)
-        found = replace(flagged, notices=found.notices + flagged.notices)
+        guessed = _by_counter(keys, arrays, read, rows) or _by_flags(_done_flags(keys, arrays, read, rows), rows)
+        found = replace(guessed, notices=found.notices + guessed.notices)
     if len(found.edges) - 1 > MAX_EPISODES:
         raise DataError.at("", f"{found.keys[0]} marks more than the limit of {MAX_EPISODES:,} episodes in a file")
     return found
@@ -178,7 +198,7 @@ def _by_markers(markers: dict[str, _Marker], arrays: Arrays, read: Read, leading
         values = _values(key, arrays, read)
         if _is_per_row(arrays[key], rows):
             values = values[:rows]
-            if marker.edges is not _from_ids and (values == values[0]).all() and values[0] > 1:
+            if not marker.holds_ids and (values == values[0]).all() and values[0] > 1:
                 continue  # one number repeated in each row, such as the time at which the episode started
         if agreeing and marker.edges is _from_ends and np.array_equal(values, edges[1:] - 1):
             agreeing.append(key)  # it holds each episode's last row, not the one after
@@ -222,8 +242,25 @@ def _with_uses(found: Boundaries, markers: dict[str, _Marker], arrays: Arrays) -
         rows = int(found.edges[-1])
         used = (key for key in found.keys if not _is_per_row(arrays[key], rows) or key.endswith(("starts", "ends")))
         return replace(found, used=tuple(used))
-    ids = tuple(key for key in found.keys if markers[key].edges is _from_ids)
+    ids = tuple(key for key in found.keys if markers[key].holds_ids)
     return replace(found, used=tuple(key for key in found.keys if key not in ids), ids=ids)
+
+
+def _by_counter(keys: list[str], arrays: Arrays, read: Read, rows: int) -> Boundaries | None:
+    """Cut where a count of frames, which otherwise rises by one, returns to its first value."""
+    for key in (key for key in keys if _COUNTER.fullmatch(_last_part(key))):
+        array = arrays[key]
+        if not array.is_number or array.dtype.kind == "b" or (array.rows, array.width) != (rows, 1):
+            continue
+        values = _values(key, arrays, read).astype(np.float64)
+        restarts = np.flatnonzero(np.diff(values) != 1) + 1
+        if not len(restarts) or values[0] not in (0, 1) or (values[restarts] != values[0]).any():
+            continue
+        edges = _edges(restarts, rows)
+        overflows = array.dtype.kind == "u" and values.max() == np.iinfo(array.dtype).max
+        if np.median(np.diff(edges)) >= _SHORTEST_BY_FLAGS and not overflows:
+            return Boundaries(edges, (key,))
+    return None
 
 
 def _done_flags(keys: list[str], arrays: Arrays, read: Read, rows: int) -> dict[str, np.ndarray]:

@@ -175,8 +175,8 @@ class _Draft:
         columns = self.columns
         if self.conventions.state_first:
             columns = sorted(columns, key=lambda column: (column.feature != STATE, column.feature != ACTION))
-        shapes = {column.feature: self.arrays[column.keys[0]].shape for column in columns}
-        self.notices += stacked_notice(shapes.get(STATE, ()), shapes.get(ACTION, ()))
+        keys = {column.feature: column.keys for column in columns}
+        self.notices += stacked_notice(self.arrays, keys.get(STATE, ()), keys.get(ACTION, ()))
         return Layout(
             tuple(columns),
             tuple(self.cameras),

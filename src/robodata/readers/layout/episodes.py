@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from robodata.episode import ACTION, STATE
@@ -22,6 +22,9 @@ _BARE_NUMBERS = (
     re.compile(r"[._-]?(?<!\d)(\d{1,9})$"),
     re.compile(r"[._-]?(?<!\d)(\d{1,9})(?=/|$)"),
 )
+_MATRICES = ((3, 3), (3, 4), (4, 4))
+_CALIBRATION = re.compile(r"matrix|intrinsic|extrinsic|transform|(\b|_)k$", re.I)
+_NAME_LIST = re.compile(r"(joint|motor|action|state|camera|column)_?names$", re.I)
 _NO_EPISODE = "as they have a row neither for each frame nor for each episode"
 
 
@@ -72,7 +75,7 @@ def _end_to_end(arrays: Arrays, boundaries: Boundaries, mapped: Collection[str])
 
     ids = {own for own, key in stored.items() if key in boundaries.ids}
     shared = {key for key, array in kept.items() if array.is_single}
-    per_episode = {key for key, array in kept.items() if array.rows == number != rows}
+    per_episode = _per_episode(kept, number) if number != rows else set()
     longer = {key for key, array in kept.items() if array.rows == rows + number}  # each has a final observation
     per_frame = _per_frame(kept, rows) - ids
     fitting = ids | shared | per_episode | longer | per_frame
@@ -90,6 +93,12 @@ def _end_to_end(arrays: Arrays, boundaries: Boundaries, mapped: Collection[str])
 
     notices = (f"cut into episodes by {some(boundaries.keys)}", *boundaries.notices)
     return Split(episodes(), ids | per_episode, {stored[key]: _NO_EPISODE for key in others}, notices)
+
+
+def _per_episode(arrays: Arrays, episodes: int) -> set[str]:
+    """Return the keys with a row for each episode. A matrix or a list of joints has that many only by chance."""
+    keys = (key for key, array in arrays.items() if array.rows == episodes and not _NAME_LIST.search(key))
+    return {key for key in keys if not (arrays[key].shape in _MATRICES and _CALIBRATION.search(key))}
 
 
 def _first_essential(keys: list[str], arrays: Arrays, mapped: Collection[str], episodes: int) -> str | None:
@@ -177,7 +186,8 @@ def _has_named_group(key: str, name: str) -> bool:
 
 def _numbered_split(arrays: Arrays, groups: dict[int, dict[str, str]], leading: str, rest: Arrays) -> Split:
     shared = {key: array for key, array in rest.items() if array.is_single}
-    per_episode = {key: a.with_rows(1) for key, a in rest.items() if a.rows == len(groups) and key not in shared}
+    own_rows = _per_episode(rest, len(groups)) - shared.keys()
+    per_episode = {key: array.with_rows(1) for key, array in rest.items() if key in own_rows}
     episodes = (
         (
             Part(f"episode {number}", 0, {key: at for key in per_episode if key not in keys}, keys),
@@ -194,8 +204,10 @@ def _numbered_split(arrays: Arrays, groups: dict[int, dict[str, str]], leading: 
     return Split(episodes, set(per_episode), left_out, (notice,))
 
 
-def stacked_notice(state: tuple[int, ...], action: tuple[int, ...]) -> list[str]:
-    """Return a notice if the shapes of the state and the action may be (episodes, frames, values)."""
+def stacked_notice(arrays: Arrays, state_keys: Sequence[str], action_keys: Sequence[str]) -> list[str]:
+    """Return a notice if the state and the action, or arrays named so, may be (episodes, frames, values)."""
+    state = next((arrays[key].shape for key in state_keys or filter(roles.is_state_name, arrays)), ())
+    action = next((arrays[key].shape for key in action_keys or filter(roles.is_action_name, arrays)), ())
     if len(state) > 2 and len(action) > 2 and abs(state[1] - action[1]) <= 1:
         return [
             "state and action have three axes, and the first is taken for time; "

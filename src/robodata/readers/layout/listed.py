@@ -58,6 +58,10 @@ class EpisodeLister:
         if not errors:
             self._check_delta(item, known, read)
         item.entries = _measure(item)
+        if _is_one_frame(item):
+            cause = "seems to hold a single frame, as CALVIN's files do: its state and action have no axis of time"
+            item.ref = replace(item.ref, faults=())
+            item.fault(cause, "stack the frames of each episode into one file")
         for error in errors:
             item.fault(error)
         if not errors and values.ends_with_padding(layout.keys_of(ACTION), arrays, read, length):
@@ -90,6 +94,15 @@ def _size_errors(item: Listed) -> list[str]:
     keys = [key for column in item.layout.columns for key in column.keys]
     keys += [item.layout.task] if item.layout.task and not item.arrays[item.layout.task].is_single else []
     return size_errors({key: item.arrays[key] for key in keys}, item.ref.length)
+
+
+def _is_one_frame(item: Listed) -> bool:
+    """Whether the state and the action are each one vector, and of sizes that cannot both count frames."""
+    keys = (*item.layout.keys_of(STATE), *item.layout.keys_of(ACTION))
+    shapes = [item.arrays[key].shape for key in keys]
+    if len(shapes) != 2 or any(len(shape) != 1 for shape in shapes) or abs(shapes[0][0] - shapes[1][0]) <= 1:
+        return False
+    return any(len(array.shape) == 3 and array.shape[2] == 3 for array in item.arrays.values())  # one image
 
 
 def _image_error(camera: CameraArray, array: Array) -> str | None:

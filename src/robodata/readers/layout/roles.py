@@ -30,9 +30,10 @@ _PLAIN_NAMES = {
 _BODY_PART = re.compile(r"((left|right|arm|hand|gripper|robot|agent|base|head|torso)[_ -]?)+\d*")
 # The order of a vector's parts where their names give one. HDF5 lists them by the alphabet.
 _AXES = (
-    *("x", "y", "z", "dx", "dy", "dz", "roll", "pitch", "yaw", "rx", "ry", "rz", "qx", "qy", "qz", "qw"),
+    *("x", "y", "z", "dx", "dy", "dz", "roll", "pitch", "yaw", "droll", "dpitch", "dyaw", "theta"),
+    *("rx", "ry", "rz", "qx", "qy", "qz", "qw"),
     *("waist", "shoulder", "shoulder_pan", "shoulder_lift", "elbow", "elbow_flex", "forearm_roll", "wrist"),
-    *("wrist_angle", "wrist_flex", "wrist_rotate", "wrist_roll", "wrist_1", "wrist_2", "wrist_3", "gripper"),
+    *("wrist_angle", "wrist_flex", "wrist_rotate", "wrist_roll", "wrist_1", "wrist_2", "wrist_3", "gripper", "grip"),
 )
 _KEYS_SHOWN = 60
 
@@ -111,7 +112,17 @@ def _joints(arrays: Arrays, keys: list[str], names: Sequence[str]) -> list[str]:
     parts = vectors[stems[0]] if len(stems) == 1 else {}
     if len(parts) < 2 or any(arrays[key].width > 1 for key in parts.values()):
         return []
-    return [parts[name] for name in _in_order(list(parts))]
+    return [] if _lacks_parts(stems[0], parts, keys) else [parts[name] for name in _in_order(list(parts))]
+
+
+def _lacks_parts(stem: str, parts: dict[str, str], keys: list[str]) -> bool:
+    """Whether other arrays may belong to the vector too, as action_wheel may beside action_x and action_y."""
+    joined = set(parts.values())
+    others = [key for key in keys if key.startswith(f"{stem}_") and key not in joined]
+    if not all(key.startswith(f"{stem}_") for key in joined):
+        return False
+    is_numbered = any(name.isdigit() for name in parts)
+    return any(not is_numbered or "grip" in key.lower() for key in others)
 
 
 def _in_order(names: list[str]) -> list[str]:
@@ -119,8 +130,8 @@ def _in_order(names: list[str]) -> list[str]:
     axes = {name: name.removesuffix(".pos") for name in names}
     if all(axis in _AXES for axis in axes.values()):
         return sorted(names, key=lambda name: _AXES.index(axes[name]))
-    if all(name == "gripper" or re.search(r"\d", name) for name in names):
-        return sorted(names, key=lambda name: (name == "gripper", natural(name)))
+    if all(name in ("gripper", "grip") or re.search(r"\d", name) for name in names):
+        return sorted(names, key=lambda name: (name in ("gripper", "grip"), natural(name)))
     return names
 
 
@@ -156,10 +167,10 @@ def _flags(roles: dict[str, Sequence[str]]) -> str:
 def role_advice(arrays: Arrays, length: int, roles: dict[str, tuple[str, ...]]) -> str | None:
     """If arrays could fill a role that `roles` lacks: the flags where they are certain, or else the candidates."""
     claimed = {key for keys in roles.values() for key in keys}
-    states, actions = (
-        [key for key in keys if key not in claimed and 0 <= arrays[key].rows - length <= 1]
-        for keys in _candidates(arrays)
-    )
+    states, actions = _candidates(arrays)
+    states = [key for key in states if key not in claimed and 0 <= arrays[key].rows - length <= 1]
+    # Without an action the frames were counted by the observations, which may have one more row.
+    actions = [key for key in actions if key not in claimed and abs(arrays[key].rows - length) <= 1]
     candidates = {role: keys for role, keys in ((STATE, states), (ACTION, actions or states)) if role not in roles}
     if not any(candidates.values()):
         return None

@@ -18,6 +18,7 @@ from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Feature, FrameS
 from robodata.errors import DataError, Problem, some
 from robodata.formats import npz
 from robodata.formats.npz import Archive, Index
+from robodata.formats.provenance import ANCESTORS, ORIGINS, RECORD
 from robodata.inventory import Inventory
 from robodata.options import Describe
 from robodata.readers.common_schema import Entries, common_schema
@@ -69,6 +70,7 @@ def scan(path: Path, describe: Describe) -> Source:
     if listing.keys:
         keymap.resolved(listing.keys)  # a key that no file has is mistyped
     inventory.account("entry", index.unused)
+    inventory.use_files(root / name for name in (RECORD, ORIGINS, ANCESTORS) if (root / name).is_file())
     if unlisted := sorted(set(found) - set(files.values())):
         notices.append(f"left out, as {npz.INDEX} does not list them: {some(unlisted)}")
         inventory.use_files(root / file for file in unlisted)
