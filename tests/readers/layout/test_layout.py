@@ -183,6 +183,27 @@ def test_episodes_stacked_on_the_first_axis_are_said(opened):
     assert "three axes" in said(opened({"states": np.ones((3, 10, 4)), "actions": np.ones((3, 10, 2))}))
 
 
+def test_time_on_the_last_axis_is_said(opened):
+    assert "transpose" in said(opened({"state": np.ones((7, 80)), "action": np.ones((7, 80))}))
+
+
+def test_a_group_named_for_a_split_is_cut_at_its_done_flags():
+    arrays = {"state": STATES, "action": ACTIONS, "dones": flags(5, 14, 19)}
+    path = hdf5.write("a.h5", {f"{split}/{key}": held for split in ("test", "train") for key, held in arrays.items()})
+    episodes = [(ref.split, ref.length) for ref in api.open(path).episodes]
+    assert episodes == [(split, length) for split in ("test", "train") for length in LENGTHS]
+
+
+def test_floats_named_for_a_view_are_a_camera(opened):
+    source = opened({"state": STATES, "action": ACTIONS, "wrist": IMAGES / 255})
+    assert np.array_equal(images(first_episode(source)), IMAGES)
+
+
+@pytest.mark.parametrize("mark", [{"success": np.array(b"failure")}, {"is_episode_successful": 0}])
+def test_other_spellings_of_a_success_mark(opened, mark):
+    assert opened({"state": STATES, "action": ACTIONS, **mark}).episodes[0].fields == {"success": False}
+
+
 def test_a_file_of_one_frame_is_refused_without_advice_to_drop(opened):
     text = said(opened({"robot_obs": np.ones(15), "actions": np.ones(7), "rgb_static": IMAGES[0]}))
     assert "a single frame" in text and "--drop" not in text

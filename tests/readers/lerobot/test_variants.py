@@ -106,6 +106,8 @@ def test_further_columns_of_the_v3_episode_table_become_fields():
     [
         ({"success": "False"}, {"success": False}),
         ({"is_success": 1}, {"is_success": 1, "success": True}),
+        ({"task_success": "failed"}, {"task_success": "failed", "success": False}),
+        ({"source.success": 1.0}, {"source.success": 1.0}),
         ({"success": 0.7}, {"source.success": 0.7}),
         ({"trajectory_id": "a\u2028b", "remarks": None}, {"trajectory_id": "a\u2028b"}),
     ],
@@ -308,10 +310,13 @@ def test_a_last_row_without_an_action_is_found_in_a_late_episode():
     assert [ref.length for ref in api.open("ds").episodes] == [2] * 11 + [1]
 
 
-@pytest.mark.parametrize(("dtype", "scale", "channels_first"), [("f4", 255, True), ("f4", 1, False), ("u1", 1, False)])
-def test_images_stored_as_arrays(dtype, scale, channels_first):
+@pytest.mark.parametrize(
+    ("dtype", "scale", "black", "channels_first"),
+    [("f4", 255, 0, True), ("f4", 127.5, -1, True), ("f4", 1, 0, False), ("u1", 1, 0, False)],
+)
+def test_images_stored_as_arrays(dtype, scale, black, channels_first):
     images = np.concatenate([stamps(episode, length, 0, (32, 16)) for episode, length in enumerate(LENGTHS)])
-    stored = (np.moveaxis(images, -1, 1) if channels_first else images) / scale
+    stored = (np.moveaxis(images, -1, 1) if channels_first else images) / scale + black
     plain(extra={TOP: lambda episode, length: stored[5 * episode :][:length].astype(dtype)})
     declare(TOP, dtype="image")
     source = api.open("ds")

@@ -100,6 +100,14 @@ def test_one_leaf_a_joint_is_joined_in_the_order_of_the_numbers(state, action):
     assert np.array_equal(episode.columns[STATE], rows) and np.array_equal(episode.columns[ACTION], -rows)
 
 
+def test_a_joined_vector_has_its_gripper_and_not_its_clock():
+    rows = rlds.state(0, 3, 3)
+    seen = {"state": {"j0": rows[:, 0], "j1": rows[:, 1], "timestamp": rows[:, 2]}}
+    parts = {"action_0": rows[:, 0], "action_1": rows[:, 1], "action_grip": rows[:, 2]}
+    _, episode = load(rlds.episode(0, 3, seen, action=None, **parts))
+    assert np.array_equal(episode.columns[STATE], rows[:, :2]) and np.array_equal(episode.columns[ACTION], rows)
+
+
 @pytest.mark.parametrize(
     ("times", "notice"),
     [(np.arange(12) / 10, ""), (np.r_[:6, 16:22] / 10, "has gaps"), (np.arange(12) / 30, "about 30 frames a second")],
@@ -114,7 +122,7 @@ def test_timestamps_are_compared_with_the_rate(times, notice):
     [
         ("mine", {"success": np.int32(0), "goal": np.array([1, 2])}, {"success": False, "goal": [1, 2]}),
         ("mine", {"is_success": np.True_}, {"success": True}),
-        ("mine", {"success": np.float32(0.5)}, {"success_value": 0.5}),
+        ("mine", {"success": np.float32(0.5)}, {"source.success": 0.5}),
         ("mine", {"episode_id": np.int32(7)}, {"episode_metadata.episode_id": 7}),
         ("droid", {"file_path": "lab/failure/a.h5"}, {"file_path": "lab/failure/a.h5", "success": False}),
     ],

@@ -60,7 +60,7 @@ def scan(path: Path, describe: Describe) -> Source:
             robot = "mobile_aloha"
         # The rows of compress_len are not labelled with their cameras, and a JPEG says where it ends.
         found = core.Found(_known, robot=robot, skip=("compress_len",), used=("compress",), notices=tuple(notices))
-        yield replace(found, may_hold_several=True, marks_its_episodes=True)
+        yield replace(found, may_hold_several=True)
 
     source = core.scan(path, describe, "aloha", survey, _FPS)
     if describe.color or not any(c.bgr for ref in source.episodes if ref.detail for c in ref.detail.layout.cameras):

@@ -80,7 +80,9 @@ def _survey(file: h5py.File, path: Path, keymap: KeyMap) -> Iterator[core.Found]
     fields = {f"traj_{entry.get('episode_id')}": entry for entry in episodes if isinstance(entry, dict)}
     for group in list(_episode_groups(file, keymap, 1)) or [""]:
         split = next((part for part in group.split("/") if part in _SPLITS), "train")
-        yield replace(found, group=group, split=split, fields=fields.get(group, {}))
+        # In a group that is an episode, a done flag can only say that the goal is reached.
+        may_guess = not group or group.rpartition("/")[2] in _SPLITS
+        yield replace(found, group=group, split=split, fields=fields.get(group, {}), may_guess=may_guess)
 
 
 def _known(meanings: dict[str, Meaning], arrays: Arrays) -> Known:
@@ -138,7 +140,7 @@ def _unnamed_episodes(parent: h5py.Group, children: dict[str, h5py.Group], keyma
     actions = {name: access.member(c, "actions") or access.member(c, "action") for name, c in children.items()}
     lengths = {name: item.shape[:1] for name, item in actions.items() if isinstance(item, h5py.Dataset) and item.shape}
     in_container = parent.name.rpartition("/")[2].lower() in (*_CONTAINERS, *_SPLITS)
-    by_number = all(re.match(r"\d", name) for name in lengths)
-    if not (in_container or by_number or len(set(lengths.values())) > 1):
+    by_name = all(re.match(r"\d", name) for name in lengths) or (len(lengths) > 1 and lengths.keys() <= set(_SPLITS))
+    if not (in_container or by_name or len(set(lengths.values())) > 1):
         return []
     return list(children) if in_container and lengths else list(lengths)

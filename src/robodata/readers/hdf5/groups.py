@@ -44,7 +44,7 @@ class Found:
     skip: tuple[str, ...] = ()  # members that are not looked into, since they add nothing or have their own notice
     notices: tuple[str, ...] = ()
     may_hold_several: bool = False  # whether to look for episodes that are numbered or laid end to end
-    marks_its_episodes: bool = False  # whether only an array such as episode_ends cuts it, and never a done flag
+    may_guess: bool = False  # whether done flags and the like may cut it too, and not only an array named for that
     used: tuple[str, ...] = ()  # attributes, and members outside the group, that the format has dealt with
     fields: Mapping[str, Any] = field(default_factory=dict)  # from a side file
     files: tuple[Path, ...] = ()  # side files that were read
@@ -101,9 +101,7 @@ class FileLister:
         contents, read = access.contents_of(group, found.skip), access.row_reader(group)
         split = Split([(WHOLE, contents.arrays)])
         if found.may_hold_several:
-            # In a group that is an episode, a done flag can only say that the goal is reached.
-            may_guess = not (found.group or found.marks_its_episodes)
-            split = split_episodes(contents.arrays, read, self.keymap, may_guess)
+            split = split_episodes(contents.arrays, read, self.keymap, found.may_guess)
         self.notices.update(dict.fromkeys((*found.notices, *split.notices)))
         self.inventory.account("array", split.left_out, reasons=split.left_out)
         self.inventory.account("array", contents.others, reasons=dict.fromkeys(contents.others, _NO_DATA))

@@ -13,7 +13,7 @@ from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Feature
 from robodata.errors import DataError, UsageError, some
 from robodata.readers.layout import guesses, naming
 from robodata.readers.layout.arrays import Arrays
-from robodata.readers.layout.episodes import stacked_notice
+from robodata.readers.layout.episodes import axes_notice
 from robodata.readers.layout.mapping import KeyMap, Mapped, find_key
 from robodata.readers.layout.records import CameraArray, Column, Form, Known, Layout, Meaning
 from robodata.readers.layout.values import find_clocks
@@ -176,7 +176,7 @@ class _Draft:
         if self.conventions.state_first:
             columns = sorted(columns, key=lambda column: (column.feature != STATE, column.feature != ACTION))
         keys = {column.feature: column.keys for column in columns}
-        self.notices += stacked_notice(self.arrays, keys.get(STATE, ()), keys.get(ACTION, ()))
+        self.notices += axes_notice(self.arrays, keys.get(STATE, ()), keys.get(ACTION, ()))
         return Layout(
             tuple(columns),
             tuple(self.cameras),

@@ -22,6 +22,7 @@ _BARE_NUMBERS = (
     re.compile(r"[._-]?(?<!\d)(\d{1,9})$"),
     re.compile(r"[._-]?(?<!\d)(\d{1,9})(?=/|$)"),
 )
+_LEAST_TRANSPOSED = 50  # columns; few robots take this many values an action
 _MATRICES = ((3, 3), (3, 4), (4, 4))
 _CALIBRATION = re.compile(r"matrix|intrinsic|extrinsic|transform|(\b|_)k$", re.I)
 _NAME_LIST = re.compile(r"(joint|motor|action|state|camera|column)_?names$", re.I)
@@ -204,13 +205,18 @@ def _numbered_split(arrays: Arrays, groups: dict[int, dict[str, str]], leading: 
     return Split(episodes, set(per_episode), left_out, (notice,))
 
 
-def stacked_notice(arrays: Arrays, state_keys: Sequence[str], action_keys: Sequence[str]) -> list[str]:
-    """Return a notice if the state and the action, or arrays named so, may be (episodes, frames, values)."""
+def axes_notice(arrays: Arrays, state_keys: Sequence[str], action_keys: Sequence[str]) -> list[str]:
+    """Return a notice if the state and the action, or arrays named so, may not have time as their first axis."""
     state = next((arrays[key].shape for key in state_keys or filter(roles.is_state_name, arrays)), ())
     action = next((arrays[key].shape for key in action_keys or filter(roles.is_action_name, arrays)), ())
     if len(state) > 2 and len(action) > 2 and abs(state[1] - action[1]) <= 1:
         return [
             "state and action have three axes, and the first is taken for time; "
             "if it counts episodes, save one file for each"
+        ]
+    if len(state) == len(action) == 2 and state[1] == action[1] >= max(_LEAST_TRANSPOSED, 2 * action[0]):
+        return [
+            "state and action have far more columns than rows, and the rows are taken for time; "
+            "if the columns are the frames, as MATLAB saves them, transpose the arrays"
         ]
     return []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import re
@@ -18,8 +19,13 @@ MAX_FIELD_LENGTH = 4096  # characters of JSON
 # Counts of frames, which the output states itself, and which would be wrong once frames are dropped.
 COUNTS = ("num_samples", "elapsed_steps", "total", "num_demos")
 
-_SUCCESS = re.compile(r"(.*[/.])?((is|episode|task)_)?(success(es|ful)?|succeeded)", re.IGNORECASE)
-_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+OTHER_SUCCESS = "source.success"  # for a `success` that is no yes or no, such as a score
+
+_SUCCESS = re.compile(r"(.*[/.])?(is_)?((episode|task)_)?(success(es|ful)?|succeeded)", re.IGNORECASE)
+_TRUTH = {
+    **dict.fromkeys(("true", "1", "1.0", "yes", "success", "successful", "succeeded"), True),
+    **dict.fromkeys(("false", "0", "0.0", "no", "failure", "fail", "failed"), False),
+}
 _UNFIT = f"as an episode's field holds finite numbers or text, of at most {MAX_FIELD_LENGTH:,} characters"
 _TOO_MANY = f"as an episode has at most {MAX_FIELDS} fields"
 _MAX_NESTING = 16
@@ -50,21 +56,27 @@ def episode_fields(values: Mapping[str, Any], kind: Kind, inventory: Inventory) 
         except ValueError:
             reasons[name] = _UNFIT
             continue
-        mark = _truth(plain) if _SUCCESS.fullmatch(name) else None
+        mark = success_mark(name, plain)
         if mark is not None and (name == "success" or not ("success" in values or "success" in fields)):
             fields["success"] = mark
         elif len(fields) >= MAX_FIELDS:
             reasons[name] = _TOO_MANY
         elif plain is not None:
-            fields["success_value" if name == "success" else name] = plain
+            fields[OTHER_SUCCESS if name == "success" else name] = plain
     inventory.account(kind, reasons, reasons=reasons)
     return fields
 
 
-def _truth(value: Any) -> bool | None:
-    if isinstance(value, str):
-        return _TRUTH.get(value.strip().lower())
-    return bool(value) if value in (0, 1) else None
+def success_mark(name: str, value: Any) -> bool | None:
+    """Return whether the episode succeeded, if a field of this name and value says so."""
+    if not _is_success_name(name):
+        return None
+    return _TRUTH.get(str(value[0] if isinstance(value, list) and len(value) == 1 else value).strip().lower())
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_success_name(name: str) -> bool:
+    return name != OTHER_SUCCESS and bool(_SUCCESS.fullmatch(name))
 
 
 def _plain(value: Any, depth: int) -> Any:

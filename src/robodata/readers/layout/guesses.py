@@ -25,6 +25,12 @@ TASKS = (
 )
 
 _LABEL_WORDS = re.compile(r"segment|(\b|_)(seg|masks?|labels?)(\b|_)")
+_VIEW = re.compile(r"(.*[/.])?((left|right)_)?(wrist|front|top|side|overhead|head|agentview)(_(left|right|view))?")
+
+
+def names_a_view(key: str) -> bool:
+    """Whether a key says only where a camera is, such as `wrist`."""
+    return bool(_VIEW.fullmatch(key.lower()))
 
 
 def holds_labels(key: str) -> bool:

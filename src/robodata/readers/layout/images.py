@@ -129,11 +129,15 @@ def _range_shown(episodes: list[FloatImages], budget: int) -> Range | None:
         values = frame[np.isfinite(frame)]
         least, most = min(least, float(values.min(initial=0))), max(most, float(values.max(initial=0)))
         has_levels = has_levels or len(np.unique(values[:: 1 + values.size // 4096])) >= _LEAST_LEVELS
+    scale = range_between(least, most)
+    return scale if scale != UNIT or has_levels else None
+
+
+def range_between(least: float, most: float) -> Range:
+    """Return the likeliest range of float images with these extremes."""
     if most > 1 + _OVERSHOOT and least > -_OVERSHOOT * most:
         return BYTES
-    if least < -_OVERSHOOT:
-        return SIGNED
-    return UNIT if has_levels else None
+    return SIGNED if least < -_OVERSHOOT else UNIT
 
 
 def _sample(camera: FloatImages, budget: int) -> Iterable[np.ndarray]:

@@ -10,7 +10,7 @@ from typing import Literal
 
 from robodata.episode import CAMERA_PREFIX
 from robodata.readers.layout.arrays import Array, Arrays
-from robodata.readers.layout.guesses import TASKS, channels_first, holds_labels
+from robodata.readers.layout.guesses import TASKS, channels_first, holds_labels, names_a_view
 
 RATE_NAMES = ("fps", "frame_rate", "framerate", "control_freq", "control_frequency", "frequency", "freq", "hz")
 ROBOT_NAMES = ("robot_type", "robot", "robot_name", "embodiment")
@@ -72,7 +72,9 @@ def _is_float_image(name: str, array: Array, size: tuple[int, int, int]) -> bool
     """Whether floats of an image's size have a camera's name, and not that of points or other maps."""
     if array.dtype.kind != "f" or min(size[:2]) < _LEAST_FLOAT_SIDE or _MAP_WORDS.search(name):
         return False
-    return bool(_PICTURE_WORDS.search(name) if size[2] == 3 else re.search(r"image|img|gr[ae]y|mono", name))
+    if size[2] == 3:
+        return bool(_PICTURE_WORDS.search(name)) or names_a_view(name)
+    return bool(re.search(r"image|img|gr[ae]y|mono", name))
 
 
 def camera_name(key: str, kind: Kind | None) -> str:

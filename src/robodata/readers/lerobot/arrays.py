@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robodata.formats.lerobot import from_arrow
+from robodata.readers.layout.images import Range
 from robodata.readers.lerobot.rows import TableFile, column_cursor
 from robodata.video.frames import ArrayFrames, OneByOne
 
@@ -23,7 +24,7 @@ class ArrayImages:
     shape: tuple[int, ...]
     channels_first: bool
     depth: bool
-    scale: int  # 255 for floats from 0 to 1, and otherwise 1
+    scale: Range  # the values of black and white, if they are floats
 
     def frames(self, table: TableFile, key: str, start: int, length: int, where: str) -> ArrayFrames:
         opener = functools.partial(self._open, table, key, start)
@@ -37,7 +38,8 @@ class ArrayImages:
     def _levels(self, image: np.ndarray) -> np.ndarray:
         if self.depth or image.dtype.kind != "f":
             return image
-        levels = image.astype(np.float32) * self.scale
+        low, high = self.scale
+        levels = (image.astype(np.float32) - low) * (255 / (high - low))
         if not ((levels > -_ROUNDING) & (levels < 255 + _ROUNDING)).all():
-            raise ValueError(f"its values are not all from 0 to {255 // self.scale}")
+            raise ValueError(f"its values are not all from {low:g} to {high:g}")
         return np.rint(levels).astype(np.uint8)

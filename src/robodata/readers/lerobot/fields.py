@@ -12,13 +12,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from robodata.inventory import Inventory
+from robodata.readers.layout.fields import OTHER_SUCCESS, success_mark
 
 MAX_FIELD_BYTES = 1 << 20  # of one value of one episode, as JSON
 NO_FIELDS: Mapping[str, Any] = {}
 
-_SUCCESS_NAMES = ("success", "is_success", "successful", "is_successful", "episode_success", "is_episode_successful")
-_TRUE_MARKS = ("true", "1", "1.0", "yes", "success", "successful", "succeeded")
-_FALSE_MARKS = ("false", "0", "0.0", "no", "failure", "fail", "failed")
 _encode = json.JSONEncoder(allow_nan=False, separators=(",", ":"), check_circular=False).encode
 _decode = functools.lru_cache(maxsize=4)(json.loads)
 
@@ -65,17 +63,13 @@ def _set_success(fields: dict[str, Any]) -> None:
     """Make `success` a bool. A value of that name that is no yes or no, such as a score, gets another name."""
     if isinstance(fields.get("success"), bool):
         return
-    if "success" in fields and _as_mark(fields["success"]) is None:
-        fields["source.success"] = fields.pop("success")
-    for name in _SUCCESS_NAMES:
-        if name in fields and (mark := _as_mark(fields[name])) is not None:
-            fields["success"] = mark
-            return
-
-
-def _as_mark(value: Any) -> bool | None:
-    text = str(value[0] if isinstance(value, list) and len(value) == 1 else value).strip().lower()
-    return text in _TRUE_MARKS if text in _TRUE_MARKS or text in _FALSE_MARKS else None
+    if "success" in fields and success_mark("success", fields["success"]) is None:
+        fields[OTHER_SUCCESS] = fields.pop("success")
+    # A name such as subtask/success is about a part of the episode.
+    names = ["success"] if "success" in fields else [name for name in fields if str(name).isidentifier()]
+    marks = (success_mark(name, fields[name]) for name in names)
+    if (mark := next((mark for mark in marks if mark is not None), None)) is not None:
+        fields["success"] = mark
 
 
 def _storable(fields: Mapping[str, Any], inventory: Inventory) -> Iterator[tuple[str, Any]]:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from robodata.episode import Camera, Feature
 from robodata.errors import some
 from robodata.formats.lerobot import INDEX_FEATURES
+from robodata.readers.layout.images import BYTES, Range, range_between
 from robodata.readers.lerobot import meta, samples, vectors
 from robodata.readers.lerobot.arrays import ArrayImages
 from robodata.readers.lerobot.features import declared_camera, declared_shape, feature_of
@@ -130,16 +131,18 @@ class LayoutScan:
         if dtype in ("string", "bool") or not (channels_first or shape[2:] in ((), (1,), (3,), (4,))) or len(shape) < 2:
             return None
         unit = declared_camera(entry).depth_unit
-        scale = 255 if dtype.startswith("float") and not unit and self._brightest(key) < 1.5 else 1
+        scale = self._float_range(key) if dtype.startswith("float") and not unit else BYTES
         self._layout.storage.arrays[key] = ArrayImages(shape, channels_first, bool(unit), scale)
-        scaled = " from 0 to 1, which are scaled to 0 to 255" if scale > 1 else ""
+        scaled = f" from {scale[0]} to {scale[1]}, which are scaled to 0 to 255" if scale != BYTES else ""
         self._notices.append(f"{key} is stored not as image files but as arrays of {dtype}{scaled}")
         height, width = shape[1:] if channels_first else shape[:2]
         return Camera(width, height, depth_unit=unit)
 
-    def _brightest(self, key: str) -> float:
+    def _float_range(self, key: str) -> Range:
         images = itertools.islice(samples.batches(self._table, key, 1), _IMAGES_SAMPLED)
-        return max(float(np.nan_to_num(samples.numbers(image)).max(initial=0)) for image in images)
+        levels = (np.nan_to_num(samples.numbers(image)) for image in images)
+        extremes = np.array([(each.min(initial=0), each.max(initial=0)) for each in levels])
+        return range_between(float(extremes.min()), float(extremes.max()))
 
     def _absent(self) -> dict[str, Mapping[str, Any]]:
         """The declared numeric features that have no column."""

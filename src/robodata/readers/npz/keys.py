@@ -31,7 +31,8 @@ _MOST_NAMES = 20_000  # that are made up for one array's columns
 
 def _colour_or_depth(name: str, array: Array) -> naming.Kind | None:
     width, height, channels = naming.geometry(array) or (0, 0, 0)
-    has_image_type = array.dtype == np.uint8 or (array.dtype.kind != "b" and _IMAGE_WORDS.search(name))
+    is_named = _IMAGE_WORDS.search(name) or (channels == 3 and guesses.names_a_view(name))
+    has_image_type = array.dtype == np.uint8 or (array.dtype.kind != "b" and is_named)
     if min(width, height) < _LEAST_SIDE or not has_image_type:
         return None
     return "depth" if "depth" in name.lower() and array.dtype != np.uint8 and channels == 1 else "colour"

@@ -9,6 +9,7 @@ from robodata.readers.files import natural
 from robodata.readers.layout import guesses
 from robodata.readers.rlds.features import MAX_VALUES, Leaf
 from robodata.readers.rlds.presets import Vector
+from robodata.readers.timestamps import is_timestamp_name
 
 _LEAST_SIDE = 16  # a smaller array is more likely a matrix than an image
 _IMAGE_WORDS = re.compile(r"image|img|rgb|bgr|colou?r|cam|pixel")
@@ -52,11 +53,11 @@ def _first_split_vector(leaves: Leaves, names: tuple[str, ...]) -> tuple[str, ..
 def _parts(leaves: Leaves, name: str) -> tuple[str, ...]:
     """The leaves `NAME/...` and `NAME....`, or else the scalars `NAME_0` and so on, in order and with grippers last."""
     vectors = [key for key in leaves if key.startswith(name) and is_vector(leaves[key])]
-    parts = [key for key in vectors if key.startswith((f"{name}/", f"{name}."))]
+    parts = [key for key in vectors if key.startswith((f"{name}/", f"{name}.")) and not is_timestamp_name(key)]
     numbered = [key for key in vectors if re.fullmatch(r"_?[0-9]+", key.removeprefix(name)) and leaves[key].size == 1]
     if not parts and len(numbered) > 1:
-        parts = numbered + [key for key in vectors if key == f"{name}_gripper"]
-    return tuple(sorted(parts, key=lambda key: ("gripper" in key, natural(key))))
+        parts = numbered + [key for key in vectors if key in (f"{name}_gripper", f"{name}_grip")]
+    return tuple(sorted(parts, key=lambda key: ("gripper" in key or key.endswith("_grip"), natural(key))))
 
 
 def action(leaves: Leaves) -> Vector | None:
@@ -107,6 +108,6 @@ def is_camera(leaf: Leaf) -> bool:
     if can_be_depth(leaf):
         is_image = "depth" in name
     else:  # floats of this shape may as well be points or flow
-        named = bool(_IMAGE_WORDS.search(name)) and not _OTHER_WORDS.search(name)
+        named = bool(_IMAGE_WORDS.search(name) or guesses.names_a_view(name)) and not _OTHER_WORDS.search(name)
         is_image = can_be_colour(leaf) and leaf.image_shape[2:] in ((3,), (4,)) and (leaf.dtype == "uint8" or named)
     return is_image and min(leaf.image_shape[:2]) >= _LEAST_SIDE
