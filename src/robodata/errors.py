@@ -7,7 +7,7 @@ import importlib
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Literal
@@ -16,11 +16,33 @@ log = logging.getLogger("robodata")
 
 LFS_POINTER = b"version https://git-lfs"  # how a file starts that Git LFS has not fetched
 _PROBLEMS_SHOWN = 25
+_command_folder = ""
+
+
+def command_folder() -> str:
+    """The folder in which the command was typed. That is the current one, except in a Ray worker."""
+    return _command_folder or os.getcwd()  # noqa: PTH109 (Path is slow, and this runs for every episode)
+
+
+def set_command_folder(folder: str) -> None:
+    global _command_folder
+    _command_folder = folder
 
 
 def short_path(path: str) -> str:
-    """A path as messages and records show it: from the current folder, if it lies under that."""
-    return path.removeprefix(os.getcwd() + os.sep)  # noqa: PTH109 (Path is slow, and this runs for every episode)
+    """A path as messages and records show it: from the command's folder, if it lies under that."""
+    return path.removeprefix(command_folder() + os.sep)
+
+
+@dataclass(frozen=True)
+class Within:
+    """A camera, key or range of rows within a file or an episode. `DataError.at` keeps the two apart."""
+
+    where: object
+    part: str
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.part}"
 
 
 @dataclass(frozen=True)
@@ -32,7 +54,8 @@ class Problem:
     remedy: str = ""
     feature: str | None = None
     # --common-features also settles an absent feature, and --size a size. "throughout" is in every episode sampled.
-    kind: Literal["", "absent", "size", "throughout"] = ""
+    # "no_footer" is a parquet file that may be salvaged.
+    kind: Literal["", "absent", "size", "throughout", "no_footer"] = ""
     holders: frozenset[tuple[str, str]] = frozenset()  # of a feature that few episodes have: their files and keys
     part: str = ""  # the camera, key or other file within `where`
 
@@ -70,7 +93,8 @@ class DataError(RobodataError):
 
     @classmethod
     def at(cls, where: object, cause: str, remedy: str = "") -> DataError:
-        return cls("", [Problem(str(where), cause, remedy)])
+        place, part = (where.where, where.part) if isinstance(where, Within) else (where, "")
+        return cls("", [Problem(str(place), cause, remedy, part=part)])
 
 
 class UsageError(RobodataError):
@@ -87,9 +111,10 @@ class Report:
     faults: list[Problem] = field(default_factory=list)
     skipped: list[Problem] = field(default_factory=list)
     quiet: bool = False  # the notices are shown some other way, or not at all
+    muted: Collection[str] = ()  # the codes of notices that do not apply to this run
 
-    def notice(self, text: str) -> None:
-        if text not in self.notices:
+    def notice(self, text: str, code: str = "") -> None:
+        if text not in self.notices and code not in self.muted:
             self.notices.append(text)
             log.log(logging.DEBUG if self.quiet else logging.WARNING, text)
 

@@ -39,4 +39,5 @@ def verify_build(build: Path, plan: Plan) -> None:
     if not result.ok:
         problems = [Problem(error.where, f"{error.message} [{error.code}]") for error in result.errors]
         raise DataError(f"--verify found faults, so {plan.job.output} was not published", problems)
-    plan.report.notice(f"--verify: {result.checked[-1].replace(' (--deep compares all)', '')}")
+    for compared in result.checked[1:]:  # the first line is about the dataset alone
+        plan.report.notice(f"--verify: {compared}")

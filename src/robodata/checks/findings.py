@@ -138,9 +138,14 @@ class Validation:
         inside = Path.cwd().is_relative_to(Path(self.path).resolve())
         remedies = dict.fromkeys(finding.remedy for finding in self.findings)
         for remedy in remedies:
-            codes = ", ".join(code for code, group in by_code.items() if group[0].remedy == remedy)
-            where = ", from outside the dataset's folder" if inside and remedy.endswith("--overwrite --verify") else ""
-            lines += ["", f"To fix {codes if len(remedies) > 1 else 'this'}{where}:", f"  {printable(remedy)}"]
+            codes = [code for code, group in by_code.items() if group[0].remedy == remedy]
+            replaces_dataset = any(CODES[code][1] == _AGAIN for code in codes)
+            where = ", from outside the dataset's folder" if inside and replaces_dataset else ""
+            lines += [
+                "",
+                f"To fix {', '.join(codes) if len(remedies) > 1 else 'this'}{where}:",
+                f"  {printable(remedy)}",
+            ]
         lines += [""] * bool(lines)
         errors = len(self.errors)
         verdict = f"{count(errors, 'error')}, {count(len(self.findings) - errors, 'warning')}"

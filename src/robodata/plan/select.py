@@ -16,6 +16,7 @@ from robodata.readers.opening import Wanted
 from robodata.transforms.features import conformed, keep_as
 from robodata.writers import needs_of
 
+DROPPED_AS_ASKED = "dropped-as-asked"  # the code of a notice
 _MOST_SUGGESTED = 200  # episode numbers in a suggested flag
 
 
@@ -125,7 +126,7 @@ def _dropped_features(sources: Sequence[Source], job: Job, report: Report) -> se
         named = _named_cameras(job.choose.cameras, list(cameras), renames)
         dropped.update(set(cameras) - named)
     if dropped:
-        report.notice(f"left out as asked: {', '.join(key for key in keys if key in dropped)}")
+        report.notice(f"left out as asked: {', '.join(key for key in keys if key in dropped)}", DROPPED_AS_ASKED)
     depth = [key for key, camera in cameras.items() if camera.depth_unit and camera.stored == "raw"]
     if not job.change.depth and (unwanted := [key for key in depth if key not in dropped | named]):
         report.notice(f"depth is left out ({', '.join(unwanted)}); pass --depth to keep it")

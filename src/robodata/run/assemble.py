@@ -114,7 +114,7 @@ def _record(plan: Plan, episode_notices: dict[str, list[str]], ancestors: list[s
         "format": plan.job.to,
         "fingerprint": plan.fingerprint,
         "options": {group: options[group] for group in ("describe", "choose", "change", "arms", "export")},
-        # What the files that the options name lock, since a later check may not find them.
+        # What the files that the options name held, since a later check may not find them.
         "task_table": read_task_table(Path(describe.tasks)) if describe.tasks else {},
         "map_files": {item: read_text(Path(item), []) for item in describe.map if os.path.isfile(item)},  # noqa: PTH113
         "sources": [_source_record(*pair, plan.job.output) for pair in zip(plan.sources, ancestors)],

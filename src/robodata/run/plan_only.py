@@ -10,22 +10,19 @@ from robodata.errors import DataError, Report, UsageError, count
 from robodata.options import Job
 from robodata.plan.arms import check_plot, plot
 from robodata.plan.build import chosen_sources
-from robodata.plan.choice import choose_frames, quiet, with_deltas_found
+from robodata.plan.choice import choose_frames, with_deltas_found
+from robodata.plan.select import DROPPED_AS_ASKED
 from robodata.resampling.keeps import write_plans
 from robodata.result import Result
 
 
 def plan_arm(job: Job) -> Result:
-    started, report, (name,) = time.monotonic(), Report(), job.arms.arm
+    started, (name,) = time.monotonic(), job.arms.arm
+    report = Report(muted=[DROPPED_AS_ASKED])  # the cameras, which plans do not need
     folder = Path(job.arms.keeps or "", name)
     job = replace(job, choose=replace(job.choose, cameras="none"))
     check_plot(job)
-    with quiet():
-        sources = chosen_sources(job, report)
-    said, report.notices = report.notices, []
-    for notice in said:
-        if not notice.startswith("left out as asked"):  # the cameras, which plans do not need
-            report.notice(notice)
+    sources = chosen_sources(job, report)
     if len(sources) > 1:
         raise UsageError("plans number the episodes of one dataset, so merge these first")
     if job.change.fps:

@@ -7,10 +7,9 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from robodata.errors import DataError, Problem, count
+from robodata.errors import DataError, Problem, command_folder, count
 
 if TYPE_CHECKING:
     from robodata.episode import Episode, EpisodeRef, FrameSource, Source
@@ -19,32 +18,16 @@ _FRAMES_TRIED = 100  # of each camera of another episode
 
 
 def of_episode(error: DataError, source: Source, ref: EpisodeRef) -> list[Problem]:
-    """The error's problems under the episode's name. A place of their own, such as a camera, becomes their `part`."""
-    current_folder = re.compile(
-        rf"(?<![^\s'\"(]){re.escape(f'{Path.cwd()}{os.sep}')}"
-    )  # in paths that a library quotes
-    where, file = source.where(ref), source.where(replace(ref, key=""))
-    return [
-        replace(
-            problem,
-            where=where,
-            part=problem.part or _place_within(problem.where, where, file),
-            cause=current_folder.sub("", problem.cause),
-        )
-        for problem in error.problems or [Problem("", error.headline)]
-    ]
-
-
-def _place_within(place: str, episode: str, file: str) -> str:
-    """What a place adds to the episode's. Readers name a camera as `FILE (KEY)` or `FILE, KEY`."""
-    for outer in (episode, file):
-        if place == outer:
-            return ""
-        if place.startswith(f"{outer}, "):
-            return place.removeprefix(f"{outer}, ")
-        if place.startswith(f"{outer} (") and place.endswith(")"):
-            return place.removeprefix(f"{outer} (").removesuffix(")")
-    return place
+    """Return the error's problems under the episode's name. Another file, such as a video, becomes their `part`."""
+    where = source.where(ref)
+    implied = (where, source.where(replace(ref, key="")))
+    quoted_folder = re.compile(rf"(?<![^\s'\"(]){re.escape(command_folder() + os.sep)}")  # in a library's message
+    problems = []
+    for problem in error.problems or [Problem("", error.headline)]:
+        parts = [problem.part] if problem.where in implied else [problem.where, problem.part]
+        part, cause = ": ".join(filter(None, parts)), quoted_folder.sub("", problem.cause)
+        problems.append(replace(problem, where=where, part=part, cause=cause))
+    return problems
 
 
 def with_drop_remedy(problems: Sequence[Problem], source: Source, episode: Episode | None) -> list[Problem]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from robodata.episode import FrameSource
-from robodata.errors import DataError
+from robodata.errors import DataError, Within
 from robodata.video.decode import VideoClip
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class ArrayFrames:
 
     open: Opener
     length: int
-    where: str
+    where: str | Within
     depth: bool = False
     channels_first: bool = False  # the shape is (T, C, H, W)
 
@@ -141,7 +141,7 @@ class EncodedFrames:
 
     open: Opener
     length: int
-    where: str
+    where: str | Within
     stats: Mapping[str, Any] | None = field(default=None, compare=False)  # as stored by the source, unchecked
     rows: np.ndarray | None = field(default=None, compare=False)  # the item of each frame, if not its own number
 

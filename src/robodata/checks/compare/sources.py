@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -110,7 +111,7 @@ class Comparison:
     def with_own_sources(self) -> None:
         """Compare with the sources that were just read, where they lie."""
         direct = [link for link, traces in self._traces.items() if len(traces[0].hops) == 1]
-        self._compare("its sources", list(self._in_place(direct)))
+        self._compare("its sources", list(self._in_place(direct)), can_go_deeper=False)
 
     def with_source(self, name: str) -> None:
         path = Path(name).resolve()
@@ -122,7 +123,7 @@ class Comparison:
             work = [(o, t) for o, t in self._in_place(around) if t.hops[-1].link.folder / t.hops[-1].file == path]
         if work := work or list(self._recognised(name)):
             differences = len(self.found)
-            self._compare(name, work)
+            self._compare(name, work, can_go_deeper=not self.deep)
             if len(self.found) > differences and any(len(trace.hops) > 1 for _, trace in work):
                 self.found.again = "validate each stage against its own source, and write the wrong one again"
             if left_out := self._left_out(work):
@@ -153,32 +154,38 @@ class Comparison:
 
     def _recognised(self, name: str) -> Iterator[tuple[_Opened, _Trace]]:
         """Tell which of the recorded sources a moved one is: by its episodes, then their values, then its name."""
+        candidates = [(opened, link) for opened, link in self._opened_as_each(name) if self._has_episodes(opened, link)]
+        candidates = [pair for pair in candidates if self._has_values(*pair)] or candidates
+        named = {opened for opened, link in candidates if opened.source.root.name == link.folder.name}
+        for opened, link in candidates:
+            if opened not in named or opened.source.root.name == link.folder.name:
+                yield from ((opened, trace) for trace in self._traces[link])
+
+    def _opened_as_each(self, name: str) -> Iterator[tuple[_Opened, Link]]:
+        """Open a path in the way of each recorded source. Those that are opened alike share the result."""
         readings: dict[str, list[Link]] = {}
         for link in self._traces:
             readings.setdefault(link.reading, []).append(link)
-        matches: list[tuple[_Opened, Link, bool]] = []
         errors = []
         for links in readings.values():
             try:
                 sources = [_Opened(source) for source in links[0].open(name, self._numbers(links))]
             except RobodataError as error:  # most likely it is of another format
                 errors.append(error)
-                continue
-            for opened in sources:
-                for link in (link for link in links if all(opened.holds(t.hops[-1]) for t in self._traces[link])):
-                    ends = (self._traces[link][0], self._traces[link][-1])
-                    equal = any(not self._episode(opened, trace, pictures=False)[0] for trace in ends)
-                    matches.append((opened, link, equal))
+            else:
+                yield from itertools.product(sources, links)
         if is_remote(name) and errors and len(errors) == len(readings):
             raise errors[0]
-        if any(equal for _, _, equal in matches):
-            matches = [match for match in matches if match[2]]
-        named = {opened for opened, link, _ in matches if opened.source.root.name == link.folder.name}
-        for opened, link, _ in matches:
-            if opened not in named or opened.source.root.name == link.folder.name:
-                yield from ((opened, trace) for trace in self._traces[link])
 
-    def _compare(self, name: str, work: list[tuple[_Opened, _Trace]]) -> None:
+    def _has_episodes(self, opened: _Opened, link: Link) -> bool:
+        return all(opened.holds(trace.hops[-1]) for trace in self._traces[link])
+
+    def _has_values(self, opened: _Opened, link: Link) -> bool:
+        """Whether the first or the last of a link's episodes has the same values in this source."""
+        ends = (self._traces[link][0], self._traces[link][-1])
+        return any(not self._episode(opened, trace, pictures=False)[0] for trace in ends)
+
+    def _compare(self, name: str, work: list[tuple[_Opened, _Trace]], can_go_deeper: bool) -> None:
         dataset, verdicts = self.contents.dataset, list[tuple[int, str, Verdict]]()
         work.sort(key=lambda item: item[1].row)
         threaded = bool(dataset.info.keys("video", "image"))
@@ -194,7 +201,7 @@ class Comparison:
         trajs = any(hop.link.resample.get("trajs") for _, trace in work for hop in trace.hops)
         values = "no values, since they came from --trajs," if trajs else "all values and tasks,"
         pictures = sum(verdict.compared for _, _, verdict in verdicts)
-        sampled = "" if self.deep or not pictures else " (--deep compares all)"
+        sampled = " (--deep compares all)" if can_go_deeper and pictures else ""
         self.found.checked.append(
             f"Compared {episodes} with {name}: {values} and {count(pictures, 'picture')}{sampled}."
         )

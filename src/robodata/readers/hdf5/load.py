@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, FrameSource
-from robodata.errors import DataError, Problem
+from robodata.errors import DataError, Problem, Within
 from robodata.readers.hdf5.access import file_at, open_file, row_reader, text_of
 from robodata.readers.layout.arrays import WHOLE, Part
 from robodata.readers.layout.guesses import replaced_bytes
@@ -73,7 +73,7 @@ class Loader:
     def _frames(self, ref: EpisodeRef, pictures: CameraArray) -> FrameSource:
         scale = (pictures.range or self.ranges.of(ref.file, pictures.key)) if pictures.floats else None
         opener, key = self.opener(ref, pictures, scale)
-        where = f"{self.root / ref.file} ({key})"
+        where = Within(self.root / ref.file, key)
         frames: FrameSource
         if pictures.form == "files":
             frames = EncodedFrames(opener, ref.length, where)
@@ -111,7 +111,7 @@ def _opened(path: Path, key: str, form: str, start: int, length: int, scale: Ran
     with open_file(path) as file:
         dataset = file[key]
         if not _is_written(dataset):
-            raise DataError.at(f"{path} ({key})", f"some pictures {_NEVER_WRITTEN}")
+            raise DataError.at(Within(path, key), f"some pictures {_NEVER_WRITTEN}")
         if form == "files":
             yield _Files(dataset, start)
         elif _is_gzip_by_picture(dataset):

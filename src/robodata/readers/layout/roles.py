@@ -164,35 +164,40 @@ def _flags(roles: dict[str, Sequence[str]]) -> str:
     return " ".join(f"--map {shlex.quote(role + '=' + '+'.join(keys))}" for role, keys in roles.items())
 
 
-def role_advice(arrays: Arrays, length: int, roles: dict[str, tuple[str, ...]]) -> str | None:
-    """If arrays could fill a role that `roles` lacks: the flags where they are certain, or else the candidates."""
+def _unclaimed(arrays: Arrays, length: int, roles: dict[str, tuple[str, ...]]) -> dict[str, list[str]]:
+    """Return the arrays that could fill each role that `roles` lacks, if there are any."""
     claimed = {key for keys in roles.values() for key in keys}
     states, actions = _candidates(arrays)
     states = [key for key in states if key not in claimed and 0 <= arrays[key].rows - length <= 1]
     # Without an action the frames were counted by the observations, which may have one more row.
     actions = [key for key in actions if key not in claimed and abs(arrays[key].rows - length) <= 1]
-    candidates = {role: keys for role, keys in ((STATE, states), (ACTION, actions or states)) if role not in roles}
-    if not any(candidates.values()):
+    return {role: keys for role, keys in ((STATE, states), (ACTION, actions or states)) if role not in roles and keys}
+
+
+def role_advice(arrays: Arrays, length: int, roles: dict[str, tuple[str, ...]], if_absent: str = "") -> str | None:
+    """If arrays could fill a role that `roles` lacks: the flags where they are certain, or else the candidates.
+
+    `if_absent` follows the candidates, for the case that none of them is right.
+    """
+    if not (candidates := _unclaimed(arrays, length, roles)):
         return None
-    certain = {role: _certain(role, keys, arrays) for role, keys in candidates.items() if keys}
+    certain = {role: _certain(role, keys, arrays) for role, keys in candidates.items()}
     if all(certain.values()):
         return f"say which with --map; if these are the right keys, pass: {_flags({**roles, **certain})}"
-    return "; ".join(
+    choices = (
         f"pass --map {role}=KEY[+KEY...], where the candidates are {some(keys, 12)}"
         for role, keys in candidates.items()
-        if keys
     )
+    return "; ".join(choices) + if_absent
 
 
 def doubt(arrays: Arrays, length: int) -> tuple[str, str] | None:
     """If a role is unfilled though arrays could fill it: a cause that lists the keys and shapes, and a remedy."""
     roles = guess_roles(arrays)
-    advice = role_advice(arrays, length, roles)
-    if advice is None:
-        return None
     missing = [role for role in (STATE, ACTION) if role not in roles]
-    if roles and "KEY" in advice:
-        advice += f". If it has no {missing[0]}, map only the {next(iter(roles))}"
+    if_absent = f". If it has no {missing[0]}, map only the {next(iter(roles))}" if len(missing) == 1 else ""
+    if (advice := role_advice(arrays, length, roles, if_absent)) is None:
+        return None
     shown = list(arrays)[:_KEYS_SHOWN]
     width = max(map(len, shown))
     lines = [f"cannot tell which datasets are {' and '.join(missing)}. It holds"]

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from robodata.episode import Episode, EpisodeRef, Feature, FrameSource
-from robodata.errors import DataError
+from robodata.errors import DataError, Within
 from robodata.readers.lerobot.layout import Storage
 from robodata.readers.lerobot.meta import PICTURE_STATS
 from robodata.readers.lerobot.rows import Rows, TableFile, picture_files
@@ -74,7 +74,7 @@ class Loader:
         for key, (path, first) in place.videos.items():
             cameras[key] = VideoClip(path, first, ref.length, stats(key))
         for key in (key for key in self.images if key in rows.footer.columns):
-            where = f"{place.table.path} ({ref.key}, {key})"
+            where = Within(f"{place.table.path} ({ref.key})", key)
             if arrays := place.storage.arrays.get(key):
                 cameras[key] = arrays.frames(place.table, key, place.start, ref.length, where)
             else:

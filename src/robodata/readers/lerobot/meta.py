@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robodata.errors import LFS_POINTER, DataError, some
+from robodata.errors import LFS_POINTER, DataError, Problem, some
 from robodata.formats.lerobot import INFO, STATS, TASKS, V21_EPISODE_STATS, V21_EPISODES, V21_TASKS, from_arrow
 from robodata.formats.meanings import MEANINGS
 from robodata.formats.provenance import ANCESTORS, ORIGINS, RECORD
@@ -178,10 +178,10 @@ def open_parquet(path: Path, metadata: pq.FileMetaData | None = None) -> pq.Parq
             start = file.read(24)
         if start.startswith(LFS_POINTER):
             raise DataError.at(path, "is a Git LFS pointer, not a table", "run `git lfs pull` in the dataset") from None
-        cause = f"is not a readable parquet file: {error}" if start else "the file is empty"
         if start.startswith(b"PAR1") and ("magic bytes" in str(error) or len(start) < 24):
             cause = "the parquet file has no footer: it is truncated, or its recording crashed"
-        raise DataError.at(path, cause) from None
+            raise DataError("", [Problem(str(path), cause, kind="no_footer")]) from None
+        raise DataError.at(path, f"is not a readable parquet file: {error}" if start else "the file is empty") from None
 
 
 def read_columns(path: Path, wanted: Callable[[str], bool] = bool) -> pa.Table:

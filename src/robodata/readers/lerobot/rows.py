@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robodata.episode import ACTION, STATE, Feature
-from robodata.errors import DataError
+from robodata.errors import DataError, Within
 from robodata.formats.lerobot import INDEX_FEATURES, from_arrow
 from robodata.readers.lerobot.meta import inside, open_parquet
 
@@ -228,7 +228,7 @@ class Rows:
         except (pa.ArrowException, OSError) as error:
             raise DataError.at(self.table.path, f"the parquet file is damaged: {error}") from None
         except ValueError as error:
-            where = f"{self.table.path}, rows {self.start} to {self.stop - 1}"
+            where = Within(self.table.path, f"rows {self.start} to {self.stop - 1}")
             cause = "it holds bytes that are not UTF-8 text" if isinstance(error, UnicodeDecodeError) else error
             # Without its actions or states a dataset is of no use, so only leaving the episode out is offered.
             is_optional = key not in (ACTION, STATE, *INDEX_FEATURES) and not is_part

@@ -90,7 +90,7 @@ class TableScan:
         """The whole episodes of a broken file. Its fault stands for whatever else it held."""
         from robodata.readers.lerobot.salvage import rebuilt_footer
 
-        if "no footer" not in fault.cause or not (footer := rebuilt_footer(path, self.info["features"])):
+        if fault.kind != "no_footer" or not (footer := rebuilt_footer(path, self.info["features"])):
             return [], fault
         try:
             episodes = list(self._in_file(TableFile(path, footer)))

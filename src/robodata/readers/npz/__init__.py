@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Feature, FrameSource, Schema, Source, as_rate
-from robodata.errors import DataError, Problem, some
+from robodata.errors import DataError, Problem, Within, some
 from robodata.formats import npz
 from robodata.formats.npz import Archive, Index
 from robodata.formats.provenance import ANCESTORS, ORIGINS, RECORD
@@ -263,7 +263,7 @@ class _Loader:
 
     def _frames(self, ref: EpisodeRef, camera: CameraArray) -> FrameSource:
         scale = None if camera.depth_unit else camera.range or self.ranges.of(ref.file, camera.key)
-        where = f"{self.root / ref.file} ({ref.detail.part.locate(camera.key)[0]})"
+        where = Within(self.root / ref.file, ref.detail.part.locate(camera.key)[0])
         opener = _opener(self.root, ref, camera.key, scale)
         frames = ArrayFrames(opener, ref.length, where, bool(camera.depth_unit), camera.form == "planes")
         return Swapped(frames) if camera.bgr and self.swap and not camera.depth_unit else frames

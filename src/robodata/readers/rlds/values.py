@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from robodata.episode import FrameSource
-from robodata.errors import DataError, count, some
+from robodata.errors import DataError, Within, count, some
 from robodata.formats.rlds.example import BYTES, FLOATS, INTEGERS, MAX_ITEM_BYTES, Example
 from robodata.readers.layout.images import BYTES as BYTE_RANGE
 from robodata.readers.layout.images import SIGNED, UNIT, Range, to_bytes
@@ -232,10 +232,10 @@ def column(leaf: Leaf, example: Example, steps: int) -> np.ndarray:
 def pictures(leaf: Leaf, example: Example, steps: int, where: str, depth: bool) -> FrameSource:
     """A leaf as a camera. Its pictures stay on disk until they are read."""
     _check(leaf, example, steps)
-    where = f"{where}, {leaf.key}"
+    place = Within(where, leaf.key)
     if leaf.encoding == "image" and leaf.dtype != "float32":
-        return EncodedFrames(functools.partial(_files, leaf, example, where), steps, where)
-    return ArrayFrames(functools.partial(_arrays, leaf, example), steps, where, depth, leaf.channels_first)
+        return EncodedFrames(functools.partial(_files, leaf, example, place), steps, place)
+    return ArrayFrames(functools.partial(_arrays, leaf, example), steps, place, depth, leaf.channels_first)
 
 
 @dataclass(frozen=True)

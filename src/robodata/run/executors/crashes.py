@@ -1,4 +1,4 @@
-"""How the crash of a worker is reported, on any executor."""
+"""How a worker's crash is reported, on any executor."""
 
 from __future__ import annotations
 
