@@ -123,6 +123,8 @@ class EpisodeRef:
     subsets: tuple[str, ...] = ()  # other names by which --split chooses it, such as robomimic's overlapping masks
     # What the source says of the whole episode, such as `success`, as JSON values. Writers keep these with the episode.
     fields: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    # Names the episode within its source, whatever other files are added. Unless the reader sets it, opening does.
+    id: str = ""
 
 
 @dataclass(frozen=True)
@@ -140,8 +142,35 @@ class Episode:
     source_length: int = 0
     positions: np.ndarray | None = None  # the source position of each frame; None if all are kept
 
+    def source_positions(self, rows: np.ndarray) -> np.ndarray:
+        """Return where these rows, which may be fractional, lie in the source. So keep-plans can follow each other."""
+        return rows if self.positions is None else compose_positions(self.positions, rows)
+
+
+def compose_positions(positions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return two keep-plans as one: the `rows` of those that `positions` keeps."""
+    composed = np.interp(rows, np.arange(len(positions)), positions)
+    is_whole = np.abs(composed - np.round(composed)) < 1e-9  # but for rounding
+    return np.where(is_whole, np.round(composed), composed)
+
+
+def episode_id(file: str, key: str) -> str:
+    return f"{file}#{key}" if key else file
+
 
 Step = Callable[[Episode], Episode]
+
+
+class Transform(Protocol):
+    """A step that says what it does to the schema. It is a frozen dataclass, and never changes the frame count."""
+
+    def schema(self, schema: Schema) -> Schema: ...
+
+    def __call__(self, episode: Episode) -> Episode: ...
+
+    def record(self) -> dict[str, Any] | None:
+        """What the provenance says of it, as JSON with a `kind`. None if the job's options say it all."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -179,6 +208,17 @@ class Source:
         """This source with one more step applied to each episode."""
         return replace(self, steps=(*self.steps, step), **changes)
 
+    def apply(self, transform: Transform) -> Source:
+        """This source with a transform applied to its schema and to each episode, and noted in its record."""
+        record = dict(self.record)
+        if (entry := transform.record()) is not None:
+            record["transforms"] = [*record.get("transforms", ()), entry]
+        return self.then(transform, schema=transform.schema(self.schema), record=record)
+
+    def without_listing(self) -> Source:
+        """Only what `read` needs, so that it is cheap to send to a worker."""
+        return replace(self, episodes=(), files=(), notices=(), side_files={}, record={}, inventory=Inventory())
+
     def read(self, ref: EpisodeRef) -> Episode:
         """Load one episode and apply the steps. Any failure of the reader is a `DataError` that names the file."""
         where = self.where(ref)
@@ -199,7 +239,9 @@ class Source:
             if episode.ref.fields.get(SUCCESS) is False and SUCCESS not in ref.fields:
                 episode = replace(episode, notices=(*episode.notices, "marked as failed, and written like the others"))
             ref = replace(ref, fields={**ref.fields, **episode.ref.fields})
-        episode = replace(episode, tasks=tasks, ref=ref, where=where, source_length=episode.length)
+        episode = replace(
+            episode, tasks=tasks, ref=ref, where=where, source_length=episode.source_length or episode.length
+        )
         for step in self.steps:
             episode = step(episode)
         return episode

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from robodata.episode import episode_id
 from robodata.formats.columns import table_of
 
 # The version, options, sources, notices and skipped episodes of the run.
@@ -28,6 +31,7 @@ ORIGINS_SCHEMA = pa.schema(
         ("source_length", pa.int64()),
         ("source_frames", pa.list_(pa.float64())),  # of each output frame; null if all frames are kept
         ("given_task", pa.string()),  # the text that the user gave the episode; null if it keeps the source's
+        ("source_id", pa.string()),  # older outputs lack it: see `source_id`
     ]
 )
 
@@ -47,6 +51,13 @@ class Provenance:
     @property
     def id(self) -> str:
         return hashlib.sha256(self.record + self.origins).hexdigest()[:16]
+
+
+def source_id(row: Mapping[str, Any], source_format: str) -> str:
+    """Return the id of the episode that a row of `ORIGINS` came from. It is derived if the row has none."""
+    if stored := row.get("source_id"):
+        return str(stored)
+    return str(row["source_key"]) if source_format == "lerobot" else episode_id(row["source_file"], row["source_key"])
 
 
 def read_provenance(root: Path) -> Provenance | None:
@@ -72,3 +83,8 @@ def read_ancestors(root: Path) -> dict[str, Provenance]:
 def write_ancestors(ancestors: dict[str, Provenance], root: Path) -> None:
     table = table_of([{"id": key, **vars(own)} for key, own in ancestors.items()], _ANCESTORS_SCHEMA)
     pq.write_table(table, root / ANCESTORS, compression="zstd", use_dictionary=False, write_statistics=False)
+
+
+def storable(text: str) -> str:
+    """A file's name or an id as the provenance holds it: bytes that are not UTF-8 are written as escapes."""
+    return text.encode(errors="backslashreplace").decode()

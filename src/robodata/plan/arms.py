@@ -89,7 +89,8 @@ def _plans(sources: Sequence[Source], choice: Choice | None) -> list[list[Planne
         return [[Planned(ref, None) for ref in source.episodes] for source in sources]
     plans: list[list[Planned]] = [[] for _ in sources]
     for fit in choice.fits:
-        plans[fit.take.at].append(Planned(fit.take.ref, fit.plan, fit.take.trajectory))
+        trajectory = fit.take.trajectory and fit.take.trajectory.absolute()  # a Ray worker has another current folder
+        plans[fit.take.at].append(Planned(fit.take.ref, fit.plan, trajectory))
     return plans
 
 

@@ -86,10 +86,9 @@ def _long_enough(sources: list[Source], least: int, report: Report) -> list[Sour
     """Leaves out the episodes known to be too short. Workers do the same for those whose length is an estimate."""
     kept = []
     for source in sources:
-        short = {source.number_of(ref) for ref in source.episodes if ref.exact and ref.length < least}
+        short = {ref.id: source.number_of(ref) for ref in source.episodes if ref.exact and ref.length < least}
         if short:
-            report.notice(
-                f"{source.name}: --min-frames leaves out {count(len(short), 'episode')}: {some(sorted(short))}"
-            )
-        kept.append(replace(source, episodes=[ref for ref in source.episodes if source.number_of(ref) not in short]))
+            numbers = some(sorted(short.values()))
+            report.notice(f"{source.name}: --min-frames leaves out {count(len(short), 'episode')}: {numbers}")
+        kept.append(replace(source, episodes=[ref for ref in source.episodes if ref.id not in short]))
     return kept

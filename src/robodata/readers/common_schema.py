@@ -22,34 +22,43 @@ def common_schema(
     An episode that could not be read has None for its entries. Number types that differ are widened.
     """
     readable = [(ref, entries) for ref, entries in listed if entries is not None]
-    votes: dict[str, Counter[Feature | Camera]] = {}
-    distinct = {id(entries): entries for _, entries in readable}  # readers share one table among equal episodes
-    for identity, number in Counter(id(entries) for _, entries in readable).items():
-        for key, entry in distinct[identity].items():
-            votes.setdefault(key, Counter())[entry] += number
+    tables = {id(entries): entries for _, entries in readable}  # readers share one table among equal episodes
+    votes = _votes(tables, Counter(id(entries) for _, entries in readable))
     usual = {key: _usual(counts) for key, counts in votes.items()}
-
     # Skipping the episodes that lack what only a few have would throw most of the dataset away.
     rare = {key for key, counts in votes.items() if 2 * counts.total() < len(readable)}
-    faults = []
-    for key in sorted(rare):
-        holders = [ref for ref, entries in readable if key in entries]
-        cause = f"has {key}, which is in only {len(holders):,} of {count(len(readable), 'episode')}"
-        remedy = f"pass --drop {key} or --common-features"
-        places = frozenset((ref.file, ref.key) for ref in holders)
-        faults.append(Problem(where(holders[0]), cause, remedy, key, "absent", places))
+    unusual = {identity: _unusual_keys(own, usual, rare) for identity, own in tables.items()}
 
-    unusual = {
-        identity: [(k, own.get(k)) for k in usual if own.get(k) != usual[k] and (k in own or k not in rare)]
-        for identity, own in distinct.items()
-    }
-    episodes = []
-    for ref, own in listed:
-        found = [f for key, entry in unusual.get(id(own), ()) for f in _departures(where(ref), key, entry, usual[key])]
-        episodes.append(replace(ref, faults=(*ref.faults, *found)) if found else ref)
+    def with_departures(ref: EpisodeRef, own: Entries) -> EpisodeRef:
+        found = [f for key in unusual[id(own)] for f in _departures(where(ref), key, own.get(key), usual[key])]
+        return replace(ref, faults=(*ref.faults, *found)) if found else ref
+
+    episodes = [ref if own is None else with_departures(ref, own) for ref, own in listed]
     features = {key: entry for key, entry in usual.items() if isinstance(entry, Feature)}
     cameras = {key: entry for key, entry in usual.items() if isinstance(entry, Camera)}
-    return Schema(features, cameras), episodes, tuple(faults)
+    return Schema(features, cameras), episodes, tuple(_rare_fault(key, readable, where) for key in sorted(rare))
+
+
+def _votes(tables: Mapping[int, Entries], episodes: Counter[int]) -> dict[str, Counter[Feature | Camera]]:
+    """Count, for each key, the episodes that have each form of it."""
+    votes: dict[str, Counter[Feature | Camera]] = {}
+    for identity, number in episodes.items():
+        for key, entry in tables[identity].items():
+            votes.setdefault(key, Counter())[entry] += number
+    return votes
+
+
+def _unusual_keys(own: Entries, usual: Entries, rare: set[str]) -> list[str]:
+    return [key for key in usual if own.get(key) != usual[key] and (key in own or key not in rare)]
+
+
+def _rare_fault(
+    key: str, readable: Sequence[tuple[EpisodeRef, Entries]], where: Callable[[EpisodeRef], str]
+) -> Problem:
+    holders = [ref for ref, entries in readable if key in entries]
+    cause = f"has {key}, which is in only {len(holders):,} of {count(len(readable), 'episode')}"
+    places = frozenset((ref.file, ref.key) for ref in holders)
+    return Problem(where(holders[0]), cause, f"pass --drop {key} or --common-features", key, "absent", places)
 
 
 def _alike(a: Feature | Camera, b: Feature | Camera) -> bool:

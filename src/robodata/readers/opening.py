@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 
-from robodata.episode import Episode, Source, as_rate
+from robodata.episode import EpisodeRef, Source, as_rate, episode_id
 from robodata.errors import DataError, some
 from robodata.hub import is_remote
 from robodata.options import Describe
@@ -17,8 +19,8 @@ from robodata.readers import find_reader
 from robodata.readers.folders import find_members
 from robodata.readers.tasks import apply_tasks
 from robodata.readers.unread_files import unread_files
+from robodata.transforms.cameras import SwapRedAndBlue, TurnUpright
 from robodata.transforms.fields import at_stated_rate
-from robodata.video.frames import Swapped, Turned
 
 _UNMAPPED = ("lerobot", "ego4d", "egoexo4d")
 
@@ -73,9 +75,9 @@ def list_source(name: str, describe: Describe, wanted: Wanted) -> Source:
     if is_remote(name):
         from robodata.readers.remote import open_remote
 
-        return described(open_remote(name, wanted.episodes, wanted.without, scan), describe)
+        return _described(open_remote(name, wanted.episodes, wanted.without, scan), describe)
     # Links are not resolved: a linked file keeps its own name and folder.
-    return described(scan(Path(os.path.abspath(name))), describe)  # noqa: PTH100
+    return _described(scan(Path(os.path.abspath(name))), describe)  # noqa: PTH100
 
 
 def _scan(name: str, describe: Describe, path: Path) -> Source:
@@ -104,39 +106,41 @@ def _scan(name: str, describe: Describe, path: Path) -> Source:
     return replace(source, notices=(*source.notices, *notices))
 
 
-def described(source: Source, describe: Describe) -> Source:
-    schema, notices = source.schema, [*source.notices, *source.inventory.notices()]
+def _with_ids(refs: Sequence[EpisodeRef]) -> list[EpisodeRef]:
+    """Give an id to each episode that its reader gave none. Those that share a file and a key differ by number."""
+    places = Counter((ref.file, ref.key) for ref in refs if not ref.id)
+
+    def id_of(ref: EpisodeRef) -> str:
+        place = episode_id(ref.file, ref.key)
+        return place if places[ref.file, ref.key] == 1 else episode_id(place, str(ref.number))
+
+    return [ref if ref.id else replace(ref, id=id_of(ref)) for ref in refs]
+
+
+def _described(source: Source, describe: Describe) -> Source:
+    """The source as the user describes it: its rate, robot, colour order and orientation."""
+    schema = replace(source.schema, robot=describe.robot or source.schema.robot)
+    notices = (*source.notices, *source.inventory.notices())
+    source = replace(source, schema=schema, episodes=_with_ids(source.episodes), notices=notices)
     if describe.src_fps is not None:
-        fps = as_rate(describe.src_fps)
-        if schema.fps not in (None, fps):
-            notices.append(f"read as {float(fps):g} fps instead of {float(schema.fps):g}, as --src-fps says")
-            source, field_notices = at_stated_rate(source, fps)
-            notices += field_notices
-        schema = replace(schema, fps=fps)
-    swapped = frozenset(
-        key
-        for key, camera in schema.cameras.items()
-        if not camera.depth_unit and (describe.color == "bgr" if describe.color else camera.bgr)
-    )
-    cameras = {key: replace(camera, bgr=False) for key, camera in schema.cameras.items()}
-    schema = replace(schema, cameras=cameras, robot=describe.robot or schema.robot)
-    source = replace(source, schema=schema, notices=tuple(notices))
-    if swapped or describe.orient in ("flip", "rotate"):
-        source = source.then(_SetRight(swapped, describe.orient))
-    return source
+        source = _at_rate(source, as_rate(describe.src_fps))
+    if describe.orient in ("flip", "rotate"):
+        source = source.apply(TurnUpright(rotate=describe.orient == "rotate"))
+    return _in_rgb(source, describe.color)
 
 
-@dataclass(frozen=True)
-class _SetRight:
-    """Gives pictures their true colours and sets them upright."""
+def _at_rate(source: Source, fps: Fraction) -> Source:
+    notices = []
+    if (own := source.schema.fps) not in (None, fps):
+        source, field_notices = at_stated_rate(source, fps)
+        notices = [f"read as {float(fps):g} fps instead of {float(own):g}, as --src-fps says", *field_notices]
+    return replace(source, schema=replace(source.schema, fps=fps), notices=(*source.notices, *notices))
 
-    swapped: frozenset[str]
-    orient: str | None
 
-    def __call__(self, episode: Episode) -> Episode:
-        cameras = dict(episode.cameras)
-        for key, frames in cameras.items():
-            if self.orient in ("flip", "rotate"):
-                frames = Turned(frames, mirror=self.orient == "rotate")
-            cameras[key] = Swapped(frames) if key in self.swapped else frames
-        return replace(episode, cameras=cameras)
+def _in_rgb(source: Source, color: str | None) -> Source:
+    """`color` overrides what the reader says of each camera."""
+    cameras = source.schema.cameras
+    stored_bgr = [key for key, c in cameras.items() if not c.depth_unit and (color == "bgr" if color else c.bgr)]
+    unmarked = {key: replace(camera, bgr=False) for key, camera in cameras.items()}
+    source = replace(source, schema=replace(source.schema, cameras=unmarked))
+    return source.apply(SwapRedAndBlue(tuple(stored_bgr))) if stored_bgr else source

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Schema, Source
+from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Schema, Source, compose_positions
 from robodata.resampling.pictures import pictures_at
 from robodata.resampling.trajs import read_trajectory
 from robodata.resampling.values import nearest, summed, values_at
@@ -43,7 +43,7 @@ class Resampling:
 
     def positions(self, plan: np.ndarray | None, length: int) -> np.ndarray:
         positions = np.arange(length, dtype=np.float64) if plan is None else plan.astype(np.float64)
-        return self._rounded(_at(positions, paced(len(positions), self.step)))
+        return self._rounded(compose_positions(positions, paced(len(positions), self.step)))
 
     def _rounded(self, positions: np.ndarray) -> np.ndarray:
         return positions if self.blend else nearest(positions).astype(np.float64)
@@ -56,7 +56,7 @@ class Resampling:
             episode = replace(episode, length=len(shown), columns=values, tasks=episode.tasks[nearest(shown)])
         rows = self.positions(planned.plan, episode.length)
         columns, lost = self._columns(episode, rows)
-        frames = rows if shown is None else self._rounded(_at(shown, rows))
+        frames = rows if shown is None else self._rounded(compose_positions(shown, rows))
         cameras = {
             key: pictures_at(episode.cameras[key], frames, blend=not camera.depth_unit)
             for key, camera in self.schema.cameras.items()
@@ -68,7 +68,7 @@ class Resampling:
             columns=columns,
             cameras=cameras,
             tasks=episode.tasks[nearest(rows)],
-            positions=None if whole else frames,
+            positions=episode.positions if whole else episode.source_positions(frames),
             notices=tuple(dict.fromkeys([*episode.notices, *map(_loss_notice, lost)])),
         )
 
@@ -90,12 +90,6 @@ def _loss_notice(column: str) -> str:
     return f"{column} loses a short command or flag: its frames are dropped, and no kept frame can take it over"
 
 
-def _at(positions: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Two plans as one. What rounding has moved off a whole frame is put back on it."""
-    composed = np.interp(rows, np.arange(len(positions)), positions)
-    return np.where(np.abs(composed - np.round(composed)) < 1e-9, np.round(composed), composed)
-
-
 def with_plans(
     source: Source, plans: Sequence[Planned], resampling: Resampling, schema: Schema, kinds: FieldKinds
 ) -> Source:
@@ -109,9 +103,14 @@ def with_plans(
         length = paced_length(planned.rows, resampling.step)
         exact = ref.exact or planned.plan is not None
         episodes.append(replace(ref, length=length, exact=exact, detail=planned, fields=fields))
-    before = replace(source, episodes=(), files=(), notices=(), side_files={}, record={})
     moves_frames = resampling.step != 1 or any(planned.plan is not None for planned in plans)
-    return replace(source, schema=schema, episodes=episodes, load=_AsListed(before, moves_frames), steps=(resampling,))
+    return replace(
+        source,
+        schema=schema,
+        episodes=episodes,
+        load=_AsListed(source.without_listing(), moves_frames),
+        steps=(resampling,),
+    )
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
     notices: dict[str, list[str]] = {}
     rows: list[dict[str, Any]] = []
     given = {
-        (at, ref.number): ref.task
+        (at, provenance.storable(ref.id)): ref.task
         for at, source in enumerate(plan.sources)
         for ref in source.episodes
         if ref.task_from == "user"
@@ -53,7 +53,7 @@ def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
             for notice, places in record["notices"].items():
                 notices.setdefault(notice, []).extend(places)
             rows += (
-                {**row, "episode_index": at, "given_task": given.get((row["source"], row["source_episode"]))}
+                {**row, "episode_index": at, "given_task": given.get((row["source"], row["source_id"]))}
                 for at, row in enumerate(unit.episodes, episodes)
             )
             episodes += len(unit.episodes)

@@ -29,7 +29,7 @@ from robodata.run.staging import shards
 from robodata.run.staging.folder import Staging
 from robodata.run.staging.lock import WHOLE, OutputLock
 from robodata.run.staging.shards import Shard
-from robodata.run.work import DONE, Task, for_worker, is_finished, make_durable
+from robodata.run.work import DONE, Task, is_finished, make_durable
 
 if TYPE_CHECKING:
     from robodata.episode import EpisodeRef
@@ -282,7 +282,7 @@ def _execute(plan: Plan, tasks: Sequence[Task], pool: Pool, logs: Path, progress
 
 def _tasks(plan: Plan, units: Sequence[Unit], staging: Staging, lock: OutputLock) -> list[Task]:
     """The longest first, so that the workers finish together."""
-    job, sources = plan.job, [for_worker(source) for source in plan.sources]
+    job, sources = plan.job, [source.without_listing() for source in plan.sources]
     samples = _samples(plan)
     return [
         Task(

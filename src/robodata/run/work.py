@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robodata.errors import DataError, Problem, RobodataError, some
-from robodata.inventory import Inventory
 from robodata.plan.duplicates import values_digest
 from robodata.run import disk, remedies
 
@@ -61,10 +60,6 @@ class Task:
                 f"the {formats} reader cannot be sent to a worker: {error}\n"
                 "      its `load`, steps and episode details must pickle: use functions at a module's top level"
             ) from None
-
-
-def for_worker(source: Source) -> Source:
-    return replace(source, episodes=(), files=(), notices=(), side_files={}, record={}, inventory=Inventory())
 
 
 def is_finished(folder: Path, with_skips: bool = True) -> bool:
@@ -154,7 +149,7 @@ def _with_skip_remedy(
 
     if wrote:
         return [with_skip_remedy(problem) for problem in problems]
-    others = [(task.sources[at], ref) for at, ref in task.samples if (at, ref.number) != (failed[0], failed[1].number)]
+    others = [(task.sources[at], ref) for at, ref in task.samples if (at, ref.id) != (failed[0], failed[1].id)]
     return remedies.with_skip_if_useful(problems, others)
 
 
@@ -173,12 +168,15 @@ def portable(error: OSError) -> OSError:
 
 
 def _origin(source: int, episode: Episode) -> dict[str, Any]:
+    from robodata.formats.provenance import storable
+
     return {
         "length": episode.length,
         "split": episode.ref.split,
         "source": source,
         "source_episode": episode.ref.number,
-        "source_file": episode.ref.file.encode(errors="backslashreplace").decode(),
+        "source_file": storable(episode.ref.file),
+        "source_id": storable(episode.ref.id),
         "source_key": episode.ref.key,
         "source_length": episode.source_length,
         "source_frames": None if episode.positions is None else episode.positions.tolist(),

@@ -68,18 +68,7 @@ def advised(problems: Sequence[Problem]) -> list[Problem]:
 def build_catalog(settings: Settings) -> Catalog:
     source = choose_source(settings)
     headline = f"cannot train on {source.name}"
-    if whole := [fault for fault in source.faults if fault.feature is None]:
-        raise DataError(headline, whole)
-    if not source.schema.features and (faults := [fault for ref in source.episodes for fault in ref.faults]):
-        raise DataError(headline, faults)
-    columns, cameras = choose_columns(source.schema, settings), choose_cameras(source.schema, settings)
-    if faults := _bearing_on(source.faults, [*columns, *cameras]):
-        raise DataError(headline, [replace(fault, remedy=_OTHER) for fault in faults])
-    if source.schema.fps is None and not settings.full_sequence:
-        raise UsageError(
-            f"{source.name} does not store its frame rate, which sets the number of steps drawn from an episode. "
-            "Pass describe=robodata.Describe(src_fps=N), or full_sequence=True"
-        )
+    columns, cameras = _usable_features(source, settings, headline)
     for notice in source.notices:
         log.warning(f"{source.name}: {notice}")
     chosen = choose_episodes(source, settings)
@@ -103,6 +92,23 @@ def build_catalog(settings: Settings) -> Catalog:
     return Catalog(
         replace(narrowed, episodes=()), cameras, survey.entries, rows, texts, statistics, list(survey.broken)
     )
+
+
+def _usable_features(source: Source, settings: Settings, headline: str) -> tuple[list[str], list[str]]:
+    """Return the columns and cameras to train on, or raise if the source as a whole cannot give them."""
+    if whole := [fault for fault in source.faults if fault.feature is None]:
+        raise DataError(headline, whole)
+    if not source.schema.features and (faults := [fault for ref in source.episodes for fault in ref.faults]):
+        raise DataError(headline, faults)
+    columns, cameras = choose_columns(source.schema, settings), choose_cameras(source.schema, settings)
+    if faults := _bearing_on(source.faults, [*columns, *cameras]):
+        raise DataError(headline, [replace(fault, remedy=_OTHER) for fault in faults])
+    if source.schema.fps is None and not settings.full_sequence:
+        raise UsageError(
+            f"{source.name} does not store its frame rate, which sets the number of steps drawn from an episode. "
+            "Pass describe=robodata.Describe(src_fps=N), or full_sequence=True"
+        )
+    return columns, cameras
 
 
 def _bearing_on(faults: Sequence[Problem], keys: Collection[str]) -> list[Problem]:

@@ -52,10 +52,7 @@ def choose_cameras(schema: Schema, settings: Settings) -> list[str]:
     if not colour:
         raise UsageError(f'{settings.path} has no colour camera; pass input_modality="none" to train without one')
     main, wrist = (_named(name, colour) for name in (settings.camera, settings.wrist_camera))
-    wrists = [key for pattern in _WRIST_NAMES for key in colour if re.search(pattern, key.lower())]
-    wrist = wrist or next((key for key in wrists if key != main), None)
-    others = [key for key in colour if key != wrist]
-    main = main or next((key for key in others if key not in wrists), next(iter(others), colour[0]))
+    main, wrist = _main_and_wrist(colour, main, wrist)
     if settings.view_mode == "single":
         return [main]
     if wrist is None or wrist == main:
@@ -64,6 +61,15 @@ def choose_cameras(schema: Schema, settings: Settings) -> list[str]:
             'Name them with camera= and wrist_camera=, or pass view_mode="single"'
         )
     return [main, wrist]
+
+
+def _main_and_wrist(cameras: list[str], main: str | None, wrist: str | None) -> tuple[str, str | None]:
+    """Fill in, by the cameras' names, whichever of the two the user has not named."""
+    wrists = [key for pattern in _WRIST_NAMES for key in cameras if re.search(pattern, key.lower())]
+    wrist = wrist or next((key for key in wrists if key != main), None)
+    fixed = [key for key in cameras if key not in wrists and key != wrist]
+    others = [key for key in cameras if key != wrist]
+    return main or (fixed or others or cameras)[0], wrist
 
 
 def _named(name: str | None, cameras: list[str]) -> str | None:

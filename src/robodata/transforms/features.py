@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from robodata.episode import Episode, Feature, Source
+from robodata.episode import Episode, Feature, Schema, Source
 from robodata.errors import DataError, Problem
 
 _LARGEST = np.finfo(np.float32).max  # trainers work in float32
@@ -16,22 +16,28 @@ _LARGEST = np.finfo(np.float32).max  # trainers work in float32
 
 def keep_as(source: Source, names: Mapping[str, str]) -> Source:
     """The source with only the features and cameras in `names`, which maps each old name to its new one."""
-    schema = source.schema
-    if all(names.get(key) == key for key in schema.entries):
+    if all(names.get(key) == key for key in source.schema.entries):
         return source
-    schema = replace(
-        schema,
-        features={names[key]: feature for key, feature in schema.features.items() if key in names},
-        cameras={names[key]: camera for key, camera in schema.cameras.items() if key in names},
-    )
     origins = {new: source.source_keys.get(old, old) for old, new in names.items()}
     renamed = {new: old for new, old in origins.items() if new != old}
-    return source.then(_KeepAs(dict(names)), schema=schema, source_keys=renamed)
+    return replace(source.apply(KeepAs(dict(names))), source_keys=renamed)
 
 
 @dataclass(frozen=True)
-class _KeepAs:
-    names: Mapping[str, str]
+class KeepAs:
+    """Keeps and renames features and cameras."""
+
+    names: Mapping[str, str]  # the new name by the old one
+
+    def schema(self, schema: Schema) -> Schema:
+        return replace(
+            schema,
+            features={self.names[key]: feature for key, feature in schema.features.items() if key in self.names},
+            cameras={self.names[key]: camera for key, camera in schema.cameras.items() if key in self.names},
+        )
+
+    def record(self) -> None:
+        return None  # the provenance has `Source.source_keys`
 
     def __call__(self, episode: Episode) -> Episode:
         return replace(
@@ -50,14 +56,22 @@ def conformed(source: Source, features: Mapping[str, Feature] | None = None) -> 
     """The source with each episode checked against its schema and cast to it. `features` may change number types."""
     schema = source.schema if features is None else replace(source.schema, features=features)
     remedies = {key: drop_remedy(source, key) for key in schema.entries}
-    return source.then(_Conform(schema.features, tuple(schema.cameras), remedies), schema=schema)
+    return source.apply(Conform(schema.features, tuple(schema.cameras), remedies))
 
 
 @dataclass(frozen=True)
-class _Conform:
+class Conform:
+    """Checks an episode's lengths, shapes and values, and casts its columns to the features' types."""
+
     features: Mapping[str, Feature]
     cameras: tuple[str, ...]
-    remedies: Mapping[str, str]
+    remedies: Mapping[str, str]  # by key
+
+    def schema(self, schema: Schema) -> Schema:
+        return replace(schema, features=self.features)
+
+    def record(self) -> None:
+        return None
 
     def __call__(self, episode: Episode) -> Episode:
         if not episode.length:

@@ -84,6 +84,7 @@ class Hop:
     source_length: int
     frames: np.ndarray | None  # None if all were kept
     task: str | None
+    id: str = ""  # of the source's episode
 
     @property
     def positions(self) -> np.ndarray:
@@ -118,7 +119,9 @@ class _Run:
         if frames is not None and not (np.isfinite(frames).all() and (np.diff(frames, prepend=0) >= 0).all()):
             raise ValueError(f"the source frames of episode {episode} do not rise")
         number, file, key, length = (row[f"source_{name}"] for name in ("episode", "file", "key", "length"))
-        return Hop(self._links[row["source"]], row["length"], number, file, key, length, frames, row.get("given_task"))
+        link = self._links[row["source"]]
+        source_id = provenance.source_id(row, link.source["format"])
+        return Hop(link, row["length"], number, file, key, length, frames, row.get("given_task"), source_id)
 
 
 def read_chains(root: Path, home: Path) -> list[list[Hop]]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import threading
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from robodata.checks.loading import read_within_limits
 from robodata.checks.structure.contents import Contents
 from robodata.checks.structure.dataset import MALFORMED, cause_of
 from robodata.checks.threads import threaded_map
-from robodata.episode import STATE, Camera, Episode, EpisodeRef, Source
+from robodata.episode import STATE, Camera, Episode, EpisodeRef, Source, episode_id
 from robodata.errors import DataError, RobodataError, count, some
 from robodata.formats import provenance
 from robodata.hub import is_remote
@@ -52,22 +51,19 @@ class _Opened:
     source: Source
 
     @functools.cached_property
-    def _refs(self) -> dict[tuple[object, ...], EpisodeRef]:
+    def _by_id(self) -> dict[str, EpisodeRef]:
+        return {provenance.storable(ref.id): ref for ref in self.source.episodes}
+
+    @functools.cached_property
+    def _by_key(self) -> dict[str, EpisodeRef]:
+        """For a source of one file, which may have been renamed."""
         refs = self.source.episodes
-        places = Counter((ref.file, ref.key) for ref in refs)
-        names: dict[tuple[object, ...], EpisodeRef] = {(ref.file, ref.key, ref.number): ref for ref in refs}
-        names.update(((ref.file, ref.key), ref) for ref in refs if places[ref.file, ref.key] == 1)
-        if len({ref.file for ref in refs}) == 1:  # a source of one file may have been renamed
-            names.update(((ref.key,), ref) for ref in refs)
-        return names
+        return {ref.key: ref for ref in refs} if len({ref.file for ref in refs}) == 1 else {}
 
     def find(self, hop: Hop) -> EpisodeRef | None:
-        names = [
-            (hop.file, hop.key, hop.number),
-            (hop.file, hop.key),
-            *([(hop.key,)] * bool(hop.link.source.get("file"))),
-        ]
-        return next((self._refs[name] for name in names if name in self._refs), None)
+        # An id that is derived for an older output lacks the number which tells episodes of one file and key apart.
+        ref = self._by_id.get(hop.id) or self._by_id.get(episode_id(hop.id, str(hop.number)))
+        return ref or (self._by_key.get(hop.key) if hop.link.source.get("file") else None)
 
     def holds(self, hop: Hop) -> bool:
         ref = self.find(hop)

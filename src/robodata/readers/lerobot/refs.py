@@ -65,6 +65,7 @@ class RefBuilder:
             episode.file,
             episode.length - is_padded,
             key=f"episode {number}",
+            id=f"episode {number}",  # its file changes when the tables are packed anew
             exact=episode.exact,
             task=task.text,
             task_from=task.origin,

@@ -82,8 +82,7 @@ class RobometerUnit:
         episode = replace(episode, notices=(*episode.notices, *(text for text, holds in notices.items() if holds)))
         if len(rows) == episode.length:
             return episode
-        positions = rows if episode.positions is None else episode.positions[rows]
-        return replace(episode, length=len(rows), positions=positions)
+        return replace(episode, length=len(rows), positions=episode.source_positions(rows))
 
     def _encode(self, pictures: Iterator[VideoFrame], file: Path) -> None:
         first, encoding = next(pictures), self._clips.encoding
