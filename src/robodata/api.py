@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypedDict
 from robodata.errors import UsageError
 from robodata.options import Arms, Change, Choose, Describe, Export, Job, Run
 from robodata.result import Result
+from robodata.storage import Location
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -90,12 +91,11 @@ def _job(command: str, sources: StrPath | Sequence[StrPath], output: StrPath | N
 
 def _beside(source: str, suffix: str) -> Path:
     """The default output: a sibling of the source, named after it."""
-    if "://" in source:
-        return Path(f"{source.rstrip('/').rpartition('/')[2].partition('@')[0]}_{suffix}")
-    path = Path(source)
-    if path.name in ("", ".."):
-        path = path.resolve()
-    return path.parent / f"{path.stem if path.is_file() else path.name}_{suffix}"
+    location, path = Location.parse(source), Path(source)
+    if location.is_remote:
+        return Path(f"{location.short_name}_{suffix}")
+    parent = path.resolve().parent if path.name in ("", "..") else path.parent
+    return parent / f"{location.short_name}_{suffix}"
 
 
 def _run(job: Job) -> Result:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from robodata.errors import RobodataError, count
-from robodata.hub import is_remote
 from robodata.options import GROUPS, Choose, Job, Run, flag_name
+from robodata.storage import Location, is_remote
 
 Severity = Literal["error", "warning"]
 
@@ -169,8 +169,8 @@ class Findings:
     def folder(self) -> Path:
         """The dataset as a folder that can be written, or be given a sibling."""
         path = Path(self.path)
-        if is_remote(self.path):
-            return Path(path.name.partition("@")[0])
+        if (location := Location.parse(self.path)).is_remote:
+            return Path(location.short_name)
         return path.resolve() if path.name in ("", "..") else path
 
     def add(

@@ -19,7 +19,7 @@ from robodata.checks.structure.videos import check_videos
 from robodata.errors import DataError, count
 from robodata.formats.lerobot import INFO, is_dataset
 from robodata.formats.provenance import RECORD
-from robodata.hub import is_remote
+from robodata.storage import Location
 from robodata.video.mp4 import read_track
 
 _WRITE_ONLY = ("robometer", "tokens")
@@ -39,11 +39,7 @@ def run_checks(
     """With `build`, the dataset lies there and is not yet published as `name`. It is compared with its own sources."""
     if lerobot:
         require_lerobot()
-    root = build or Path(name)
-    if is_remote(name):
-        from robodata.storage.hub import local_path
-
-        root = local_path(name)
+    root = build or Location.parse(name).local_path()
     if not root.exists():
         raise DataError.at(name, "no such file or folder")
     if not is_dataset(root):

@@ -10,10 +10,6 @@ from typing import Any
 from robodata.errors import DataError, RobodataError, require
 
 
-def is_remote(name: str) -> bool:
-    return name.startswith("hf://")
-
-
 def client() -> Any:
     return require("huggingface_hub", "hub", "the Hugging Face Hub")
 

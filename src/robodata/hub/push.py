@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import io
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from robodata.checks import validate
-from robodata.errors import DataError, Problem, UsageError, count, log, some
+from robodata.errors import DataError, Problem, count, log, some
 from robodata.formats.lerobot import INFO
 from robodata.hub import client, hub_errors
 from robodata.hub.card import dataset_card, is_generated
@@ -19,6 +18,7 @@ from robodata.options import Describe
 from robodata.readers.files import walk
 from robodata.readers.lerobot.meta import read_info
 from robodata.readers.opening import open_source
+from robodata.storage.hub import repository_of
 
 _FILES_A_COMMIT = 99  # the Hub advises under 100; a deletion counts too
 _CARD = "README.md"
@@ -30,9 +30,7 @@ Change = tuple[str, Content | None]  # a file's name and its new content, or Non
 
 def push(root: Path, repo: str, public: bool, overwrite: bool) -> str:
     """Validate, upload, and move the version tag to the finished upload. Returns the dataset's address."""
-    repo = repo.removeprefix("hf://datasets/")
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+", repo, re.ASCII):
-        raise UsageError(f"the repository is written OWNER/NAME, not {repo!r}")
+    repo = repository_of(repo)
     hub = client()
     if errors := validate(root).errors:
         problems = [Problem(error.where, f"{error.message} [{error.code}]") for error in errors]

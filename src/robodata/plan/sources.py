@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from robodata.episode import Source
 from robodata.errors import DataError, Problem, Report, count, some
-from robodata.hub import is_remote
 from robodata.options import Job
 from robodata.plan.select import wanted_of
 from robodata.readers.opening import METADATA_ONLY, list_source, list_sources, numbered
 from robodata.readers.tasks import apply_tasks
+from robodata.storage import is_remote
 
 
 def headline(job: Job) -> str:

@@ -13,12 +13,12 @@ from types import ModuleType
 
 from robodata.episode import EpisodeRef, Source, as_rate, episode_id
 from robodata.errors import DataError, some
-from robodata.hub import is_remote
 from robodata.options import Describe
 from robodata.readers import find_reader
 from robodata.readers.folders import find_members
 from robodata.readers.tasks import apply_tasks
 from robodata.readers.unread_files import unread_files
+from robodata.storage import Location, is_remote
 from robodata.transforms.cameras import SwapRedAndBlue, TurnUpright
 from robodata.transforms.fields import at_stated_rate
 
@@ -72,10 +72,10 @@ def list_sources(name: str, describe: Describe, output: Path | None, wanted: Wan
 
 def list_source(name: str, describe: Describe, wanted: Wanted) -> Source:
     scan = partial(_scan, name, describe)
-    if is_remote(name):
+    if (location := Location.parse(name)).is_remote:
         from robodata.readers.remote import open_remote
 
-        return _described(open_remote(name, wanted.episodes, wanted.without, scan), describe)
+        return _described(open_remote(location.open(), wanted.episodes, wanted.without, scan), describe)
     # Links are not resolved: a linked file keeps its own name and folder.
     return _described(scan(Path(os.path.abspath(name))), describe)  # noqa: PTH100
 

@@ -1,4 +1,4 @@
-"""Opens a dataset on the Hub, fetching only the files that the wanted episodes and cameras need."""
+"""Opens a remote dataset, fetching only the files that the wanted episodes and cameras need."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from robodata.errors import DataError, log
 from robodata.formats import lerobot
 from robodata.readers.files import episode_numbers, in_walk_order, natural
 from robodata.readers.lerobot import meta
-from robodata.storage.hub import Snapshot
+from robodata.storage import Store
 
 _EPISODE_FILE = re.compile(r"(\w+_)?episode_\d+\.(hdf5|h5)", re.IGNORECASE)
 _EPISODE_NUMBER = re.compile(r"episode[_-]?(\d+)|(?:^|/)(\d+)(?=[/.])", re.IGNORECASE)
@@ -23,12 +23,12 @@ _LEROBOT_SUFFIXES = (".parquet", ".mp4", ".png", ".jpg")
 Scan = Callable[[Path], Source]
 
 
-def open_remote(address: str, numbers: Collection[int] | None, without: Collection[str], scan: Scan) -> Source:
+def open_remote(store: Store, numbers: Collection[int] | None, without: Collection[str], scan: Scan) -> Source:
     """`numbers` are the wanted episodes, or None for all; `without` the cameras that are not wanted."""
-    snapshot, numbers = Snapshot.open(address), None if numbers is None else set(numbers)
-    source = _fetch_and_scan(snapshot, numbers, without, scan)
-    source.inventory.account("file", _unfetched(snapshot, source))
-    source = replace(source, notices=(*snapshot.notices, *source.notices))
+    numbers = None if numbers is None else set(numbers)
+    source = _fetch_and_scan(store, numbers, without, scan)
+    source.inventory.account("file", _unfetched(store, source))
+    source = replace(source, notices=(*store.notices, *source.notices))
     if numbers is None:
         return source
     # What has not been fetched is not at fault.
@@ -36,51 +36,51 @@ def open_remote(address: str, numbers: Collection[int] | None, without: Collecti
     return replace(source, episodes=episodes, faults=source.faults if numbers else ())
 
 
-def _fetch_and_scan(snapshot: Snapshot, numbers: set[int] | None, without: Collection[str], scan: Scan) -> Source:
-    if lerobot.is_dataset(snapshot.path):
-        return _lerobot(snapshot, numbers, without, scan)
+def _fetch_and_scan(store: Store, numbers: set[int] | None, without: Collection[str], scan: Scan) -> Source:
+    if lerobot.is_dataset(store.path):
+        return _lerobot(store, numbers, without, scan)
     if numbers is not None:
-        if any(path.name == "features.json" for path in snapshot.files):
-            return _shards(snapshot, numbers, scan)
-        tables = [path for path in snapshot.files if path.suffix.lower() in (".hdf5", ".h5")]
+        if any(path.name == "features.json" for path in store.files):
+            return _shards(store, numbers, scan)
+        tables = [path for path in store.files if path.suffix.lower() in (".hdf5", ".h5")]
         if len(tables) > 1 and all(_EPISODE_FILE.fullmatch(path.name) for path in tables):
-            return _episode_files(snapshot, tables, numbers, scan)
-        log.warning(f"{snapshot.address} keeps its metadata in its data files, so all of them are needed")
-    snapshot.fetch(snapshot.files)
-    return scan(snapshot.path)
+            return _episode_files(store, tables, numbers, scan)
+        log.warning(f"{store.address} keeps its metadata in its data files, so all of them are needed")
+    store.fetch(store.files)
+    return scan(store.path)
 
 
-def _unfetched(snapshot: Snapshot, source: Source) -> list[str]:
+def _unfetched(store: Store, source: Source) -> list[str]:
     """The unused files that opening cannot see in the cache. A wholly unused folder is one name, as it is there."""
     own = (source.root / file for file in {ref.file for ref in source.episodes})
     used = {*own, *source.files, *source.side_files.values(), *source.inventory.used_files}
     holders = {folder for parent in {path.parent for path in used} for folder in (parent, *parent.parents)}
     names = set()
-    for path in snapshot.files:
+    for path in store.files:
         if path in used or path.exists() or not used.isdisjoint(path.parents):
             continue
-        relative = path.relative_to(snapshot.path)
+        relative = path.relative_to(store.path)
         if not any(part.startswith(".") for part in relative.parts):
-            folders = [folder for folder in relative.parents[:-1] if snapshot.path / folder not in holders]
+            folders = [folder for folder in relative.parents[:-1] if store.path / folder not in holders]
             names.add(f"{folders[-1].as_posix()}/" if folders else relative.as_posix())
     return sorted(names, key=natural)
 
 
-def _lerobot(snapshot: Snapshot, numbers: Collection[int] | None, without: Collection[str], scan: Scan) -> Source:
-    snapshot.fetch(_lerobot_files(snapshot, numbers, without))
-    source = scan(snapshot.path)
-    frames = (path for path in snapshot.files if _holds_lerobot_frames(path.relative_to(snapshot.path)))
+def _lerobot(store: Store, numbers: Collection[int] | None, without: Collection[str], scan: Scan) -> Source:
+    store.fetch(_lerobot_files(store, numbers, without))
+    source = scan(store.path)
+    frames = (path for path in store.files if _holds_lerobot_frames(path.relative_to(store.path)))
     source.inventory.use_files(frames)  # fetched, or else those of episodes and cameras that are not chosen
     return source
 
 
-def _lerobot_files(snapshot: Snapshot, numbers: Collection[int] | None, without: Collection[str]) -> list[Path]:
+def _lerobot_files(store: Store, numbers: Collection[int] | None, without: Collection[str]) -> list[Path]:
     """The files that the wanted episodes and cameras need."""
-    root = snapshot.path
+    root = store.path
     info = meta.read_info(root)
     cameras = [key for key, entry in info["features"].items() if entry.get("dtype") == "video"]
     listed = meta.read_episodes(root, cameras, [])
-    files = [path for path in snapshot.files if not set(path.relative_to(root).parts) & set(without)]
+    files = [path for path in store.files if not set(path.relative_to(root).parts) & set(without)]
     if numbers is not None and listed and set(numbers) < set(listed):
         if meta.one_file_an_episode(info):
             files = [
@@ -106,26 +106,26 @@ def _v3_files(info: dict[str, str], listed: meta.Listed, cameras: list[str]) -> 
     ]
 
 
-def _shards(snapshot: Snapshot, numbers: Collection[int], scan: Scan) -> Source:
+def _shards(store: Store, numbers: Collection[int], scan: Scan) -> Source:
     """RLDS lists its episodes, and the shard of each, in its metadata."""
-    source = scan(snapshot.path)
+    source = scan(store.path)
     shards = {source.root / ref.file for ref in source.episodes if ref.number in numbers}
-    snapshot.fetch(path for path in snapshot.files if path in shards)
-    return scan(snapshot.path) if shards else source
+    store.fetch(path for path in store.files if path in shards)
+    return scan(store.path) if shards else source
 
 
-def _episode_files(snapshot: Snapshot, files: list[Path], numbers: Collection[int], scan: Scan) -> Source:
+def _episode_files(store: Store, files: list[Path], numbers: Collection[int], scan: Scan) -> Source:
     """HDF5 with one file an episode. The first file stands for those that are not fetched."""
-    names = in_walk_order(path.relative_to(snapshot.path).as_posix() for path in files)
+    names = in_walk_order(path.relative_to(store.path).as_posix() for path in files)
     numbered = dict(zip(names, episode_numbers(names)))
     chosen = [name for name in names if numbered[name] in numbers] or names[:1]
-    companions, of_others = _companions(snapshot, names, chosen)
-    snapshot.fetch(snapshot.files if chosen == names else [*(snapshot.path / name for name in chosen), *companions])
-    source = scan(snapshot.path)
+    companions, of_others = _companions(store, names, chosen)
+    store.fetch(store.files if chosen == names else [*(store.path / name for name in chosen), *companions])
+    source = scan(store.path)
     source.inventory.use_files(of_others)
     own = {ref.file: ref for ref in source.episodes}
     if len(own) < len(source.episodes):
-        raise DataError.at(snapshot.address, "its episode files hold several episodes each", "name one file instead")
+        raise DataError.at(store.address, "its episode files hold several episodes each", "name one file instead")
     usual = sum(ref.length for ref in own.values()) // len(own)
     episodes = [
         replace(own[name], number=number) if name in own else EpisodeRef(number, name, usual, exact=False)
@@ -134,7 +134,7 @@ def _episode_files(snapshot: Snapshot, files: list[Path], numbers: Collection[in
     return replace(source, episodes=episodes)
 
 
-def _companions(snapshot: Snapshot, tables: list[str], chosen: list[str]) -> tuple[list[Path], list[Path]]:
+def _companions(store: Store, tables: list[str], chosen: list[str]) -> tuple[list[Path], list[Path]]:
     """The other files that the chosen HDF5 files may need, such as their videos, and those of the other episodes.
 
     A file belongs to an episode by the number in its path. Of those without one, text files are needed.
@@ -142,8 +142,8 @@ def _companions(snapshot: Snapshot, tables: list[str], chosen: list[str]) -> tup
     stored, wanted, is_table = set(map(_number_in, tables)), set(map(_number_in, chosen)), set(tables)
     needed: list[Path] = []
     of_others: list[Path] = []
-    for path in snapshot.files:
-        if (name := path.relative_to(snapshot.path).as_posix()) in is_table:
+    for path in store.files:
+        if (name := path.relative_to(store.path).as_posix()) in is_table:
             continue
         if (number := _number_in(name)) in stored:
             (needed if number in wanted else of_others).append(path)

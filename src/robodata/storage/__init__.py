@@ -1,1 +1,101 @@
-"""Remote files."""
+"""Where a dataset lies: on a local disk, or in a remote store. This package is the only code that parses a URL."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from robodata.errors import UsageError, log
+
+# The module for each scheme. It has `open_store(address) -> Store` and `short_name(address) -> str`.
+_SCHEMES = {"hf": "robodata.storage.hub"}
+
+
+class Store(Protocol):
+    """A remote file or folder, mirrored in a local cache. Its metadata is there already; the rest is fetched."""
+
+    @property
+    def address(self) -> str: ...
+
+    @property
+    def path(self) -> Path:
+        """Its place in the cache."""
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Every file at or under `path`, fetched or not."""
+
+    @property
+    def notices(self) -> tuple[str, ...]: ...
+
+    def fetch(self, paths: Iterable[Path]) -> None:
+        """Download those of the files that the cache lacks, or raise `DataError`."""
+
+
+@dataclass(frozen=True)
+class Location:
+    """A path or an address, as the user typed it."""
+
+    name: str
+    scheme: str = ""  # empty for a local path
+
+    @classmethod
+    def parse(cls, name: str) -> Location:
+        scheme, separator, _ = name.partition("://")
+        if not (separator and scheme.isalnum()):
+            return cls(name)
+        if scheme not in _SCHEMES:
+            known = ", ".join(f"{scheme}://" for scheme in _SCHEMES)
+            raise UsageError(f"{name}: robodata reads local paths and {known}, not {scheme}://")
+        return cls(name, scheme)
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.scheme)
+
+    @property
+    def short_name(self) -> str:
+        """The last part of the name, without a file's suffix or a revision."""
+        if self.is_remote:
+            return str(importlib.import_module(_SCHEMES[self.scheme]).short_name(self.name))
+        path = Path(self.name)
+        path = path.resolve() if path.name in ("", "..") else path
+        return path.stem if path.is_file() else path.name
+
+    def contains(self, other: Location) -> bool:
+        """Whether `other` is this place or lies under it. A local one must exist."""
+        if self.is_remote or other.is_remote:
+            return f"{other.name.rstrip('/')}/".startswith(f"{self.name.rstrip('/')}/")
+        return Path(other.name).exists() and Path(other.name).resolve().is_relative_to(Path(self.name).resolve())
+
+    def open(self) -> Store:
+        """List a remote location, and fetch its metadata."""
+        store: Store = importlib.import_module(_SCHEMES[self.scheme]).open_store(self.name)
+        return store
+
+    def local_path(self) -> Path:
+        """The path itself; or for a remote location its place in the cache, with every file fetched."""
+        if not self.is_remote:
+            return Path(self.name)
+        store = self.open()
+        store.fetch(store.files)
+        for notice in store.notices:
+            log.warning(f"{self.name}: {notice}")
+        return store.path
+
+
+def is_remote(name: str) -> bool:
+    return Location.parse(name).is_remote
+
+
+def host_and_port(address: str) -> tuple[str, int] | None:
+    """The server that HOST:PORT or SCHEME://HOST:PORT names; None if it is neither."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        return (parts.hostname, parts.port) if parts.hostname and parts.port else None
+    except ValueError:
+        return None

@@ -1,4 +1,4 @@
-"""Fetches chosen files of a dataset repository into the client's cache."""
+"""The store behind `hf://`: fetches chosen files of a dataset repository into the Hugging Face cache."""
 
 from __future__ import annotations
 
@@ -20,6 +20,41 @@ _METADATA = ("meta/*", "README.md", "build.json", "*dataset_info.json", "*featur
 _DOWNLOADS_AT_ONCE = 8
 
 
+def _parts(address: str) -> tuple[str, str, str]:
+    """Return the repository, the revision and the path within it."""
+    match = _ADDRESS.fullmatch(address)
+    if not match or ".." in re.split(r"[/\\]|%2F", f"{match[2]}{match[3]}"):
+        raise UsageError(f"{address}: a Hub source is written hf://datasets/OWNER/NAME[@REVISION][/FOLDER]")
+    return match[1], (match[2] or "main").replace("%2F", "/"), match[3].strip("/")
+
+
+def short_name(address: str) -> str:
+    repo, _, inner = _parts(address)
+    return (inner or repo).rpartition("/")[2]
+
+
+def repository_of(name: str) -> str:
+    """Return the OWNER/NAME that `push` is given, with or without the start of an address."""
+    repo = name.removeprefix("hf://datasets/")
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", repo, re.ASCII):
+        raise UsageError(f"the repository is written OWNER/NAME, not {repo!r}")
+    return repo
+
+
+def open_store(address: str) -> Snapshot:
+    repo, revision, inner = _parts(address)
+    with _quiet():
+        listing = list_revision(address, repo, revision)
+    root = listing.root
+    files = tuple(root / name for name in listing.names if not inner or f"{name}/".startswith(f"{inner}/"))
+    if not files:
+        raise DataError.at(address, "no such file or folder in the repository" if inner else "holds no files")
+    notice = f"the Hub cannot be reached, so commit {root.name[:12]} is read; the cache has all that is needed of it"
+    snapshot = Snapshot(address, repo, root, root / inner, files, (notice,) if listing.from_cache else ())
+    snapshot.fetch_metadata()
+    return snapshot
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """One commit of a repository, or a folder or file in it. Its metadata is in the cache; the rest is fetched."""
@@ -31,27 +66,11 @@ class Snapshot:
     files: tuple[Path, ...]  # all that are at or under `path`, cached or not
     notices: tuple[str, ...] = ()
 
-    @classmethod
-    def open(cls, address: str) -> Snapshot:
-        match = _ADDRESS.fullmatch(address)
-        if not match or ".." in re.split(r"[/\\]|%2F", f"{match[2]}{match[3]}"):
-            raise UsageError(f"{address}: a Hub source is written hf://datasets/OWNER/NAME[@REVISION][/FOLDER]")
-        repo, inner = match[1], match[3].strip("/")
-        with _quiet():
-            listing = list_revision(address, repo, (match[2] or "main").replace("%2F", "/"))
-        root = listing.root
-        files = tuple(root / name for name in listing.names if not inner or f"{name}/".startswith(f"{inner}/"))
-        if not files:
-            raise DataError.at(address, "no such file or folder in the repository" if inner else "holds no files")
-        notice = (
-            f"the Hub cannot be reached, so commit {root.name[:12]} is read; the cache has all that is needed of it"
-        )
-        snapshot = cls(address, repo, root, root / inner, files, (notice,) if listing.from_cache else ())
-        snapshot._download(snapshot._missing(filter(snapshot._is_metadata, files)))
-        if snapshot.path not in files:  # a folder, which no download may have made yet
-            with hub_errors(address):
-                snapshot.path.mkdir(parents=True, exist_ok=True)
-        return snapshot
+    def fetch_metadata(self) -> None:
+        self._download(self._missing(filter(self._is_metadata, self.files)))
+        if self.path not in self.files:  # a folder, which no download may have made yet
+            with hub_errors(self.address):
+                self.path.mkdir(parents=True, exist_ok=True)
 
     def fetch(self, paths: Iterable[Path]) -> None:
         """Download those of the files that the cache lacks, or raise."""
@@ -97,12 +116,3 @@ def _quiet() -> Iterator[None]:
         utils.logging.set_verbosity(verbosity)
         if had_bars:
             utils.enable_progress_bars()
-
-
-def local_path(address: str) -> Path:
-    """All that an address names, downloaded."""
-    snapshot = Snapshot.open(address)
-    snapshot.fetch(snapshot.files)
-    for notice in snapshot.notices:
-        log.warning(f"{address}: {notice}")
-    return snapshot.path

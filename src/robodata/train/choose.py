@@ -7,10 +7,10 @@ import re
 
 from robodata.episode import EpisodeRef, Schema, Source
 from robodata.errors import UsageError, some, unknown
-from robodata.hub import is_remote
 from robodata.options import comma_list
 from robodata.plan.select import find_cameras
 from robodata.readers.opening import METADATA_ONLY, Wanted, open_source, open_sources
+from robodata.storage import is_remote
 from robodata.train.settings import Settings
 
 INSTRUCTION = "language_instruction"

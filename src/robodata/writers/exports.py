@@ -12,8 +12,8 @@ import numpy as np
 
 from robodata.episode import Episode, Source
 from robodata.errors import DataError, Report, UsageError, some
-from robodata.hub import is_remote
 from robodata.options import Export, Job, flag_name
+from robodata.storage import Location
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -44,12 +44,10 @@ def dataset_name(sources: Sequence[Source], job: Job) -> str:
     formats = {source.format for source in sources}
     if len(formats) == 1 and sources[0].format in _PUBLISHED:
         return sources[0].format
-    if is_remote(typed := job.sources[0]):
-        name = typed.partition("@")[0].rstrip("/").rpartition("/")[2]
-    else:
-        path = Path(typed).resolve()
-        is_version = re.fullmatch(r"\d+\.\d+\.\d+", path.name)  # RLDS lies in <name>/<version>/
-        name = path.stem if path.is_file() else path.parent.name if is_version else path.name
+    location = Location.parse(job.sources[0])
+    name = location.short_name
+    if not location.is_remote and re.fullmatch(r"\d+\.\d+\.\d+", name):  # RLDS lies in <name>/<version>/
+        name = Path(location.name).resolve().parent.name
     return re.sub(r"[^\w.+-]+", "_", name)[:100].strip("._+-") or "dataset"
 
 

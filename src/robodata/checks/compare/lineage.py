@@ -18,9 +18,9 @@ from robodata.checks.findings import flags_of, quoted
 from robodata.episode import Source
 from robodata.formats import provenance
 from robodata.formats.columns import values_of
-from robodata.hub import is_remote
 from robodata.options import Describe
 from robodata.readers.opening import Wanted, open_sources
+from robodata.storage import Location, is_remote
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +41,7 @@ class Link:
         return self.source["name"] if is_remote(self.source["name"]) else str(self.path)
 
     def lies_in(self, name: str) -> bool:
-        if is_remote(name) or is_remote(self.address):
-            return name.rstrip("/") == self.address.rstrip("/")
-        return self.path.exists() and self.path.resolve().is_relative_to(Path(name).resolve())
+        return Location.parse(name).contains(Location.parse(self.address))
 
     @property
     def options(self) -> Mapping[str, Mapping[str, Any]]:

@@ -23,7 +23,7 @@ from robodata.checks.threads import threaded_map
 from robodata.episode import STATE, Camera, Episode, EpisodeRef, Source, episode_id
 from robodata.errors import DataError, RobodataError, count, some
 from robodata.formats import provenance
-from robodata.hub import is_remote
+from robodata.storage import is_remote
 
 _EVEN_SAMPLES, _FAST_SAMPLES = 5, 3
 

@@ -14,7 +14,7 @@ import numpy as np
 from robodata.checks.findings import indented, printable, ranges
 from robodata.episode import SUCCESS, Schema, Source, rate_number
 from robodata.errors import Problem, count, some
-from robodata.hub import is_remote
+from robodata.storage import is_remote
 
 _TASKS_SHOWN, _FAULTS_SHOWN, _FIELDS_SHOWN = 10, 10, 30
 

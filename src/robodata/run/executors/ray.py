@@ -23,7 +23,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest import mock
-from urllib.parse import urlsplit
 
 from robodata._version import __version__
 from robodata.errors import RobodataError, UsageError, log, require
@@ -34,6 +33,7 @@ from robodata.run.executors.local import ONE_THREAD
 from robodata.run.progress import Progress
 from robodata.run.resources import worker_count
 from robodata.run.work import RETRIES, Task, portable, run_task
+from robodata.storage import host_and_port
 
 if TYPE_CHECKING:
     from robodata.writers import Sizing
@@ -232,11 +232,6 @@ def _check_reachable(address: str) -> None:
     """Ray itself keeps trying a wrong address for minutes."""
     if address == "auto":
         return
-    try:
-        parts = urlsplit(address if "://" in address else f"//{address}")
-        host, port = parts.hostname, parts.port
-    except ValueError:
-        host = port = None
-    if not host or not port:
+    if (server := host_and_port(address)) is None:
         raise UsageError(f"--ray-address takes auto, HOST:PORT or ray://HOST:PORT, not {address!r}")
-    socket.create_connection((host, port), _CONNECT_SECONDS).close()
+    socket.create_connection(server, _CONNECT_SECONDS).close()
