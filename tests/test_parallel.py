@@ -12,11 +12,11 @@ from robodata.resampling import survey
 @pytest.fixture
 def at_once(monkeypatch):
     """Makes any work seem long enough for helpers, and gives the number of them that were started each time."""
-    for name, seconds in {"_TRIAL_SECONDS": 0, "_HELPER_SECONDS": 1e-9, "_BATCH_SECONDS": 0}.items():
+    for name, seconds in {"_TRIAL_SECONDS": 0, "_CHILD_SECONDS": 1e-9, "_BATCH_SECONDS": 0}.items():
         monkeypatch.setattr(parallel, name, seconds)
     monkeypatch.setattr(choice, "usable_cores", lambda: 2)
-    counts, helped = [], parallel._helped
-    monkeypatch.setattr(parallel, "_helped", lambda *given: counts.append(given[-1]) or helped(*given))
+    counts, helped = [], parallel._map_in_children
+    monkeypatch.setattr(parallel, "_map_in_children", lambda *given: counts.append(given[-1]) or helped(*given))
     return counts
 
 

@@ -74,7 +74,7 @@ def resample(
 
 
 def finalize(output: StrPath) -> Result:
-    """Build and publish an output whose shards have all been run. Meanwhile it works from the shards' folder."""
+    """Build and publish an output whose shards have all been run."""
     from robodata.run.driver import finalize_shards
 
     return finalize_shards(Path(output))

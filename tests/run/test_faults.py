@@ -87,7 +87,9 @@ def killed_at(step, action):
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 @pytest.mark.parametrize("case", ["new", "swap", "swap by two renames", "finalize"])
 def test_a_kill_at_each_step_of_publishing_is_mended_by_the_same_command(case, monkeypatch):
-    monkeypatch.setattr("robodata.run.driver.usable_cores", lambda: 1)  # no worker is started in case it is needed
+    monkeypatch.setattr(
+        "robodata.run.executors.local.usable_cores", lambda: 1
+    )  # no worker is started in case it is needed
     if case == "swap by two renames":
         monkeypatch.setattr("robodata.run.disk.exchange", lambda *_: False)
     h2r.write_h2r("h2r", [3, 4])

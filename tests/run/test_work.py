@@ -11,7 +11,7 @@ from support import digests, h2r
 from robodata import Choose, DataError, RobodataError
 from robodata.options import Job
 from robodata.plan.build import make_plan
-from robodata.run.work import DONE, Task, is_finished, run_task
+from robodata.run.work import DONE, UnitTask, is_finished, run_task
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def task():
     plan = make_plan(Job("convert", ("h2r",), Path("out"), choose=Choose(cameras="none")))
     Path("scratch").mkdir()
     (unit,) = plan.units
-    return Task(unit, {0: plan.sources[0]}, plan.writer, Path("scratch"), Path("unit"), 1, False, True)
+    return UnitTask(unit, {0: plan.sources[0]}, plan.writer, Path("scratch"), Path("unit"), 1, False, True)
 
 
 def test_of_two_attempts_at_a_unit_the_first_to_end_counts(task):

@@ -1,17 +1,23 @@
-"""Runs a job's work units in the test's own process, which saves starting an interpreter for each job."""
+"""Runs a job's tasks in the test's own process, which saves starting an interpreter for each job."""
 
+import contextlib
 import pickle
 from unittest import mock
 
 
-def _run(self, tasks, most_workers, logs, progress):
-    from robodata.run.work import run_task
+class InlineExecutor(contextlib.AbstractContextManager):
+    def __exit__(self, *error):
+        pass
 
-    for task in tasks:
-        run_task(pickle.loads(task.pickled()), lambda where, frames: None)
-        progress.finish(task.unit)
-    return 1
+    def close(self):
+        pass
+
+    def run(self, tasks, progress):
+        for task in tasks:
+            pickle.loads(task.pickled()).run(lambda where, frames: None)
+            progress.finish(task.number, task.frames)
+        return 1
 
 
 def inline_workers():
-    return mock.patch.multiple("robodata.run.executors.local.Pool", start_one=lambda self: None, run=_run)
+    return mock.patch("robodata.run.driver.open_executor", lambda run, logs: InlineExecutor())

@@ -12,24 +12,25 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from robodata._version import __version__
-from robodata.errors import DataError, Problem, count, log
-from robodata.machine import usable_cores
+from robodata.errors import DataError, Problem, command_folder, count, log
 from robodata.options import Job
+from robodata.parallel import call_in_folder
 from robodata.result import Result
 from robodata.run import disk
-from robodata.run.executors.local import Pool
+from robodata.run.executors import Executor, open_executor, uses_ray
 from robodata.run.failure_notes import RunState, shown, with_failure_notes
 from robodata.run.progress import Progress, batch_line, stage
-from robodata.run.resources import check_disk, worker_count
+from robodata.run.resources import check_disk
 from robodata.run.staging import shards
 from robodata.run.staging.folder import Staging
 from robodata.run.staging.lock import WHOLE, OutputLock
 from robodata.run.staging.shards import Shard
-from robodata.run.work import DONE, Task, is_finished, make_durable
+from robodata.run.work import DONE, UnitTask, is_finished, make_durable
 
 if TYPE_CHECKING:
     from robodata.episode import EpisodeRef
@@ -42,20 +43,31 @@ _SAMPLES = 8  # episodes that a worker may try before it stops offering --on-err
 def run_job(job: Job, keep_finished: bool = False) -> Result:
     """`keep_finished` accepts an output that this very job has written, so that a command with several can resume."""
     shard, state = Shard.parse(job.run.shard), RunState(job.output, job.command == "resample")
-    with with_failure_notes(state), Pool() as pool:
-        if not job.run.dry_run and not _on_ray(job) and usable_cores() > 1:
-            pool.start_one()
+    with with_failure_notes(state), open_executor(job.run, Staging(job.output.resolve()).logs) as executor:
         run = _Run(job, job.output, state, keep_finished)
         if job.run.dry_run:
             return run.describe()
         if keep_finished and (result := run.finished_earlier()):
             return result
-        return run.whole(pool) if shard is None else run.one_shard(shard, pool)
+        return run.whole(executor) if shard is None else run.one_shard(shard, executor)
 
 
 def finalize_shards(output: Path) -> Result:
-    """Plan the shards' job again, in the folder where they ran, and publish it if they did all of its units."""
-    state, staging = RunState(output), Staging(output.resolve())
+    """Plan the shards' job again, and publish it if they did all of its units.
+
+    The job's paths count from the folder where the shards ran. If that is another one, a child process works there.
+    """
+    latest = shards.latest_plan(Staging(output.resolve()))
+    folder = latest[1].folder if latest else ""
+    # A folder that this machine lacks does no harm to a job whose paths are absolute.
+    if folder == command_folder() or not os.path.isdir(folder):  # noqa: PTH112 (false for "")
+        return _finalize_here(output, output.resolve())
+    return call_in_folder(partial(_finalize_here, output, output.resolve()), folder)
+
+
+def _finalize_here(output: Path, resolved: Path) -> Result:
+    """`output` is the name that the user typed, for messages."""
+    state, staging = RunState(output), Staging(resolved)
     with with_failure_notes(state):
         if not staging.folder.is_dir():
             raise _no_shards(output)
@@ -78,13 +90,12 @@ def _publish_shards(staging: Staging, started: shards.Started, lock: OutputLock,
         raise DataError.at(output, f"its shards ran with robodata {started.version}", "finalize with that version")
     state.staging, state.units, state.resumes = staging, started.units, False
     shards.require_all(staging, started, output)
-    with _in_folder(started.folder):
-        run = _Run(replace(Job.from_json(started.job), output=staging.output), output, state)
-        if run.staging != staging:
-            cause = "a source has changed since the shards ran, or lies at another path on this machine"
-            raise DataError.at(output, cause, "undo that, or run all shards again")
-        state.resumes = True
-        return run.publish(lock)
+    run = _Run(replace(Job.from_json(started.job), output=staging.output), output, state)
+    if run.staging != staging:
+        cause = "a source has changed since the shards ran, or lies at another path on this machine"
+        raise DataError.at(output, cause, "undo that, or run all shards again")
+    state.resumes = True
+    return run.publish(lock)
 
 
 def _no_shards(output: Path) -> DataError:
@@ -133,7 +144,7 @@ class _Run:
         episodes, frames = sum(len(unit.episodes) for unit in self._units), sum(unit.frames for unit in self._units)
         return self._result(episodes, frames, False, describe_plan(self.plan))
 
-    def whole(self, pool: Pool) -> Result:
+    def whole(self, executor: Executor) -> Result:
         with self.staging.lock(WHOLE, self._output) as lock:
             if (receipt := self.staging.published()) and receipt["plan"] == self.staging.plan:
                 self._state.staging = self.staging
@@ -142,7 +153,7 @@ class _Run:
                 result = replace(Result.from_json(receipt["result"]), output=self._output)
             else:
                 try:
-                    self._work(lock, pool)
+                    self._work(lock, executor)
                     result = self.publish(lock)
                 except BaseException:
                     with contextlib.suppress(OSError):
@@ -151,12 +162,12 @@ class _Run:
         self.staging.forget()
         return result
 
-    def one_shard(self, shard: Shard, pool: Pool) -> Result:
+    def one_shard(self, shard: Shard, executor: Executor) -> Result:
         self._units = [unit for unit in self.plan.units if shard.takes(unit.number)]
         if not self._units:
             log.warning(f"{shard} has nothing to do: the job has only {count(len(self.plan.units), 'unit')}")
         with self.staging.lock(shard.role, self._output) as lock:
-            self._work(lock, pool, str(shard))
+            self._work(lock, executor, str(shard))
             lock.check()
             episodes = frames = 0
             for unit in self._units:
@@ -170,7 +181,7 @@ class _Run:
         )
         return self._result(episodes, frames, False, message)
 
-    def _work(self, lock: OutputLock, pool: Pool, label: str = "") -> None:
+    def _work(self, lock: OutputLock, executor: Executor, label: str = "") -> None:
         """Do those of this run's units that no earlier run has finished."""
         from robodata.run.staging.output import check_free
 
@@ -190,11 +201,12 @@ class _Run:
         tasks = _tasks(plan, [unit for unit in self._units if unit.number not in done], staging, lock)
         for number in done if job.run.shard else ():  # finalize may run on another machine
             make_durable(staging.unit(number))
-        if label or _on_ray(job):
+        if label or uses_ray(job.run):
             batch_line(f"{label or job.command}: starting on {len(tasks):,} of {count(len(plan.units), 'unit')}")
         try:
             with self._stage("work"), Progress(self._units, done, label) as progress:
-                self._workers = _execute(plan, tasks, pool, staging.logs, progress)
+                self._workers = executor.run(tasks, progress)
+                executor.close()
         except DataError as error:
             problems = error.problems or [Problem("", error.headline)]
             raise DataError(f"cannot {job.command} an episode", problems) from None
@@ -264,28 +276,12 @@ def _other_unfinished_runs(staging: Staging, job: Job) -> list[Staging]:
     return others
 
 
-def _on_ray(job: Job) -> bool:
-    return job.run.executor == "ray" or job.run.ray_address is not None
-
-
-def _execute(plan: Plan, tasks: Sequence[Task], pool: Pool, logs: Path, progress: Progress) -> int:
-    """Returns the number of workers."""
-    run, sizing = plan.job.run, plan.writer.sizing()
-    if not tasks:
-        return 0
-    if _on_ray(plan.job):
-        from robodata.run.executors.ray import run_on_ray
-
-        return run_on_ray(tasks, run, sizing, logs, progress)
-    return pool.run(tasks, worker_count(run, sizing), logs, progress)
-
-
-def _tasks(plan: Plan, units: Sequence[Unit], staging: Staging, lock: OutputLock) -> list[Task]:
+def _tasks(plan: Plan, units: Sequence[Unit], staging: Staging, lock: OutputLock) -> list[UnitTask]:
     """The longest first, so that the workers finish together."""
     job, sources = plan.job, [source.without_listing() for source in plan.sources]
     samples = _samples(plan)
     return [
-        Task(
+        UnitTask(
             unit,
             {at: sources[at] for at, _ in (*unit.episodes, *samples)},
             plan.writer,
@@ -317,15 +313,3 @@ def _plan_name(plan: Plan) -> str:
     """Equal for two runs only if a unit of one can stand for that of the other."""
     division = [(len(unit.episodes), unit.fills_files) for unit in plan.units]
     return hashlib.sha256(f"{plan.fingerprint}{division}".encode()).hexdigest()[:12]
-
-
-@contextlib.contextmanager
-def _in_folder(folder: str) -> Iterator[None]:
-    """A folder that this machine lacks does no harm to a job whose paths are absolute."""
-    here = Path.cwd()
-    with contextlib.suppress(OSError):
-        os.chdir(folder)
-    try:
-        yield
-    finally:
-        os.chdir(here)

@@ -54,8 +54,8 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
         self._frames += int(frames) - self._partial.get(unit, 0)
         self._partial[unit] = int(frames)
 
-    def finish(self, unit: Unit) -> None:
-        self.update(unit.number, unit.frames)
+    def finish(self, unit: int, frames: int) -> None:
+        self.update(unit, frames)
         self._units_done += 1
 
     def _open_bar(self) -> None:

@@ -7,7 +7,7 @@ import json
 import pickle
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,10 +19,10 @@ from robodata.run import disk, remedies
 if TYPE_CHECKING:
     from robodata.episode import Episode, EpisodeRef, Source
     from robodata.plan.units import Unit
-    from robodata.writers import Writer
+    from robodata.run.executors import Observer
+    from robodata.writers import Sizing, Writer
 
 DONE = "done.json"
-RETRIES = 1  # of a unit whose worker died
 
 # Empty files in a unit's folder.
 _SYNCED = "synced"  # its files are on the disk
@@ -32,13 +32,10 @@ _SKIPS = "skips"  # --on-error skip left an episode out
 _WORTH_SYNCING_SECONDS = 2.0  # quicker units are cheaper to redo after a power cut than to wait for
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EROFS)
 
-# Told the episode in hand, and how many of the unit's frames are done.
-Observer = Callable[[str, float], None]
-
 
 @dataclass(frozen=True)
-class Task:
-    """A unit with all that is needed to do it."""
+class UnitTask:
+    """The task of writing one unit, with all that a worker needs for it."""
 
     unit: Unit
     sources: Mapping[int, Source]  # those that it reads, without their episode lists
@@ -50,6 +47,25 @@ class Task:
     shared: bool  # another machine may read it
     # A few episodes from all over the job, each with its source's number. They show whether skipping would leave any.
     samples: Sequence[tuple[int, EpisodeRef]] = ()
+
+    @property
+    def number(self) -> int:
+        return self.unit.number
+
+    @property
+    def frames(self) -> int:
+        return self.unit.frames
+
+    @property
+    def seconds(self) -> float:
+        return self.unit.seconds
+
+    @property
+    def sizing(self) -> Sizing:
+        return self.writer.sizing()
+
+    def run(self, observe: Observer) -> None:
+        run_task(self, observe)
 
     def pickled(self) -> bytes:
         try:
@@ -75,7 +91,7 @@ def make_durable(folder: Path) -> None:
         (folder / _SYNCED).touch()
 
 
-def run_task(task: Task, observe: Observer) -> None:
+def run_task(task: UnitTask, observe: Observer) -> None:
     """Write the unit in a folder of its own and rename that. Of two attempts at one unit, the first to end counts."""
     started = time.monotonic()
     for earlier in task.scratch.glob(f"unit-{task.unit.number}-*"):
@@ -106,7 +122,7 @@ def run_task(task: Task, observe: Observer) -> None:
         shutil.rmtree(attempt, ignore_errors=True)
 
 
-def _write_episodes(task: Task, folder: Path, observe: Observer) -> dict[str, Any]:
+def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str, Any]:
     writer = task.writer.unit(folder)
     episodes, skipped, done = [], [], 0
     notices: dict[str, list[str]] = {}
@@ -142,7 +158,7 @@ def _write_episodes(task: Task, folder: Path, observe: Observer) -> dict[str, An
 
 
 def _with_skip_remedy(
-    problems: list[Problem], task: Task, failed: tuple[int, EpisodeRef], wrote: bool
+    problems: list[Problem], task: UnitTask, failed: tuple[int, EpisodeRef], wrote: bool
 ) -> list[Problem]:
     """Offer --on-error skip if the unit `wrote` an episode already, or another of the job can be read."""
     from robodata.plan.faults import with_skip_remedy
@@ -160,11 +176,6 @@ def _machine_fault(error: BaseException | None) -> BaseException | None:
             return error
         error = error.__cause__ or error.__context__
     return None
-
-
-def portable(error: OSError) -> OSError:
-    """A library's own kind of OSError as the plain one, which is sure to pickle."""
-    return OSError(error.errno, error.strerror or str(error), error.filename)
 
 
 def _origin(source: int, episode: Episode) -> dict[str, Any]:

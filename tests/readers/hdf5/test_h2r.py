@@ -67,7 +67,9 @@ def test_picture_statistics_pool_episodes_by_their_length():
 def test_the_number_of_workers_changes_no_byte(monkeypatch):
     h2r.write_h2r("h2r", [2 + 5 * number % 11 for number in range(26)])
     monkeypatch.setattr("robodata.plan.units._LEAST_SECONDS", 0)
-    monkeypatch.setattr("robodata.run.driver.worker_count", lambda run, *_: run.workers)  # on any number of cores
+    monkeypatch.setattr(
+        "robodata.run.executors.local.worker_count", lambda run, *_: run.workers
+    )  # on any number of cores
     for workers in (1, 2, 24):
         api.convert("h2r", f"out{workers}", run=api.Run(workers=workers, video_file_mb=0.01))
     assert digests("out1") == digests("out2") == digests("out24")

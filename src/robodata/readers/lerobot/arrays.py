@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from robodata.errors import Within
 from robodata.formats.lerobot import from_arrow
 from robodata.readers.layout.images import Range
 from robodata.readers.lerobot.rows import TableFile, column_cursor
@@ -26,7 +27,7 @@ class ArrayImages:
     depth: bool
     scale: Range  # the values of black and white, if they are floats
 
-    def frames(self, table: TableFile, key: str, start: int, length: int, where: str) -> ArrayFrames:
+    def frames(self, table: TableFile, key: str, start: int, length: int, where: Within) -> ArrayFrames:
         opener = functools.partial(self._open, table, key, start)
         return ArrayFrames(opener, length, where, self.depth, self.channels_first)
 

@@ -256,7 +256,7 @@ class _Files:
 
 
 @contextmanager
-def _files(leaf: Leaf, example: Example, where: str) -> Iterator[_Files]:
+def _files(leaf: Leaf, example: Example, where: Within) -> Iterator[_Files]:
     with example.items(_stored_key(leaf)) as item:
         yield _Files(leaf, item, where)
 

@@ -1,1 +1,77 @@
-"""What runs a job's tasks."""
+"""What runs a job's tasks: worker processes on this machine, or Ray. An executor knows nothing of what a task does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from robodata.options import Run
+    from robodata.run.progress import Progress
+    from robodata.writers import Sizing
+
+RETRIES = 1  # of a task whose worker crashed
+
+# Takes the name of the episode in hand, and how many of the task's frames are done.
+Observer = Callable[[str, float], None]
+
+
+class Task(Protocol):
+    """A piece of work that any worker can do. It leaves its result on the disk, and may be run more than once."""
+
+    @property
+    def number(self) -> int: ...
+
+    @property
+    def frames(self) -> int: ...
+
+    @property
+    def seconds(self) -> float:
+        """A rough estimate, for scheduling."""
+
+    @property
+    def sizing(self) -> Sizing:
+        """What a worker needs for it."""
+
+    @property
+    def scratch(self) -> Path:
+        """A folder that every worker can write to, and that is removed after the run."""
+
+    def pickled(self) -> bytes: ...
+
+    def run(self, observe: Observer) -> None: ...
+
+
+class Executor(Protocol):
+    """Its workers last until the `with` block ends, so `run` may be called again without starting new ones."""
+
+    def __enter__(self) -> Executor: ...
+
+    def __exit__(self, *error: object) -> None: ...
+
+    def run(self, tasks: Sequence[Task], progress: Progress) -> int:
+        """Do all tasks, starting them in order. The first failure stops the rest. Returns the number of workers."""
+
+    def close(self) -> None:
+        """Stop the workers now, which frees their memory."""
+
+
+def uses_ray(run: Run) -> bool:
+    return run.executor == "ray" or run.ray_address is not None
+
+
+def open_executor(run: Run, logs: Path) -> Executor:
+    """The executor that the options ask for. It keeps what crashed workers printed in `logs`."""
+    if uses_ray(run):
+        from robodata.run.executors.ray import RayExecutor
+
+        return RayExecutor(run, logs)
+    from robodata.run.executors.local import LocalExecutor
+
+    return LocalExecutor(run, logs)
+
+
+def portable(error: OSError) -> OSError:
+    """Return a library's own kind of OSError as the plain one, which is sure to pickle."""
+    return OSError(error.errno, error.strerror or str(error), error.filename)

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import pickle
 import queue
-import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -16,36 +12,29 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from robodata.machine import usable_cores
+from robodata.options import Run
+from robodata.parallel import receive, send, start_python
+from robodata.run.executors import RETRIES, Task
 from robodata.run.executors.crashes import BEFORE_EPISODES, WorkerCrash, exit_cause
 from robodata.run.progress import Progress
-from robodata.run.work import RETRIES, Task
+from robodata.run.resources import worker_count
 
-# A fresh interpreter rather than multiprocessing, which would import the caller's main module again.
-# The driver decides what Ctrl-C means.
-_START = (
-    "import sys; sys.path[:] = sys.argv[1:]; import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
-    "from robodata.run.executors.worker import main; main()"
-)
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _START_SECONDS = 0.3  # about what a worker takes to start; less work than this does not pay for another
 _POLL_SECONDS = 0.1  # Windows delivers Ctrl-C only between waits
 _LOG_BYTES = 1 << 20
+
+_Message = tuple[Any, ...]  # its kind (progress, done, error or crash), then its details
 
 
 class _Worker:
     """One process, and a thread that passes its messages on."""
 
-    def __init__(self, messages: queue.Queue[tuple[_Worker, tuple[Any, ...]]]) -> None:
+    def __init__(self, messages: queue.Queue[tuple[_Worker, _Message]]) -> None:
         self.task: Task | None = None
         self.where = BEFORE_EPISODES
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env={**ONE_THREAD, **os.environ},
-        )
+        self._process = start_python("robodata.run.executors.worker", "main", stderr=self._log)
         self._outbox: queue.Queue[bytes | None] = queue.Queue()
         threading.Thread(target=self._serve, args=(messages,), daemon=True).start()
 
@@ -53,14 +42,13 @@ class _Worker:
         self.task, self.where = task, BEFORE_EPISODES
         self._outbox.put(task.pickled())
 
-    def _serve(self, messages: queue.Queue[tuple[_Worker, tuple[Any, ...]]]) -> None:
+    def _serve(self, messages: queue.Queue[tuple[_Worker, _Message]]) -> None:
         assert self._process.stdin and self._process.stdout
         try:
-            with self._process.stdin as ask, self._process.stdout as answers:
+            with self._process.stdin as requests, self._process.stdout as answers:
                 while (task := self._outbox.get()) is not None:
-                    pickle.dump(task, ask)
-                    ask.flush()
-                    while (message := pickle.load(answers))[0] == "progress":
+                    send(requests, task)
+                    while (message := receive(answers))[0] == "progress":
                         messages.put((self, message))
                     messages.put((self, message))
         except Exception:  # a broken pipe, or a message cut short
@@ -78,63 +66,81 @@ class _Worker:
             return log.read()
 
 
-class Pool(contextlib.AbstractContextManager["Pool"]):
-    """Workers, started as the work turns out to need them. None is left when the `with` block ends."""
+class LocalExecutor:
+    """Starts workers as the work turns out to need them."""
 
-    def __init__(self) -> None:
+    def __init__(self, run: Run, logs: Path) -> None:
+        self._run, self._logs = run, logs
         self._workers: list[_Worker] = []
-        self._messages: queue.Queue[tuple[_Worker, tuple[Any, ...]]] = queue.Queue()
+        self._messages: queue.Queue[tuple[_Worker, _Message]] = queue.Queue()
 
-    def __exit__(self, *_: object) -> None:
+    def __enter__(self) -> LocalExecutor:
+        if not self._run.dry_run and usable_cores() > 1:  # it loads its libraries while the driver plans
+            self._workers.append(_Worker(self._messages))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._stop(self._workers)
 
-    def start_one(self) -> None:
-        """Called before planning, this lets the first worker load its libraries meanwhile."""
-        self._workers.append(_Worker(self._messages))
-
-    def run(self, tasks: Sequence[Task], most_workers: int, logs: Path, progress: Progress) -> int:
-        """Do all tasks, in their order. The first failure stops the rest. Returns the number of workers used."""
-        waiting, crashes = deque(tasks), Counter[int]()
-        small = sum(task.unit.seconds for task in tasks) < 2 * _START_SECONDS
-        alone_until = time.monotonic() + (_START_SECONDS if small else 0)
-        used, left = 0, len(tasks)
+    def run(self, tasks: Sequence[Task], progress: Progress) -> int:
+        if not tasks:
+            return 0
         try:
-            while left:
-                wanted = min(left, most_workers if time.monotonic() >= alone_until else 1)
-                while len(self._workers) < wanted:
-                    self.start_one()
-                used = max(used, len(self._workers))
-                for worker in self._workers:
-                    if worker.task is None and waiting:
-                        worker.give(waiting.popleft())
-                try:
-                    worker, (kind, *details) = self._messages.get(timeout=_POLL_SECONDS)
-                except queue.Empty:
-                    continue
-                if (task := worker.task) is None:
-                    continue
-                if kind == "progress":
-                    worker.where = details[0]
-                    progress.update(task.unit.number, details[1])
-                elif kind == "done":
-                    progress.finish(task.unit)
-                    worker.task, left = None, left - 1
-                elif kind == "error":
-                    raise details[0]
-                else:
-                    crash = WorkerCrash.logged(
-                        worker.where, details[0], task.unit.number, self._stop([worker])[0], logs
-                    )
-                    crashes[task.unit.number] += 1
-                    if crashes[task.unit.number] > RETRIES:
-                        raise crash.error()
-                    crash.report()
-                    waiting.appendleft(task)
-        finally:
-            self._stop(self._workers)
+            return self._run_all(tasks, worker_count(self._run, tasks[0].sizing), progress)
+        except BaseException:
+            self.close()
+            raise
+
+    def _run_all(self, tasks: Sequence[Task], most_workers: int, progress: Progress) -> int:
+        waiting, crashes = deque(tasks), Counter[int]()
+        is_small = sum(task.seconds for task in tasks) < 2 * _START_SECONDS
+        alone_until = time.monotonic() + (_START_SECONDS if is_small else 0)
+        used, left = 0, len(tasks)
+        while left:
+            self._hand_out(waiting, min(left, most_workers if time.monotonic() >= alone_until else 1))
+            used = max(used, len(self._workers))
+            try:
+                worker, (kind, *details) = self._messages.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                continue
+            task = worker.task
+            if task is None:
+                if worker in self._workers:  # it died while idle
+                    self._stop([worker])
+            elif kind == "progress":
+                worker.where = details[0]
+                progress.update(task.number, details[1])
+            elif kind == "done":
+                progress.finish(task.number, task.frames)
+                worker.task, left = None, left - 1
+            elif kind == "error":
+                raise details[0]
+            else:
+                crashes[task.number] += 1
+                self._report_crash(worker, task, details[0], may_retry=crashes[task.number] <= RETRIES)
+                waiting.appendleft(task)
         return used
 
+    def _hand_out(self, waiting: deque[Task], workers: int) -> None:
+        """Have at least this many workers, and give each idle one a task."""
+        while len(self._workers) < workers:
+            self._workers.append(_Worker(self._messages))
+        for worker in self._workers:
+            if worker.task is None and waiting:
+                worker.give(waiting.popleft())
+
+    def _report_crash(self, worker: _Worker, task: Task, cause: str, may_retry: bool) -> None:
+        (output,) = self._stop([worker])
+        crash = WorkerCrash.logged(worker.where, cause, task.number, output, self._logs)
+        if not may_retry:
+            raise crash.error()
+        crash.report()
+
     def _stop(self, workers: list[_Worker]) -> list[bytes]:
+        """Kill these workers, and return what each printed."""
         for worker in workers:
             worker.task = None
             worker.kill()

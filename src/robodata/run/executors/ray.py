@@ -25,14 +25,14 @@ from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 from robodata._version import __version__
-from robodata.errors import RobodataError, UsageError, log, require
+from robodata.errors import RobodataError, UsageError, command_folder, log, require, set_command_folder
 from robodata.options import Run
+from robodata.parallel import ONE_THREAD
 from robodata.run import disk
+from robodata.run.executors import RETRIES, Task, portable
 from robodata.run.executors.crashes import BEFORE_EPISODES, WorkerCrash
-from robodata.run.executors.local import ONE_THREAD
 from robodata.run.progress import Progress
 from robodata.run.resources import worker_count
-from robodata.run.work import RETRIES, Task, portable, run_task
 from robodata.storage import host_and_port
 
 if TYPE_CHECKING:
@@ -57,33 +57,80 @@ class _AsNotices(io.StringIO):
         return len(text)
 
 
-def run_on_ray(tasks: Sequence[Task], run: Run, sizing: Sizing, logs: Path, progress: Progress) -> int:
-    """Do all tasks. The first failure stops the rest. Returns how many could run at once."""
-    traces = tasks[0].scratch / "traces"
-    traces.mkdir()
-    with contextlib.redirect_stdout(_AsNotices()), _connected(run, sizing, len(tasks)) as (ray, needs):
+class RayExecutor:
+    """Connects at the first run. A connection that the caller has made is used and left open."""
+
+    def __init__(self, run: Run, logs: Path) -> None:
+        self._run, self._logs = run, logs
+        self._connection = contextlib.ExitStack()
+        self._ray: Any = None
+        self._is_own_cluster = False
+
+    def __enter__(self) -> RayExecutor:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._ray = None
+        self._connection.close()
+
+    def run(self, tasks: Sequence[Task], progress: Progress) -> int:
+        if not tasks:
+            return 0
+        try:
+            if self._ray is None:
+                self._connect(tasks)
+            needs = self._needs(tasks[0].sizing)
+            self._run_all(tasks, needs, progress)
+        except BaseException:
+            self.close()
+            raise
+        slots = int(self._ray.cluster_resources().get("CPU", 0) // needs["num_cpus"])
+        return min(len(tasks), self._run.workers or slots, slots)
+
+    def _connect(self, tasks: Sequence[Task]) -> None:
+        run = self._run
+        self._connection.enter_context(contextlib.redirect_stdout(_AsNotices()))
+        with mock.patch.dict(os.environ, {} if run.ray_address else _LOCAL_ENVIRONMENT):
+            ray = require("ray", "ray", "--executor ray")
+        self._is_own_cluster = not (run.ray_address or ray.is_initialized())
+        if not ray.is_initialized():
+            self._connection.callback(ray.shutdown)
+            _initialize(ray, run, tasks)
+        self._ray = ray
+
+    def _needs(self, sizing: Sizing) -> dict[str, float]:
+        """What a task asks of Ray. A cluster that was started here is already fitted to the memory and the GPU."""
+        needs: dict[str, float] = {"num_cpus": self._run.encoder_threads}
+        if not self._is_own_cluster:
+            needs["memory"] = sizing.worker_bytes
+            if sizing.most_workers:
+                needs["num_gpus"] = 1 / sizing.most_workers
+        return needs
+
+    def _run_all(self, tasks: Sequence[Task], needs: dict[str, float], progress: Progress) -> None:
+        ray, traces = self._ray, tasks[0].scratch / "traces"
+        traces.mkdir(exist_ok=True)
         remote = ray.remote(max_retries=RETRIES, retry_exceptions=True, **needs)(_run_remotely)
         waiting, running = deque(tasks), dict[Any, Task]()
         next_look = 0.0
         try:
             while waiting or running:
-                while waiting and len(running) < (run.workers or len(tasks)):
+                while waiting and len(running) < (self._run.workers or len(tasks)):
                     task = waiting.popleft()
-                    sent = remote.remote(__version__, str(Path.cwd()), str(traces), task.pickled())
-                    running[sent] = task
+                    running[remote.remote(__version__, command_folder(), str(traces), task.pickled())] = task
                 for ended in ray.wait(list(running), timeout=_REPORT_SECONDS)[0]:
-                    _settle(ray, ended, running.pop(ended), traces, logs, progress)
+                    _settle(ray, ended, running.pop(ended), traces, self._logs, progress)
                 if time.monotonic() >= next_look:
                     states = sorted(traces.glob("*.json"))
-                    for path in states:
-                        if state := disk.read_record(path):
-                            progress.update(state["unit"], state["frames"])
+                    for state in filter(None, map(disk.read_record, states)):
+                        progress.update(state["unit"], state["frames"])
                     next_look = time.monotonic() + _REPORT_SECONDS + len(states) / 50
         finally:
             for sent in running:
                 ray.cancel(sent, force=True)
-        slots = int(ray.cluster_resources().get("CPU", 0) // needs["num_cpus"])
-    return min(len(tasks), run.workers or slots, slots)
 
 
 def _settle(ray: Any, ended: Any, task: Task, traces: Path, logs: Path, progress: Progress) -> None:
@@ -97,36 +144,33 @@ def _settle(ray: Any, ended: Any, task: Task, traces: Path, logs: Path, progress
             raise RobodataError(f"a Ray node lacks a package ({cause}); install robodata on every node") from None
         failure = f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}"
     crashes = []
-    for trace in sorted(traces.glob(f"{task.unit.number}-*.log")):
+    for trace in sorted(traces.glob(f"{task.number}-*.log")):
         state = disk.read_record(trace.with_suffix(".json")) or {"where": BEFORE_EPISODES, "host": "a node"}
         cause = state.get("cause") or f"Ray lost it on {state['host']}"
-        crashes.append(WorkerCrash.logged(state["where"], cause, task.unit.number, trace.read_bytes(), logs))
+        crashes.append(WorkerCrash.logged(state["where"], cause, task.number, trace.read_bytes(), logs))
         _remove_trace(trace)
     for crash in crashes[:-1] if failure else crashes:
         crash.report()
     if failure:
-        raise (
-            crashes[-1] if crashes else WorkerCrash.logged(BEFORE_EPISODES, failure, task.unit.number, b"", logs)
-        ).error()
+        raise (crashes[-1] if crashes else WorkerCrash.logged(BEFORE_EPISODES, failure, task.number, b"", logs)).error()
     if outcome is not None:
         raise outcome
-    progress.finish(task.unit)
+    progress.finish(task.number, task.frames)
 
 
 def _run_remotely(version: str, folder: str, traces: str, pickled: bytes) -> Exception | None:
-    """Runs in a Ray worker. An error that a second try would not mend is returned, so that Ray makes none."""
+    """Runs in a Ray worker. An error that a second try would not fix is returned, so that Ray makes none."""
     host = socket.gethostname()
     if version != __version__:
         return RobodataError(f"the Ray node {host} has robodata {__version__}, and this machine has {version}")
     if not Path(traces).is_dir():
         return RobodataError(f"the Ray node {host} cannot see {traces}; all nodes need the same paths on a shared disk")
-    with contextlib.suppress(OSError):
-        os.chdir(folder)
+    set_command_folder(folder)
     for name, value in ONE_THREAD.items():
         os.environ.setdefault(name, value)
     task: Task = pickle.loads(pickled)
-    trace = Path(traces, f"{task.unit.number}-{time.time_ns()}.log")
-    state = {"unit": task.unit.number, "host": host, "pid": os.getpid(), "where": "", "frames": 0.0}
+    trace = Path(traces, f"{task.number}-{time.time_ns()}.log")
+    state = {"unit": task.number, "host": host, "pid": os.getpid(), "where": "", "frames": 0.0}
     reported = 0.0
 
     def observe(where: str, frames: float, **more: str) -> None:
@@ -143,7 +187,7 @@ def _run_remotely(version: str, folder: str, traces: str, pickled: bytes) -> Exc
         trace.with_suffix(".json").touch()
         with _printing_to(trace):
             observe(BEFORE_EPISODES, 0)
-            run_task(task, observe)
+            task.run(observe)
     except RobodataError as error:
         outcome = error
     except OSError as error:
@@ -176,35 +220,21 @@ def _printing_to(trace: Path) -> Iterator[None]:
         os.close(stderr)
 
 
-@contextlib.contextmanager
-def _connected(run: Run, sizing: Sizing, tasks: int) -> Iterator[tuple[Any, dict[str, float]]]:
-    """Ray, and what a task needs of it. A connection that the caller has made is used and left open."""
-    with mock.patch.dict(os.environ, {} if run.ray_address else _LOCAL_ENVIRONMENT):
-        ray = require("ray", "ray", "--executor ray")
-    needs: dict[str, float] = {"num_cpus": run.encoder_threads, "memory": sizing.worker_bytes}
-    if sizing.most_workers and (run.ray_address or ray.is_initialized()):
-        needs["num_gpus"] = 1 / sizing.most_workers
-    if ray.is_initialized():
-        yield ray, needs
-        return
+def _initialize(ray: Any, run: Run, tasks: Sequence[Task]) -> None:
+    """Join the cluster at --ray-address, or start one on this machine."""
     on_terminate = signal.getsignal(signal.SIGTERM)
     quietly = {"logging_level": logging.ERROR, "log_to_driver": False}
     try:
-        try:
-            if run.ray_address:
-                _check_reachable(run.ray_address)
-                ray.init(address=run.ray_address, **quietly)
-            else:
-                _start_local(ray, min(tasks, worker_count(run, sizing)) * run.encoder_threads, quietly)
-                del needs["memory"]  # the number of workers allows for it
-        except (OSError, RuntimeError, ValueError, AttributeError, ray.exceptions.RayError) as error:
-            action = f"join the Ray cluster at {run.ray_address}" if run.ray_address else "start Ray"
-            raise RobodataError(f"cannot {action}: {error}") from None
-        with contextlib.suppress(ValueError, TypeError):  # outside the main thread, Ray has set no handler either
-            signal.signal(signal.SIGTERM, on_terminate)
-        yield ray, needs
-    finally:
-        ray.shutdown()
+        if run.ray_address:
+            _check_reachable(run.ray_address)
+            ray.init(address=run.ray_address, **quietly)
+        else:
+            _start_local(ray, min(len(tasks), worker_count(run, tasks[0].sizing)) * run.encoder_threads, quietly)
+    except (OSError, RuntimeError, ValueError, AttributeError, ray.exceptions.RayError) as error:
+        action = f"join the Ray cluster at {run.ray_address}" if run.ray_address else "start Ray"
+        raise RobodataError(f"cannot {action}: {error}") from None
+    with contextlib.suppress(ValueError, TypeError):  # outside the main thread, Ray has set no handler either
+        signal.signal(signal.SIGTERM, on_terminate)
 
 
 def _start_local(ray: Any, cores: int, options: dict[str, Any]) -> None:

@@ -6,15 +6,9 @@ enters the caller's process.
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import importlib.util
 import json
-import os
-import pickle
-import signal
-import subprocess
-import sys
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,9 +17,9 @@ from typing import Any
 import numpy as np
 
 from robodata.errors import DataError, RobodataError, require
+from robodata.parallel import parent_pipes, receive, send, start_python, stop_python
 from robodata.writers.exports import first_line
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from robodata.writers.robometer.embed import serve; serve()"
 _NEEDS = ("sentence_transformers", "robometer", "--to robometer")
 _REMEDY = "pass --text-model with the name of a sentence-transformers model that can be downloaded, or its folder"
 # The whole of the default model. With some of them absent it would still load, and give other vectors.
@@ -46,27 +40,18 @@ class Embedder:
         if importlib.util.find_spec(_NEEDS[0]) is None:
             require(*_NEEDS)
         self._model = model
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={"OMP_NUM_THREADS": "1", **os.environ},
-        )
-        self.close = weakref.finalize(self, _stop, self._process)
+        self._process = start_python(__name__, "serve")
+        self.close = weakref.finalize(self, stop_python, self._process)
         self.width: int | None = self._ask((model, known))
 
     def __call__(self, texts: Sequence[str]) -> list[np.ndarray]:
         return list(self._ask(list(texts)))
 
     def _ask(self, request: object) -> Any:
-        assert self._process.stdin and self._process.stdout
+        send(self._process.stdin, request)  # a process that has ended may have left its reason
         try:
-            with contextlib.suppress(OSError):  # a process that has ended may have left its reason
-                pickle.dump(request, self._process.stdin)
-                self._process.stdin.flush()
-            answer = pickle.load(self._process.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
+            answer = receive(self._process.stdout)
+        except EOFError:
             answer = RobodataError(f"{self._model}: the model's process ended with status {self._process.wait()}")
         if isinstance(answer, RobodataError):
             self.close()
@@ -74,39 +59,26 @@ class Embedder:
         return answer
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    process.kill()
-    with contextlib.suppress(OSError), process:
-        pass
-
-
 def serve() -> None:
     """The model's process. It answers each request once, and ends at its first failure or when its caller does."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    channel = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-
-    def send(answer: object) -> None:
-        pickle.dump(answer, channel)
-        channel.flush()
-
-    name, known = pickle.load(sys.stdin.buffer)
+    requests, answers = parent_pipes()
+    name, known = receive(requests)
     try:
         source = _find(name, _KNOWN_FILES if known else _KNOWN_FILES[:1])
         if known:
-            send(None)
+            send(answers, None)
         gc.disable()  # collecting among the imports' objects costs a second and frees next to nothing
         model = load_model(source, all_here=known)
         gc.freeze()
         gc.enable()
         if not known:
-            send(tried_width(source, model))
+            send(answers, tried_width(source, model))
         while True:
-            texts = pickle.load(sys.stdin.buffer)
-            send(np.asarray(model.encode(texts, show_progress_bar=False), np.float32))
+            texts = receive(requests)
+            send(answers, np.asarray(model.encode(texts, show_progress_bar=False), np.float32))
     except Exception as error:
         cause = f"the sentence model cannot be loaded: {first_line(error)}"
-        send(error if isinstance(error, RobodataError) else DataError.at(name, cause, _REMEDY))
+        send(answers, error if isinstance(error, RobodataError) else DataError.at(name, cause, _REMEDY))
 
 
 def _find(name: str, files: Sequence[str]) -> str:
