@@ -1,8 +1,10 @@
-"""Imports point one way, and the public API is what the docs say."""
+"""Imports point one way, a few jobs have one home, and the public API is what the docs say."""
 
 import ast
+import re
 from pathlib import Path
 
+from radon.complexity import cc_visit_ast
 from support import REPOSITORY
 
 import robodata
@@ -11,7 +13,7 @@ import robodata
 LAYERS = [
     ["_version", "errors", "machine", "result"],
     ["inventory"],
-    ["options", "episode", "parallel"],
+    ["options", "format_options", "episode", "parallel"],
     ["video", "stats", "selectors", "hub"],
     ["formats", "transforms", "storage"],
     ["readers", "writers", "resampling"],
@@ -29,17 +31,49 @@ def part_of(module):
     return module if module in LEVELS else module.partition(".")[0]
 
 
+def modules():
+    package = Path(robodata.__file__).parent
+    return [(path.relative_to(package), ast.parse(path.read_text("utf-8"))) for path in package.rglob("*.py")]
+
+
 def test_imports_point_down():
-    package, wrong = Path(robodata.__file__).parent, []
-    for path in package.rglob("*.py"):
-        own = part_of(".".join(path.relative_to(package).with_suffix("").parts))
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+    wrong = []
+    for path, tree in modules():
+        own = part_of(".".join(path.with_suffix("").parts))
+        for node in ast.walk(tree):
             if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "robodata":
                 inner = node.module.partition(".")[2]
                 for other in map(part_of, [inner] if inner else [name.name for name in node.names]):
                     if other != own and LEVELS[other] >= LEVELS[own]:
-                        wrong.append(f"{path.relative_to(package)} imports {other}")
+                        wrong.append(f"{path} imports {other}")
     assert wrong == []
+
+
+def test_no_module_changes_the_current_folder():
+    assert [path for path, tree in modules() for node in ast.walk(tree) if getattr(node, "attr", "") == "chdir"] == []
+
+
+def test_only_storage_parses_addresses():
+    def parses(node):
+        is_scheme = isinstance(node, ast.Constant) and re.fullmatch(r"\w*://(datasets/)?", str(node.value))
+        return is_scheme or (isinstance(node, ast.ImportFrom) and node.module == "urllib.parse")
+
+    assert {path.parts[0] for path, tree in modules() if any(map(parses, ast.walk(tree)))} == {"storage"}
+
+
+def test_no_function_has_a_complexity_of_20():
+    def functions(blocks):
+        for block in blocks:
+            yield from functions(getattr(block, "closures", []))
+            if not hasattr(block, "methods"):  # a class's figure is the mean of its methods
+                yield block
+
+    found = [
+        (f"{path}: {block.name}", block.complexity)
+        for path, tree in modules()
+        for block in functions(cc_visit_ast(tree))
+    ]
+    assert len(found) > 1000 and [pair for pair in found if pair[1] >= 20] == []
 
 
 def test_every_public_name_is_documented():

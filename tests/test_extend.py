@@ -1,5 +1,6 @@
-"""The example reader, installed as a package of its own and run through the command; and what such readers import."""
+"""The example reader and writer, installed as packages of their own; and what such packages import."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -48,3 +49,17 @@ def test_frames_of_arrays_and_videos():
     video = next(Path("out/videos", h2r.HUMAN).rglob("*.mp4"))
     for frames in (extend.array_frames(stamps(0, 5)[2:], "array"), extend.video_frames(video, 3, first=2)):
         assert [read_stamp(picture) for picture in hdf5.arrays(frames)] == numbered([5])[2:]
+
+
+def test_the_example_writer_works_in_shards_and_with_its_option(tmp_path):
+    env = packages.install(REPOSITORY / "examples/writer", tmp_path / "site")
+    h2r.write_h2r("h2r", [3, 6])
+    command = ("convert", "h2r", "--to", "sheets", "--arm", "stride_2", "--task", "pour", "-o", "out")
+    assert "unknown --to 'sheets'" in robodata(*command, status=2).stderr
+    assert "Did you mean digits?" in robodata(*command, "--to-option", "digit=2", env=env, status=2).stderr
+    said = robodata(*command, "--to-option", "digits=2", "--shard", "0/1", env=env).stderr
+    robodata("finalize", "out", env=env)
+    assert f"left out: {h2r.HUMAN}" in said
+    rows = np.genfromtxt("out/episode_1.csv", delimiter=",", names=True, deletechars="")
+    assert rows["action.0"].tolist() == [float(f"{value:.2g}") for value in h2r.arrays(1, 6)["action"][::2, 0]]
+    assert json.loads(Path("out/episodes.json").read_text()) == [{"tasks": ["pour"]}] * 2

@@ -1,4 +1,4 @@
-"""What a reader in another package may import, besides `robodata.DataError` and `robodata.Describe`."""
+"""What a reader or writer in another package may import, besides `robodata.DataError` and `robodata.Describe`."""
 
 from __future__ import annotations
 
@@ -9,19 +9,36 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robodata.episode import Camera, Episode, EpisodeRef, Feature, FrameSource, Schema, Source
+from robodata.episode import Camera, Episode, EpisodeRef, Feature, FrameSource, Schema, Source, Transform
+from robodata.errors import Report
+from robodata.format_options import parse_options
+from robodata.options import Job
+from robodata.readers.streams import Stream, synchronize
 from robodata.video.decode import VideoClip
 from robodata.video.frames import ArrayFrames, EncodedFrames, in_memory
+from robodata.writers import Needs, Progress, Sizing, UnitWriter, Writer, Written
 
 __all__ = [
     "Camera",
     "Episode",
     "EpisodeRef",
     "Feature",
+    "Job",
+    "Needs",
+    "Progress",
+    "Report",
     "Schema",
+    "Sizing",
     "Source",
+    "Stream",
+    "Transform",
+    "UnitWriter",
+    "Writer",
+    "Written",
     "array_frames",
     "file_frames",
+    "parse_options",
+    "synchronize",
     "video_frames",
 ]
 

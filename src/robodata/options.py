@@ -120,6 +120,7 @@ class Describe(Group):
         choices=("flip", "rotate", "keep"),
     )
     map: tuple[str, ...] = flag("Build FEATURE from source keys, or read a TOML file of such.", "FEATURE=KEY", ())
+    src_option: tuple[str, ...] = flag("An option of the source's format. Repeatable.", "KEY=VALUE", ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,7 +196,7 @@ class Arms(Group):
 
 @dataclass(frozen=True, kw_only=True)
 class Export(Group):
-    """Settings of the robometer and tokens formats."""
+    """Settings that belong to one output format."""
 
     name: str | None = flag("Dataset name (the source's unless given).", "NAME")
     max_frames: int = flag("robometer: frames a clip, or -1 for all.", "N", 64, least=-1)
@@ -208,6 +209,7 @@ class Export(Group):
     device: str | None = flag("tokens: torch device (cuda if there is one).", "DEVICE")
     holdout: str | None = flag("tokens: write only this side of the split.", choices=("train", "val"))
     val_episodes: int | None = flag("tokens: episodes held out for val.", "N", least=1)
+    to_option: tuple[str, ...] = flag("An option of the output's format. Repeatable.", "KEY=VALUE", ())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from support import COMMAND, advice, digests, h2r, robodata
+from support import COMMAND, advice, digests, h2r, packages, robodata
 
 LENGTHS = [5 + 3 * number % 7 for number in range(12)]
 CONVERT = ("convert", "h2r", "--src", "unruly", "--codec", "h264")
@@ -51,16 +51,7 @@ def obey(episode):
 
 def install_reader(folder):
     """Returns the environment in which `--src unruly` exists."""
-    (folder / "unruly.py").write_text(_READER)
-    (folder / "unruly-1.dist-info").mkdir()
-    (folder / "unruly-1.dist-info/METADATA").write_text("Name: unruly\nVersion: 1\n")
-    (folder / "unruly-1.dist-info/entry_points.txt").write_text("[robodata.readers]\nunruly = unruly\n")
-    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
-
-
-def _heed_ctrl_c():
-    """A suite that was started with `&` ignores Ctrl-C, and its commands would inherit that."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return packages.reader(folder, "unruly", _READER)
 
 
 class Site:

@@ -22,7 +22,7 @@ _PANELS = {
     "choose": "Choose episodes and features",
     "change": "Change rate and pictures",
     "arms": "Choose frames",
-    "export": "Robometer and tokens",
+    "export": "Settings of the output format",
     "run": "Run",
 }
 

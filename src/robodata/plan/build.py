@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from robodata.episode import Source
-from robodata.errors import DataError, Report, UsageError, count, some
+from robodata.errors import DataError, Report, count, some
 from robodata.options import Job
 from robodata.plan.annotations import with_new_instructions
 from robodata.plan.duplicates import note_repeated_sources
@@ -15,8 +15,7 @@ from robodata.plan.reconcile import reconcile
 from robodata.plan.select import select
 from robodata.plan.sources import headline, open_job_sources
 from robodata.plan.units import Unit, divide
-from robodata.writers import Writer, find_format, needs_of
-from robodata.writers.exports import refuse_unused_settings
+from robodata.writers import Writer, check_settings, find_format, needs_of
 
 
 @dataclass(frozen=True)
@@ -50,9 +49,7 @@ def chosen_sources(job: Job, report: Report) -> list[Source]:
 def make_plan(job: Job) -> Plan:
     """Everything that can be known without decoding. Raises with all the faults that metadata shows."""
     report, form = Report(quiet=job.run.dry_run), find_format(job.to)
-    refuse_unused_settings(job)
-    if job.run.verify and not job.to.startswith("lerobot"):
-        raise UsageError("--verify checks LeRobot outputs only")
+    check_settings(job)
     sources = chosen_sources(job, report)
     if job.arms.arm or job.change.fps or job.arms.actions != "keep" or job.arms.trajs or job.arms.plot:
         from robodata.plan.arms import resampled

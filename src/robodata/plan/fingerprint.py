@@ -14,6 +14,7 @@ from robodata.episode import Source
 from robodata.options import Job
 from robodata.readers import ENTRY_POINT_GROUP
 from robodata.readers.files import walk
+from robodata.writers import writer_plug_in
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -34,7 +35,7 @@ def fingerprint(job: Job, sources: Sequence[Source]) -> str:
     """Covers the options that shape the output, the episodes, the size and time of each file, and plug-ins' code."""
     digest = hashlib.sha256(json.dumps([__version__, _shaping_options(job)], sort_keys=True).encode())
     plug_ins = {name: entry for name in dict.fromkeys(s.format for s in sources) if (entry := _plug_in(name))}
-    for entry in plug_ins.values():
+    for entry in filter(None, [*plug_ins.values(), writer_plug_in(job.to)]):
         digest.update(repr(_code_of(entry)).encode())
     for source in sources:
         digest.update(repr((source.format, source.root.resolve())).encode())
@@ -72,7 +73,7 @@ def _plug_in(reader: str) -> EntryPoint | None:
 
 
 def _code_of(entry: EntryPoint) -> list[object]:
-    """A reader's version and the content of its module or package, and of the other modules installed with it."""
+    """A plug-in's version and the content of its module or package, and of the other modules installed with it."""
     spec = importlib.util.find_spec(entry.module.partition(".")[0])
     paths = [Path(spec.origin)] if spec and spec.origin else []
     for folder in (spec.submodule_search_locations or ()) if spec else ():
@@ -84,7 +85,7 @@ def _code_of(entry: EntryPoint) -> list[object]:
 
 
 def _content(path: Path) -> object:
-    """Not the time, where that can be helped: each machine of a cluster may have installed the reader by itself."""
+    """Not the time, where that can be helped: each machine of a cluster may have installed the plug-in by itself."""
     stamp = _stamp(path)
     try:
         return hashlib.sha256(path.read_bytes()).hexdigest() if stamp and stamp[0] <= _MAX_HASHED_BYTES else stamp

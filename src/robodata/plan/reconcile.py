@@ -45,7 +45,7 @@ def reconcile(sources: Sequence[Source], job: Job, report: Report) -> list[Sourc
         return merged
     merged = [_adapted(source, features, list(sources[0].schema.cameras), robot) for source in merged]
     compare_ranges(merged, report)
-    if not job.to.startswith("lerobot"):  # that writer merges the tables
+    if not needs_of(job).merges_label_tables:
         _note_label_tables(merged, report)
     return merged
 
@@ -204,7 +204,7 @@ def _camera_conflicts(key: str, sources: Sequence[Source], job: Job, report: Rep
         report.fault(key, _each_has(sizes), f"pass --size {_usual(sizes)}")
     # Only a LeRobot output keeps a source's encoding, and it has a lossless form for any mix of depth.
     settled = job.change.codec or job.change.images or sources[0].schema.cameras[key].depth_unit
-    if len(codecs := _holders(sources, codec)) > 1 and job.to.startswith("lerobot") and not settled:
+    if len(codecs := _holders(sources, codec)) > 1 and needs_of(job).copies_video and not settled:
         usual = _usual({name: holders for name, holders in codecs.items() if name != "images"})
         report.fault(key, _each_has(codecs), f"pass --codec {usual}" + (" or --images" if "images" in codecs else ""))
 

@@ -6,7 +6,7 @@ from robodata.episode import Source
 from robodata.errors import DataError, Problem, Report, count, some
 from robodata.options import Job
 from robodata.plan.select import wanted_of
-from robodata.readers.opening import METADATA_ONLY, list_source, list_sources, numbered
+from robodata.readers.opening import METADATA_ONLY, list_source, list_sources, numbered, refuse_unused_options
 from robodata.readers.tasks import apply_tasks
 from robodata.storage import is_remote
 
@@ -25,6 +25,7 @@ def open_job_sources(job: Job, report: Report) -> list[Source]:
         except DataError as error:
             report.faults += error.problems or [Problem(name, error.headline)]
     report.raise_faults(headline(job))
+    refuse_unused_options(sources, job.describe)
     sources = numbered(sources)
     if any(map(is_remote, job.sources)) and not job.run.dry_run:
         sources = numbered(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 from robodata.episode import Source
 from robodata.errors import DataError, RobodataError, log, unknown
+from robodata.format_options import option_names, options_of
 from robodata.options import Describe
 
 if TYPE_CHECKING:
@@ -36,6 +38,8 @@ _CATCH_ALL = {
 
 
 class Reader(Protocol):
+    """A module. It may also define the dataclass `Options`, whose fields are what `--src-option` takes."""
+
     def detect(self, path: Path) -> bool:
         """Whether the file or folder is in this format. Cheap, and never raises for foreign data."""
         ...
@@ -46,7 +50,7 @@ class Reader(Protocol):
 
 
 @dataclass(frozen=True)
-class _ThirdParty:
+class PlugInReader:
     """Keeps another package's failures from passing for ours, or from stopping work that does not need it."""
 
     entry: EntryPoint
@@ -59,13 +63,21 @@ class _ThirdParty:
             return False
 
     def scan(self, path: Path, describe: Describe) -> Source:
-        try:
+        with self._blamed(f"failed on {path}"):
             return self.entry.load().scan(path, describe)
+
+    def load(self) -> object:
+        with self._blamed("cannot be loaded"):
+            return self.entry.load()
+
+    @contextlib.contextmanager
+    def _blamed(self, what: str) -> Iterator[None]:
+        try:
+            yield
         except (RobodataError, OSError):
             raise
         except Exception as error:
-            failure = f"the reader {self.entry.name} ({self.entry.value}) failed on {path}: {error!r}"
-            raise RobodataError(failure) from error
+            raise RobodataError(f"the reader {self.entry.name} ({self.entry.value}) {what}: {error!r}") from error
 
 
 def _built_in(table: dict[str, str], only: str | None) -> Iterator[tuple[str, Reader]]:
@@ -80,8 +92,13 @@ def _readers(only: str | None = None) -> Iterator[tuple[str, Reader]]:
 
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         if only in (None, entry.name):
-            yield entry.name, _ThirdParty(entry)
+            yield entry.name, PlugInReader(entry)
     yield from _built_in(_CATCH_ALL, only)
+
+
+def reader_options(reader: Reader) -> list[str]:
+    """Return the keys that a reader takes in `--src-option`."""
+    return option_names(options_of(reader.load() if isinstance(reader, PlugInReader) else reader))
 
 
 def find_reader(path: Path, name: str | None) -> tuple[str, Reader]:

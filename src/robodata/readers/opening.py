@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 
 from robodata.episode import EpisodeRef, Source, as_rate, episode_id
-from robodata.errors import DataError, some
+from robodata.errors import DataError, some, unknown
+from robodata.format_options import option_name
 from robodata.options import Describe
-from robodata.readers import find_reader
+from robodata.readers import PlugInReader, Reader, find_reader, reader_options
 from robodata.readers.folders import find_members
 from robodata.readers.tasks import apply_tasks
 from robodata.readers.unread_files import unread_files
@@ -49,6 +49,7 @@ def open_source(name: str, describe: Describe, wanted: Wanted = EVERYTHING) -> S
 
 
 def _with_tasks(sources: list[Source], describe: Describe) -> list[Source]:
+    refuse_unused_options(sources, describe)
     notices: list[str] = []
     first, *others = apply_tasks(sources, describe, notices)
     return [replace(first, notices=(*first.notices, *notices)), *others]
@@ -86,24 +87,41 @@ def _scan(name: str, describe: Describe, path: Path) -> Source:
         raise DataError.at(name, "no such file or folder")
     try:
         form, reader = find_reader(path, describe.src)
-        source = replace(reader.scan(path, describe), format=form, name=name)
+        own_options = _options_for(reader, describe)
+        source = reader.scan(path, replace(describe, src_option=own_options))
+        record = {**source.record, "src_option": own_options} if own_options else source.record
+        source = replace(source, format=form, name=name, record=record)
         named_by_options = [*describe.map, *filter(None, [describe.tasks])]
         unread = unread_files(source, path, named_by_options) if path.is_dir() else []
     except OSError as error:
         raise DataError.at(error.filename or name, f"cannot be read: {error.strerror or error}") from None
     notices = []
-    if isinstance(reader, ModuleType):
-        source.inventory.account("file", unread)
-        if describe.map and form in _UNMAPPED:
-            notices.append(f"--map does not apply to {form} datasets; use --rename and --drop")
-    else:  # another package's reader may use more than it declares
+    if isinstance(reader, PlugInReader):  # it may use more than it declares
         if unread:
             notices.append(
                 f"the {form} reader does not say that it uses these, so they may be left out: {some(unread)}"
             )
         if describe.map:
             notices.append(f"--map is passed to the {form} reader, which may ignore it; --dry-run shows the features")
+    else:
+        source.inventory.account("file", unread)
+        if describe.map and form in _UNMAPPED:
+            notices.append(f"--map does not apply to {form} datasets; use --rename and --drop")
     return replace(source, notices=(*source.notices, *notices))
+
+
+def _options_for(reader: Reader, describe: Describe) -> tuple[str, ...]:
+    """A reader gets only the options that it declares, since a job's sources may be of several formats."""
+    names = reader_options(reader) if describe.src_option else []
+    return tuple(item for item in describe.src_option if option_name(item) in names)
+
+
+def refuse_unused_options(sources: Sequence[Source], describe: Describe) -> None:
+    """Refuse a `--src-option` that none of the sources' readers takes."""
+    used = {item for source in sources for item in source.record.get("src_option", ())}
+    for item in (item for item in describe.src_option if item not in used):
+        readers = [find_reader(source.root, source.format)[1] for source in sources]
+        raise unknown("--src-option", option_name(item), dict.fromkeys(n for r in readers for n in reader_options(r)))
 
 
 def _with_ids(refs: Sequence[EpisodeRef]) -> list[EpisodeRef]:

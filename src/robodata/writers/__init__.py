@@ -6,11 +6,17 @@ import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from robodata.episode import Episode, Schema, Source
-from robodata.errors import Report, unknown
-from robodata.options import Job
+from robodata.errors import Report, RobodataError, UsageError, unknown
+from robodata.format_options import options_of, parse_options
+from robodata.options import Export, Job, flag_name
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+ENTRY_POINT_GROUP = "robodata.writers"
 
 _FORMATS = {
     "lerobot": "robodata.writers.lerobot",
@@ -43,6 +49,10 @@ class Needs:
     one_size: bool = True  # a camera's pictures must be of one size
     features: tuple[str, ...] = ("*",)  # patterns of the features that it writes, cameras aside
     folder_tasks: bool = True  # it writes a folder's name as the task of an unlabelled episode
+    settings: tuple[str, ...] = ()  # the fields of `Export` that it uses, besides `to_option`
+    copies_video: bool = False  # so a camera must have one codec in all sources, unless it is encoded anew
+    merges_label_tables: bool = False  # such as that of `subtask_index`
+    verifiable: bool = False  # `--verify` can check it
 
 
 @dataclass(frozen=True)
@@ -83,18 +93,48 @@ class Writer(Protocol):
 
 
 class Format(Protocol):
+    """A module. It may also define `needs(job) -> Needs`, and the dataclass `Options` for `--to-option`."""
+
     def prepare(self, sources: list[Source], job: Job, report: Report) -> tuple[list[Source], Writer]:
         """Fit the sources, which share one schema, to the format. What cannot fit goes into the report."""
         ...
 
 
+def _plug_ins() -> dict[str, EntryPoint]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP) if entry.name not in _FORMATS}
+
+
+def writer_plug_in(name: str) -> EntryPoint | None:
+    """Return the entry point of a format that another package provides."""
+    return None if name in _FORMATS else _plug_ins().get(name)
+
+
 def find_format(name: str) -> Format:
-    if name not in _FORMATS:
-        raise unknown("--to", name, _FORMATS)
-    return cast(Format, importlib.import_module(_FORMATS[name]))
+    if name in _FORMATS:
+        return cast(Format, importlib.import_module(_FORMATS[name]))
+    if (entry := writer_plug_in(name)) is None:
+        raise unknown("--to", name, [*_FORMATS, *_plug_ins()])
+    try:
+        return cast(Format, entry.load())
+    except Exception as error:
+        raise RobodataError(f"the writer {name} ({entry.value}) cannot be loaded: {error!r}") from error
 
 
 def needs_of(job: Job) -> Needs:
-    """A format's module may define `needs(job)`. An arm or a new rate reads the motion, and so needs all of it."""
+    """Return what the job's format asks of its sources. An arm or a new rate reads the motion, and needs all of it."""
     needs: Needs = getattr(find_format(job.to), "needs", lambda _: Needs())(job)
     return replace(needs, rate=True, features=("*",)) if job.arms.arm or job.change.fps else needs
+
+
+def check_settings(job: Job) -> None:
+    """Refuse what the format would ignore. Ignoring --holdout, say, would put validation episodes in a training set."""
+    parse_options(job.export.to_option, options_of(find_format(job.to)))
+    needs = needs_of(job)
+    for setting, default in vars(Export()).items():
+        if getattr(job.export, setting) != default and setting not in ("to_option", *needs.settings):
+            users = [f"--to {name}" for name in _FORMATS if setting in needs_of(replace(job, to=name)).settings]
+            raise UsageError(f"{flag_name(setting)} applies only to {' and '.join(users)}, not to --to {job.to}")
+    if job.run.verify and not needs.verifiable:
+        raise UsageError("--verify checks LeRobot outputs only")

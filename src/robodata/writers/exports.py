@@ -12,7 +12,7 @@ import numpy as np
 
 from robodata.episode import Episode, Source
 from robodata.errors import DataError, Report, UsageError, some
-from robodata.options import Export, Job, flag_name
+from robodata.options import Job
 from robodata.storage import Location
 
 if TYPE_CHECKING:
@@ -21,18 +21,6 @@ if TYPE_CHECKING:
 # Each of these formats is one published dataset, which the trainers' own tables know by this name.
 _PUBLISHED = ("h2r", "ego4d", "egoexo4d", "robomimic")
 _NAME = r"\w([\w.+-]{0,98}\w)?"
-_SETTINGS = {
-    "robometer": ("name", "max_frames", "playback_fps", "text_model"),
-    "tokens": ("name", "encoder", "weights", "no_quantize", "original_res", "device", "holdout", "val_episodes"),
-}
-
-
-def refuse_unused_settings(job: Job) -> None:
-    """Ignoring --holdout, say, would put the validation episodes into a training set."""
-    for setting, default in vars(Export()).items():
-        if getattr(job.export, setting) != default and setting not in _SETTINGS.get(job.to, ()):
-            users = " and ".join(f"--to {form}" for form, settings in _SETTINGS.items() if setting in settings)
-            raise UsageError(f"{flag_name(setting)} applies only to {users}, not to --to {job.to}")
 
 
 def dataset_name(sources: Sequence[Source], job: Job) -> str:

@@ -56,6 +56,7 @@ class Link:
         """Equal for links whose sources are opened in the same way."""
         describe = self.options["describe"]
         how = {name: describe.get(name) for name in ("src_fps", "color", "orient", "map")}
+        how["src_option"] = self.source.get("src_option", [])
         return json.dumps({**how, "src": self.source["format"], "files": self.run.get("map_files", {})})
 
     def open(self, name: str, episodes: Collection[int]) -> list[Source]:

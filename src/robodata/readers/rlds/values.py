@@ -242,7 +242,7 @@ def pictures(leaf: Leaf, example: Example, steps: int, where: str, depth: bool) 
 class _Files:
     leaf: Leaf
     item: Callable[[int], bytes]
-    where: str
+    where: Within
 
     def __getitem__(self, step: int) -> bytes:
         try:

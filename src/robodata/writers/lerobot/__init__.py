@@ -1,5 +1,5 @@
 """The LeRobot writer."""
 
-from robodata.writers.lerobot.prepare import prepare
+from robodata.writers.lerobot.prepare import needs, prepare
 
-__all__ = ["prepare"]
+__all__ = ["needs", "prepare"]

@@ -18,7 +18,7 @@ from robodata.formats.lerobot import INDEX_FEATURES, MAX_VIDEO_SECONDS
 from robodata.formats.meanings import MEANINGS, shared_meanings
 from robodata.options import Job
 from robodata.transforms.features import conformed, drop_remedy, keep_as
-from robodata.writers import Sizing, UnitWriter, Written
+from robodata.writers import Needs, Sizing, UnitWriter, Written
 from robodata.writers.lerobot.depth import as_plain_depth
 from robodata.writers.lerobot.finalize import finalize
 from robodata.writers.lerobot.labels import merge_labels
@@ -68,6 +68,10 @@ class LeRobotWriter:
     def finalize(self, units: Iterable[Written], frames: int, out: Path, report: Report) -> None:
         finalize(self.settings, units, frames, out, self.extra_info, report)
         write_side_files(self.side_files, out)
+
+
+def needs(job: Job) -> Needs:
+    return Needs(copies_video=True, merges_label_tables=True, verifiable=True)
 
 
 def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Source], LeRobotWriter]:

@@ -50,7 +50,8 @@ class RobometerWriter:
 
 
 def needs(job: Job) -> Needs:
-    return Needs(rate=False, one_size=False, features=(), folder_tasks=False)
+    settings = ("name", "max_frames", "playback_fps", "text_model")
+    return Needs(rate=False, one_size=False, features=(), folder_tasks=False, settings=settings)
 
 
 def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Source], RobometerWriter]:

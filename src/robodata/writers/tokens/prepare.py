@@ -47,7 +47,13 @@ class TokensWriter:
 
 
 def needs(job: Job) -> Needs:
-    return Needs(rate=False, one_size=job.export.original_res, features=(ACTION, f"{ACTION}.*"), folder_tasks=False)
+    return Needs(
+        rate=False,
+        one_size=job.export.original_res,
+        features=(ACTION, f"{ACTION}.*"),
+        folder_tasks=False,
+        settings=("name", "encoder", "weights", "no_quantize", "original_res", "device", "holdout", "val_episodes"),
+    )
 
 
 def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Source], TokensWriter]:
