@@ -80,3 +80,9 @@ def test_help_gives_an_example_that_parses(name):
 def test_shell_completion():
     asked = {"_ROBODATA_COMPLETE": "complete_bash", "COMP_WORDS": "robodata convert --min", "COMP_CWORD": "2"}
     assert robodata(env=asked).stdout.split() == ["--min-frames"]
+
+
+@each_page
+def test_every_block_names_its_language(page):
+    """Only then are the commands in it found."""
+    assert all(re.findall(r"^ *```(.*)", page.read_text("utf-8"), re.MULTILINE)[::2])

@@ -54,6 +54,11 @@ def install_reader(folder):
     return packages.reader(folder, "unruly", _READER)
 
 
+def _heed_ctrl_c():
+    """A suite that was started with `&` ignores Ctrl-C, and its commands would inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Site:
     """A source in `folder`, and commands that convert it to `out`."""
 

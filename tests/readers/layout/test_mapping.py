@@ -1,12 +1,12 @@
 """`--map` flags and mapping files, as people type and save them."""
 
 import unicodedata
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from fractions import Fraction
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from robodata.errors import DataError, RobodataError, UsageError
@@ -96,10 +96,11 @@ def test_bad_files(text, message):
     assert "map.toml" in str(error.value)
 
 
+@example(0, 0, "")
 @given(st.integers(0, len(FILE)), st.integers(0, 12), st.text('=[]{}."+;,\n a1\0', max_size=6))
 def test_any_slip_gives_a_sound_map_or_a_message(tmp_path_factory, start, lost, typed):
     path = tmp_path_factory.mktemp("slip") / "map.toml"
     path.write_bytes((FILE[:start] + typed + FILE[start + lost :]).encode())
     for item in (str(path), f"state=a{typed}b"):
-        with suppress(RobodataError):
+        with suppress(RobodataError) if lost or typed else nullcontext():  # without a slip it must load
             assert all(mapped.feature and mapped.keys and all(mapped.keys) for mapped in read_map([item]).features)

@@ -86,14 +86,20 @@ def test_a_damaged_shard_never_gives_wrong_bytes(payloads, data):
 
 
 def read_all(folder):
-    """Only a `DataError` may come of it. `load` is called bare, since `read` would turn any exception into one."""
-    with contextlib.suppress(DataError):
-        source = api.open(folder)
-        episode = source.load(source.episodes[0])
-        for key, values in episode.columns.items():
-            assert values.shape == (episode.length, *source.schema.features[key].shape)
-        for key in episode.cameras:
-            assert len(list(episode.cameras[key].read(range(episode.length)))) == episode.length
+    """`load` is called bare, since `read` would turn any exception into a `DataError`."""
+    source = api.open(folder)
+    episode = source.load(source.episodes[0])
+    for key, values in episode.columns.items():
+        assert values.shape == (episode.length, *source.schema.features[key].shape)
+    for key in episode.cameras:
+        assert len(list(episode.cameras[key].read(range(episode.length)))) == episode.length
+    return episode
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_the_dataset_that_is_damaged_below_loads(old):
+    episode = read_all(rlds.write(Path("mine"), [PAYLOAD], like=EPISODE, old=old))
+    assert episode.length and episode.columns and episode.cameras
 
 
 @settings(max_examples=250)
@@ -102,7 +108,7 @@ def test_any_payload_with_a_good_crc_is_read_or_refused(changes):
     payload = bytearray(PAYLOAD)
     for at, byte in changes:
         payload[at] = byte
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(DataError):
         read_all(rlds.write(Path(folder, "mine"), [bytes(payload)], like=EPISODE))
 
 
@@ -122,4 +128,5 @@ def test_any_metadata_is_read_or_refused(file, old, value, data):
         node, key = found[data.draw(st.integers(0, len(found) - 1))]
         node[key] = value
         path.write_text(json.dumps(content))
-        read_all(path.parent)
+        with contextlib.suppress(DataError):
+            read_all(path.parent)
