@@ -1,4 +1,4 @@
-"""Faults and notices: what went wrong or was assumed, where, and what mends it."""
+"""Errors and notices: what went wrong or was assumed, where, and what fixes it."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Within:
 
 @dataclass(frozen=True)
 class Problem:
-    """One fault. If it concerns a single `feature`, dropping that feature settles it."""
+    """One error in the data. If it concerns a single `feature`, dropping that feature fixes it."""
 
     where: str
     cause: str

@@ -1,4 +1,4 @@
-"""What `validate` finds: the stable codes, and the command that mends each."""
+"""What `validate` finds: the stable codes, and the command that fixes each."""
 
 from __future__ import annotations
 
@@ -193,9 +193,9 @@ class Findings:
         remedies = {**dict.fromkeys(by_merge, merge), _AGAIN: again}
         findings = []
         for (code, file, feature), (message, numbers) in self._found.items():
-            severity, mend = CODES[code]
+            severity, remedy = CODES[code]
             episodes = tuple(sorted(numbers))
-            findings.append(Finding(code, severity, message, file, episodes, feature, remedies.get(mend, mend)))
+            findings.append(Finding(code, severity, message, file, episodes, feature, remedies.get(remedy, remedy)))
         order = {code: at for at, code in enumerate(CODES)}
         findings.sort(key=lambda finding: (finding.severity, order[finding.code]))
         return Validation(self.path, tuple(findings), tuple(self.checked))
@@ -243,12 +243,12 @@ def unused_path(path: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Text from a dataset must not be able to move the terminal's cursor."""
+    """Escape control characters, so that text from a dataset cannot move the terminal's cursor."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def indented(message: str) -> list[str]:
-    """The lines of a message. Those after the first are set in further, so that none can pass for a message."""
+    """Return a message's lines. Those after the first are indented further, so that none looks like a new message."""
     first, *others = map(printable, message.split("\n"))
     return [f"  {first}", *(f"      {line}" for line in others)]
 

@@ -182,7 +182,7 @@ def _warn_of_mixed_actions(features: Features, deltas: Collection[str], report: 
 
 
 def _step(source: Source, fps: Fraction | None, no_blend: bool, report: Report) -> Fraction:
-    """The source frames that pass for each frame at `fps`."""
+    """Return how many source frames pass for each output frame at `fps`."""
     own = source.schema.fps
     if own is None or fps is None or fps == own:
         return Fraction(1)

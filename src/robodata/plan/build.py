@@ -47,7 +47,7 @@ def chosen_sources(job: Job, report: Report) -> list[Source]:
 
 
 def make_plan(job: Job) -> Plan:
-    """Everything that can be known without decoding. Raises with all the faults that metadata shows."""
+    """Plan a job without decoding. Raises with all the errors that the metadata shows."""
     report, form = Report(quiet=job.run.dry_run), find_format(job.to)
     check_settings(job)
     sources = chosen_sources(job, report)

@@ -19,7 +19,7 @@ from robodata.options import Arms, Job
 from robodata.parallel import Item, Value, parallel_map
 from robodata.plan.faults import with_skip_remedy
 from robodata.resampling.keeps import STATS, StoredPlans, stored_arms
-from robodata.resampling.report import Fit, say_fit, summarise
+from robodata.resampling.report import Fit, report_fit, summarise
 from robodata.resampling.roles import (
     Roles,
     action_grippers,
@@ -32,7 +32,7 @@ from robodata.resampling.roles import (
     named_changes,
     size,
 )
-from robodata.resampling.survey import Columns, Survey, Take, read_columns
+from robodata.resampling.survey import Columns, Survey, SurveyedEpisode, read_columns
 from robodata.resampling.trajs import with_trajectories
 from robodata.selectors.arms import LARGEST_VALUE, Arm, parse_arm, unknown_arm
 
@@ -154,7 +154,7 @@ def _read_motion(
     takes = []
     for at, source in enumerate(sources):
         loader = replace(source, episodes=(), files=(), side_files={}, record={})
-        takes += [Take(at, loader, ref, files.get(ref.number)) for ref in source.episodes]
+        takes += [SurveyedEpisode(at, loader, ref, files.get(ref.number)) for ref in source.episodes]
     for take, columns in _each(partial(read_columns, survey.roles), takes, job, report):
         survey.add(take, columns)
 
@@ -183,13 +183,13 @@ def _report_fits(
             f"{name} is isr_d{selector.value:g} here{miss if abs(share - arm.value / 100) > _NEAR_ENOUGH else ''}"
         )
     if name:
-        say_fit(name, arm, fits, survey, report)
+        report_fit(name, arm, fits, survey, report)
     return summary
 
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Notices are collected, but not said."""
+    """Collect notices without logging them."""
     level = log.level
     log.setLevel(logging.ERROR)
     try:
@@ -198,7 +198,7 @@ def quiet() -> Iterator[None]:
         log.setLevel(level)
 
 
-def _fit(survey: Survey, planner: StoredPlans | Arm | None, part: tuple[Take, Columns | None]) -> Fit:
+def _fit(survey: Survey, planner: StoredPlans | Arm | None, part: tuple[SurveyedEpisode, Columns | None]) -> Fit:
     take, motion = part[0], survey.motion(*part)
     plan, exact = np.arange(len(motion)), True
     if isinstance(planner, StoredPlans):
@@ -211,7 +211,7 @@ def _fit(survey: Survey, planner: StoredPlans | Arm | None, part: tuple[Take, Co
 def _each(
     function: Callable[[Item], Value], items: Sequence[Item], job: Job, report: Report
 ) -> Iterator[tuple[Item, Value]]:
-    """Each episode with its value. One that is at fault goes into the report instead."""
+    """Yield each episode with the function's value. Episodes that fail go into the report instead."""
     processes = min(job.run.workers or usable_cores(), usable_cores(), 1 + usable_memory() // _HELPER_BYTES)
     failures = []
     for value, item in zip(parallel_map(function, items, processes), items):
@@ -237,7 +237,7 @@ def _roles(source: Source, arm: Arm | None, options: Arms, report: Report) -> Ro
 
 
 def _with_actions(roles: Roles, source: Source, options: Arms, report: Report) -> Roles:
-    """The roles with the columns by which idle frames are told."""
+    """Return the roles with the columns that show whether a frame is idle."""
     features = source.schema.features
     if ACTION in features and features[ACTION].numeric:
         key = ACTION
@@ -268,7 +268,7 @@ def _idle_by_deltas(action: Feature, options: Arms, report: Report) -> bool:
 
 
 def _parameters(name: str, arm: Arm | None, source: Source, options: Arms) -> dict[str, Any]:
-    """Keyed as a mismatch is worded. An arm of the user's own naming has only those that give rows their meaning."""
+    """Return the settings that stored plans must match, by the names that an error message uses for them."""
     parameters: dict[str, Any] = {"the rows of": "--trajs" if options.trajs else "the source"}
     if arm is None:
         return parameters

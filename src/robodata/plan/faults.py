@@ -1,4 +1,4 @@
-"""Decides which faults of a listing still count, given the episodes and features that are kept."""
+"""Decides which errors in a listing still matter, given the episodes and features that are kept."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from robodata.options import Job
 from robodata.writers import needs_of
 
 
-def _standing(faults: Sequence[Problem], source: Source, kept: Collection[str], job: Job) -> list[Problem]:
+def _remaining(faults: Sequence[Problem], source: Source, kept: Collection[str], job: Job) -> list[Problem]:
     return [
         fault
         for fault in faults
@@ -21,11 +21,11 @@ def _standing(faults: Sequence[Problem], source: Source, kept: Collection[str], 
     ]
 
 
-def _counting(source: Source, kept: Collection[str], job: Job) -> list[EpisodeRef]:
-    """The episodes that have a say in which features exist: not those that will be skipped in any case."""
+def _episodes_for_schema(source: Source, kept: Collection[str], job: Job) -> list[EpisodeRef]:
+    """Return the episodes that decide the schema. With --on-error skip, omit those that will be skipped anyway."""
     if job.run.on_error != "skip":
         return list(source.episodes)
-    return [r for r in source.episodes if all(f.kind == "absent" for f in _standing(r.faults, source, kept, job))]
+    return [r for r in source.episodes if all(f.kind == "absent" for f in _remaining(r.faults, source, kept, job))]
 
 
 def _lacking(source: Source, episodes: Sequence[EpisodeRef]) -> Counter[str | None]:
@@ -37,19 +37,19 @@ def _lacking(source: Source, episodes: Sequence[EpisodeRef]) -> Counter[str | No
 
 
 def partly_absent(source: Source, kept: Collection[str], job: Job) -> Collection[str | None]:
-    return _lacking(source, _counting(source, kept, job))
+    return _lacking(source, _episodes_for_schema(source, kept, job))
 
 
-def settle_faults(source: Source, kept: Collection[str], job: Job, report: Report) -> tuple[Source, set[str]]:
-    """The source without its faulty episodes, which go into the report, and the features that none of the rest has."""
-    counting = _counting(source, kept, job)
-    lacking = _lacking(replace(source, faults=()), counting)
-    unheld = {key for key in kept if counting and lacking[key] == len(counting)}
-    kept = set(kept) - unheld
+def without_faulty_episodes(source: Source, kept: Collection[str], job: Job, report: Report) -> tuple[Source, set[str]]:
+    """Report or skip the faulty episodes. Returns the rest, and the features that none of them has."""
+    deciding = _episodes_for_schema(source, kept, job)
+    lacking = _lacking(replace(source, faults=()), deciding)
+    missing_from_all = {key for key in kept if deciding and lacking[key] == len(deciding)}
+    kept = set(kept) - missing_from_all
 
     episodes, stopping = [], []
     for ref in source.episodes:
-        if not (faults := _standing(ref.faults, source, kept, job)):
+        if not (faults := _remaining(ref.faults, source, kept, job)):
             episodes.append(replace(ref, faults=()) if ref.faults else ref)
         elif job.run.on_error == "skip":
             report.skipped.append(Problem(faults[0].where, "; ".join(dict.fromkeys(fault.cause for fault in faults))))
@@ -58,14 +58,14 @@ def settle_faults(source: Source, kept: Collection[str], job: Job, report: Repor
     report.faults += map(with_skip_remedy, stopping) if episodes else stopping  # skipping must leave something
 
     lacking = _lacking(source, episodes)
-    for fault in _standing(source.faults, source, kept, job) if source.episodes else ():
+    for fault in _remaining(source.faults, source, kept, job) if source.episodes else ():
         if fault.holders and fault.feature and lacking[fault.feature] == len(episodes):
-            unheld.add(fault.feature)
+            missing_from_all.add(fault.feature)
         elif not fault.holders or lacking[fault.feature]:
             report.faults.append(fault)
-    if unheld and episodes:
-        report.notice(f"{source.name}: none of the episodes that are written has {some(sorted(unheld))}")
-    return replace(source, episodes=episodes, faults=()), unheld
+    if missing_from_all and episodes:
+        report.notice(f"{source.name}: none of the episodes that are written has {some(sorted(missing_from_all))}")
+    return replace(source, episodes=episodes, faults=()), missing_from_all
 
 
 def with_skip_remedy(fault: Problem) -> Problem:

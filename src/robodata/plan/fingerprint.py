@@ -85,7 +85,7 @@ def _code_of(entry: EntryPoint) -> list[object]:
 
 
 def _content(path: Path) -> object:
-    """Not the time, where that can be helped: each machine of a cluster may have installed the plug-in by itself."""
+    """Return a file's hash. Its time will not do: each machine of a cluster may have installed the plug-in itself."""
     stamp = _stamp(path)
     try:
         return hashlib.sha256(path.read_bytes()).hexdigest() if stamp and stamp[0] <= _MAX_HASHED_BYTES else stamp

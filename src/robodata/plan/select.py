@@ -11,7 +11,7 @@ from dataclasses import replace
 from robodata.episode import SUCCESS, EpisodeRef, Source
 from robodata.errors import Report, UsageError, count, some, unknown
 from robodata.options import Choose, Job, comma_list
-from robodata.plan.faults import partly_absent, settle_faults
+from robodata.plan.faults import partly_absent, without_faulty_episodes
 from robodata.readers.opening import Wanted
 from robodata.transforms.features import conformed, keep_as
 from robodata.writers import needs_of
@@ -34,8 +34,10 @@ def select(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
         if len(set(names.values())) < len(names):
             taken = next(new for new in names.values() if list(names.values()).count(new) > 1)
             raise UsageError(f"--rename would give {source.name} two features called {taken}")
-        source, unheld = settle_faults(source, names, job, report)
-        chosen.append(conformed(keep_as(source, {old: new for old, new in names.items() if old not in unheld})))
+        source, missing_from_all = without_faulty_episodes(source, names, job, report)
+        chosen.append(
+            conformed(keep_as(source, {old: new for old, new in names.items() if old not in missing_from_all}))
+        )
     _note_failed_episodes(chosen, job.choose, report)
     return chosen
 
@@ -176,7 +178,7 @@ def _renames(sources: Sequence[Source], choose: Choose) -> dict[str, str]:
 
 
 def _written(source: Source, names: dict[str, str], job: Job) -> dict[str, str]:
-    """The names that the output format has a place for. Its writer says what it holds."""
+    """Return the names that the output format can hold. Its writer reports the others."""
     patterns = needs_of(job).features
     return {
         old: new

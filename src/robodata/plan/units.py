@@ -29,7 +29,7 @@ class Unit:
 
 
 def divide(sources: Sequence[Source], writer: Writer) -> list[Unit]:
-    """Episodes keep their order, except that each split is brought together."""
+    """Divide the episodes into units. They keep their order, except that each split is brought together."""
     episodes = [(at, ref) for at, source in enumerate(sources) for ref in source.episodes]
     splits = list(dict.fromkeys(ref.split for _, ref in episodes))
     episodes.sort(key=lambda item: splits.index(item[1].split))

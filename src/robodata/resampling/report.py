@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from robodata.errors import Report, count, some
-from robodata.resampling.survey import Survey, Take
+from robodata.resampling.survey import Survey, SurveyedEpisode
 from robodata.selectors.arms import Arm
 from robodata.selectors.idle import activity
 
@@ -27,7 +27,7 @@ _STILL = 0.1  # of the largest extent: an episode that moves less has no motion 
 class Fit:
     """One episode's plan, measured against its motion."""
 
-    take: Take
+    take: SurveyedEpisode
     plan: np.ndarray
     rows: int
     deviation: float  # the largest distance of a dropped frame from the kept path
@@ -36,7 +36,7 @@ class Fit:
     exact: bool = True  # false if ISR's search passed over frames that might have given a better plan
 
     @classmethod
-    def of(cls, take: Take, plan: np.ndarray, points: np.ndarray) -> Fit:
+    def of(cls, take: SurveyedEpisode, plan: np.ndarray, points: np.ndarray) -> Fit:
         distances = deviations(points, plan)
         extent = float(np.linalg.norm(np.ptp(points, axis=0)))
         distances[distances < _ROUNDING * extent] = 0
@@ -67,7 +67,7 @@ def summarise(fits: Sequence[Fit], has_motion: bool) -> dict[str, Any]:
     }
 
 
-def say_fit(name: str, arm: Arm | None, fits: Sequence[Fit], survey: Survey, report: Report) -> None:
+def report_fit(name: str, arm: Arm | None, fits: Sequence[Fit], survey: Survey, report: Report) -> None:
     """Report the kept share and the deviation, and warn where they look wrong. `arm` is None for stored plans."""
     report.notice(_share_and_deviation(name, fits, bool(survey.roles.motion)))
     if arm and arm.follows_actions and (still := [f.take.where for f in fits if len(f.plan) == 1 < f.rows]):
@@ -115,7 +115,7 @@ def _warn_of_vanished_motion(name: str, arm: Arm | None, fits: Sequence[Fit], re
 
 
 def _suspect_amount(arm: Arm | None, fits: Sequence[Fit]) -> str:
-    """The word all or none if the arm keeps nearly that, and its name did not ask for it."""
+    """Return "all" or "none" if the arm keeps nearly all or no frames, and its name did not ask for that."""
     if arm and arm.kind in ("stride_", "speed_", "isr_keep"):
         return ""
     # Most arms keep an episode's two ends whatever their value, so those do not count.

@@ -70,14 +70,14 @@ def named_changes(key: str, feature: Feature) -> tuple[int, ...]:
 
 
 def holds_deltas(key: str, feature: Feature) -> bool | None:
-    """What the reader knows, or else True if most columns are named as changes or velocities."""
+    """Whether a feature holds deltas: as declared, or else if most columns are named as changes or velocities."""
     if feature.delta is not None:
         return feature.delta
     return _mostly_named(_DELTA, key, feature) or holds_velocities(key, feature) or None
 
 
 def holds_velocities(key: str, feature: Feature) -> bool:
-    """Changes in a second rather than in a frame, which hold at any rate."""
+    """Whether a feature holds changes a second, which unlike changes a frame stay right at any rate."""
     return _mostly_named(_VELOCITY, key, feature)
 
 
@@ -107,7 +107,7 @@ def majority(verdicts: list[bool | None]) -> bool | None:
 
 
 def rotations_of(key: str, feature: Feature) -> tuple[Rotation, ...]:
-    """What the reader knows, or else the quaternions that the names spell out."""
+    """Return a feature's rotations: as declared, or else the quaternions that its column names show."""
     if feature.rotations:
         return feature.rotations
     names = [name.lower() for name in column_names(key, feature)]
@@ -145,7 +145,7 @@ def _default_grippers(features: Features, motion: str, report: Report | None) ->
 
 
 def _openings(features: Features, grippers: list[Column]) -> list[Column]:
-    """Without a gripper's speed or force, which is no motion, but does not open or close either."""
+    """Return the grippers' columns without those for speed or force, which neither move nor open anything."""
     return [(key, at) for key, at in grippers if not _NO_OPENING.search(column_names(key, features[key])[at])]
 
 

@@ -22,7 +22,7 @@ Columns = tuple[np.ndarray, np.ndarray, np.ndarray]  # an episode's motion, grip
 
 
 @dataclass(frozen=True, eq=False)
-class Take:
+class SurveyedEpisode:
     """One episode to be planned."""
 
     at: int  # the position of its source
@@ -40,16 +40,16 @@ class Take:
 
 
 class Survey:
-    """Add every episode first: only then is the grippers' range known, by which `motion` scales them."""
+    """The motion of all episodes. Add every one before calling `motion`, which scales grippers by their range."""
 
     def __init__(self, roles: Roles) -> None:
         self.roles = roles
-        self.rows: dict[Take, int] = {}
-        self._held: dict[Take, Columns] = {}
+        self.rows: dict[SurveyedEpisode, int] = {}
+        self._held: dict[SurveyedEpisode, Columns] = {}
         self._held_bytes = 0
         self._low, self._high = np.full(len(roles.grippers), np.inf), np.full(len(roles.grippers), -np.inf)
 
-    def add(self, take: Take, arrays: Columns) -> None:
+    def add(self, take: SurveyedEpisode, arrays: Columns) -> None:
         grippers = arrays[1]
         self.rows[take] = len(grippers)
         self._low, self._high = np.minimum(self._low, grippers.min(0)), np.maximum(self._high, grippers.max(0))
@@ -57,21 +57,21 @@ class Survey:
             self._held[take] = arrays
             self._held_bytes += sum(array.nbytes for array in arrays)
 
-    def in_parts(self) -> tuple[Survey, list[tuple[Take, Columns | None]]]:
+    def in_parts(self) -> tuple[Survey, list[tuple[SurveyedEpisode, Columns | None]]]:
         """A survey that only scales and is cheap to send, and the episodes with their columns where these are held."""
         bare = Survey(self.roles)
         bare._low, bare._high = self._low, self._high
         return bare, [(take, self._held.get(take)) for take in self.rows]
 
-    def arrays(self, take: Take) -> Columns:
+    def arrays(self, take: SurveyedEpisode) -> Columns:
         return self._held.get(take) or read_columns(self.roles, take)
 
-    def motion(self, take: Take, arrays: Columns | None = None) -> Motion:
+    def motion(self, take: SurveyedEpisode, arrays: Columns | None = None) -> Motion:
         points, grippers, actions = arrays or self.arrays(take)
         scaled = (grippers - self._low) / np.where(self._high > self._low, self._high - self._low, 1)
         return Motion(points, scaled, actions, take.fps, self.roles.changes)
 
-    def unwrapped(self, take: Take, motion: Motion) -> np.ndarray:
+    def unwrapped(self, take: SurveyedEpisode, motion: Motion) -> np.ndarray:
         """The points, without the jumps of the angles that are known to wrap."""
         points = motion.points.copy()
         for at, (key, place) in enumerate(self.roles.motion):
@@ -87,7 +87,7 @@ class Survey:
         return [self.motion(takes[(2 * at + 1) * len(takes) // (2 * wanted)]) for at in range(wanted)]
 
 
-def read_columns(roles: Roles, take: Take) -> Columns:
+def read_columns(roles: Roles, take: SurveyedEpisode) -> Columns:
     length = take.ref.length
     columns: Mapping[str, np.ndarray] = {}
     if not take.ref.exact or ((roles.motion or roles.actions) and take.trajectory is None):

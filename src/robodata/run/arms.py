@@ -13,7 +13,7 @@ from robodata.run.driver import run_job
 
 
 def run_arms(jobs: Sequence[Job], plan_only: bool) -> list[Result]:
-    """A fault of any arm is found before the first is built."""
+    """Run one job for each arm. All are planned first, so that an error in any shows before the work starts."""
     if len(jobs) == 1 and not plan_only:
         return [run_job(jobs[0])]  # which starts a worker before it loads the heavy libraries
 

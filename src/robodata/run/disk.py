@@ -66,7 +66,7 @@ def sync_tree(folder: Path) -> None:
 
 
 def rename(old: Path, new: Path) -> None:
-    """Windows refuses for as long as a scanner or a dying process has a file open, so there it is tried again."""
+    """Rename a file or folder. On Windows, retry while a virus scanner or a dying process has a file open."""
     for pause in (0.05, 0.2, 0.5, 1, 2) if sys.platform == "win32" else ():
         try:
             old.replace(new)
@@ -110,7 +110,7 @@ def write_record(path: Path, data: Any, through: Path) -> None:
 
 
 def read_record(path: Path) -> Any:
-    """None if the file is absent or was cut short."""
+    """Return a JSON file's content, or None if it is absent or was cut short."""
     try:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):

@@ -41,7 +41,7 @@ _SAMPLES = 8  # episodes that a worker may try before it stops offering --on-err
 
 
 def run_job(job: Job, keep_finished: bool = False) -> Result:
-    """`keep_finished` accepts an output that this very job has written, so that a command with several can resume."""
+    """Plan, run and publish a job. With `keep_finished`, an output that this same job has written counts as done."""
     shard, state = Shard.parse(job.run.shard), RunState(job.output, job.command == "resample")
     with with_failure_notes(state), open_executor(job.run, Staging(job.output.resolve()).logs) as executor:
         run = _Run(job, job.output, state, keep_finished)
@@ -66,7 +66,7 @@ def finalize_shards(output: Path) -> Result:
 
 
 def _finalize_here(output: Path, resolved: Path) -> Result:
-    """`output` is the name that the user typed, for messages."""
+    """Finalize from the current folder. `output` is the name that the user typed, for messages."""
     state, staging = RunState(output), Staging(resolved)
     with with_failure_notes(state):
         if not staging.folder.is_dir():
@@ -84,7 +84,7 @@ def _finalize_here(output: Path, resolved: Path) -> Result:
         return result
 
 
-def _publish_shards(staging: Staging, started: shards.Started, lock: OutputLock, state: RunState) -> Result:
+def _publish_shards(staging: Staging, started: shards.RunRecord, lock: OutputLock, state: RunState) -> Result:
     output = state.output
     if started.version != __version__:
         raise DataError.at(output, f"its shards ran with robodata {started.version}", "finalize with that version")
@@ -268,7 +268,7 @@ def _other_unfinished_runs(staging: Staging, job: Job) -> list[Staging]:
     """Return the other plans that have finished work for this output, and say why it is not used."""
     others = [other for other in staging.plans() if other != staging and other.has_work()]
     for other in others:
-        for started in shards.starts(other)[-1:]:
+        for started in shards.run_records(other)[-1:]:
             log.warning(
                 f"not resuming an unfinished run that had {shards.difference(started, job.to_json())}; "
                 f"its work stays in {shown(other.work)} until the output is finished"
@@ -277,7 +277,7 @@ def _other_unfinished_runs(staging: Staging, job: Job) -> list[Staging]:
 
 
 def _tasks(plan: Plan, units: Sequence[Unit], staging: Staging, lock: OutputLock) -> list[UnitTask]:
-    """The longest first, so that the workers finish together."""
+    """Return a task for each unit, the longest first, so that the workers finish together."""
     job, sources = plan.job, [source.without_listing() for source in plan.sources]
     samples = _samples(plan)
     return [
@@ -304,12 +304,12 @@ def _samples(plan: Plan) -> list[tuple[int, EpisodeRef]]:
 
 
 def _bytes_to_write(plan: Plan, finished: set[int]) -> float:
-    """Finalize writes a unit a second time, unless its files are final."""
+    """Estimate the disk space still needed. Finalize writes a unit a second time, unless its files are final."""
     frames = sum(unit.frames * ((unit.number not in finished) + (not unit.fills_files)) for unit in plan.units)
     return frames * plan.writer.sizing().bytes_per_frame
 
 
 def _plan_name(plan: Plan) -> str:
-    """Equal for two runs only if a unit of one can stand for that of the other."""
+    """Name the plan's staging folder. Two runs get the same name only if they can reuse each other's units."""
     division = [(len(unit.episodes), unit.fills_files) for unit in plan.units]
     return hashlib.sha256(f"{plan.fingerprint}{division}".encode()).hexdigest()[:12]

@@ -1,4 +1,4 @@
-"""Whatever ends a run early, its last words say what is left on the disk and how to carry on."""
+"""Adds a note to errors and interruptions: which work was kept, and how to resume."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def shown(path: Path) -> Path:
 
 @contextlib.contextmanager
 def with_failure_notes(state: RunState) -> Iterator[None]:
-    """Add the closing words to any failure. SIGTERM, which schedulers send, ends a run as tidily as Ctrl-C."""
+    """Add the note to any failure. SIGTERM, which schedulers send, is handled like Ctrl-C."""
     ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     if ours:
         signal.signal(signal.SIGTERM, _terminate)

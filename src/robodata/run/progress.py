@@ -76,7 +76,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
         log.addFilter(self._above_bar)
 
     def _above_bar(self, record: logging.LogRecord) -> bool:
-        """A filter that logs the record itself, with the bar out of the way. So any handler may be in use."""
+        """A logging filter that hides the bar while the record is logged, whatever the handler."""
         with self._bar.external_write_mode(sys.stderr):
             log.callHandlers(record)
         return False
@@ -100,7 +100,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
 
 @contextlib.contextmanager
 def stage(name: str) -> Iterator[None]:
-    """Names a step that has no measure of progress, if it goes on for long enough to be wondered about."""
+    """Show the name of a step that has no measure of progress, once it has taken a few seconds."""
     terminal, stop, started = _on_terminal(), threading.Event(), time.monotonic()
     interval = _interval()
 
@@ -121,7 +121,7 @@ def stage(name: str) -> Iterator[None]:
 
 
 def batch_line(text: str) -> None:
-    """A timed line, unless stderr is a terminal."""
+    """Print a line with the time, unless stderr is a terminal."""
     if not _on_terminal():
         _print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}")
 

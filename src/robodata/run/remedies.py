@@ -1,4 +1,4 @@
-"""Words the error of an episode that a worker could not write, and finds out which remedies would work."""
+"""Builds the error for an episode that a worker could not write, with only those remedies that would work."""
 
 from __future__ import annotations
 

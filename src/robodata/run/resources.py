@@ -1,4 +1,4 @@
-"""Fits a job to this machine: how many workers it carries, and whether the disk has room."""
+"""Checks a job against this machine: how many workers fit, and whether the disk has room."""
 
 from __future__ import annotations
 

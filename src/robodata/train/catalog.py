@@ -58,8 +58,8 @@ class Catalog:
         return [episode.cameras[key] for key in self.cameras]
 
 
-def advised(problems: Sequence[Problem]) -> list[Problem]:
-    """The faults with the remedy that training offers, in place of those that name a flag of the command line."""
+def with_training_remedy(problems: Sequence[Problem]) -> list[Problem]:
+    """Return the problems with training's own remedy, in place of those that name a command-line flag."""
     return [
         replace(p, remedy=f"{p.remedy}, or {_SKIP}" if p.remedy and "--" not in p.remedy else _SKIP) for p in problems
     ]
@@ -80,7 +80,7 @@ def build_catalog(settings: Settings) -> Catalog:
         survey.run({ref.number for ref in chosen})
         faults = [fault for faults in survey.broken.values() for fault in faults]
         if faults and settings.on_error == "raise":
-            raise DataError(headline, advised(list(dict.fromkeys(faults))))
+            raise DataError(headline, with_training_remedy(list(dict.fromkeys(faults))))
         for number, (first, *_) in survey.broken.items():
             log.warning(f"episode {number} is skipped: {first}")
         if not survey.entries:
@@ -101,7 +101,7 @@ def _usable_features(source: Source, settings: Settings, headline: str) -> tuple
     if not source.schema.features and (faults := [fault for ref in source.episodes for fault in ref.faults]):
         raise DataError(headline, faults)
     columns, cameras = choose_columns(source.schema, settings), choose_cameras(source.schema, settings)
-    if faults := _bearing_on(source.faults, [*columns, *cameras]):
+    if faults := _faults_of(source.faults, [*columns, *cameras]):
         raise DataError(headline, [replace(fault, remedy=_OTHER) for fault in faults])
     if source.schema.fps is None and not settings.full_sequence:
         raise UsageError(
@@ -111,7 +111,7 @@ def _usable_features(source: Source, settings: Settings, headline: str) -> tuple
     return columns, cameras
 
 
-def _bearing_on(faults: Sequence[Problem], keys: Collection[str]) -> list[Problem]:
+def _faults_of(faults: Sequence[Problem], keys: Collection[str]) -> list[Problem]:
     return [fault for fault in faults if fault.feature is None or fault.feature in keys]
 
 
@@ -214,7 +214,7 @@ class _Survey:
 
 def _read(source: Source, ref: EpisodeRef, keys: Collection[str]) -> tuple[Episode | None, Sequence[Problem]]:
     """The episode, or what is wrong with it."""
-    if faults := _bearing_on(ref.faults, keys):
+    if faults := _faults_of(ref.faults, keys):
         return None, faults
     try:
         return source.read(ref), ()

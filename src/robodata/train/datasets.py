@@ -14,7 +14,7 @@ import torch
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 from robodata.errors import DataError, Problem, UsageError, count, log
-from robodata.train.catalog import advised, build_catalog
+from robodata.train.catalog import build_catalog, with_training_remedy
 from robodata.train.normalize import Statistics
 from robodata.train.order import Share, ShuffleBuffer, Work, draw_steps, sample_counts
 from robodata.train.pictures import Decoding
@@ -78,7 +78,7 @@ class _Windows(Settings):
         ref = self._catalog.entries[place].ref
         problems = error.problems or [Problem(self._catalog.source.where(ref), error.headline)]
         if self.on_error == "raise":
-            raise DataError(f"episode {ref.number} of {self.path} is broken", advised(problems)) from None
+            raise DataError(f"episode {ref.number} of {self.path} is broken", with_training_remedy(problems)) from None
         if not self._failed[place]:
             self._failed[place] = True
             log.warning(f"episode {ref.number} is skipped: {problems[0]}")
@@ -134,7 +134,7 @@ class WindowDataset(_Windows, IterableDataset):
         else:
             drafts = _in_order(works)
         if self.equal_ranks:
-            drafts = itertools.islice(itertools.chain(drafts, self._stand_ins(share, epoch, failed)), len(share))
+            drafts = itertools.islice(itertools.chain(drafts, self._replacements(share, epoch, failed)), len(share))
         return map(Draft.finish, drafts)
 
     def _rank(self) -> tuple[int, int]:
@@ -174,8 +174,8 @@ class WindowDataset(_Windows, IterableDataset):
                 runs = episode.runs(self._steps(place, epoch)[samples])
                 yield Work(runs, functools.partial(read, place, episode), episode.nbytes + _RUN_BYTES * len(runs))
 
-    def _stand_ins(self, share: Share, epoch: int, failed: set[int]) -> Iterator[Draft]:
-        """Samples without end, to make up for skipped episodes: those from the start of the share on, once more."""
+    def _replacements(self, share: Share, epoch: int, failed: set[int]) -> Iterator[Draft]:
+        """Yield replacements for the samples of skipped episodes, by repeating this process's share from its start."""
         order = np.roll(share.order, 1 - np.searchsorted(share.edges, share.start, "right")).tolist()
         while len(failed) < len(order):
             yield from _in_order(self._works(((p, slice(None)) for p in order if p not in failed), epoch, failed))

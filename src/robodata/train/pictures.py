@@ -108,7 +108,7 @@ def _suits_torchcodec(track: Track) -> bool:
 
 
 def _with_torchcodec(track: Track, frames: np.ndarray, device: str) -> list[Picture] | None:
-    """None where torchcodec cannot give exactly these frames: PyAV then does, or says what is wrong with the file.
+    """Decode frames with torchcodec. Returns None where it cannot, and PyAV then decodes them or gives the error.
 
     Its exact mode reads a whole file before the first frame, and its approximate mode can land on another frame. So
     frames are asked for by the times in the file's index, and the time of each answer is checked.

@@ -21,7 +21,7 @@ class MappedRows:
         self.array = np.frombuffer(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ), record)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A process that is being spawned gets the descriptor, where the system can pass one. Else the values go."""
+        """Pickle the file descriptor for a spawned process, or the values where the system cannot pass one."""
         if os.name == "posix" and context.get_spawning_popen() is not None:
             return _received, (reduction.DupFd(self._descriptor), self.array.dtype)
         return _copied, (self.array,)

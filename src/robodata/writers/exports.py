@@ -24,7 +24,7 @@ _NAME = r"\w([\w.+-]{0,98}\w)?"
 
 
 def dataset_name(sources: Sequence[Source], job: Job) -> str:
-    """A name that can also be a folder's on any system, and a `datasets` configuration's."""
+    """Return the dataset's name, which must be valid as a folder's and as a `datasets` configuration's."""
     if (name := job.export.name) is not None:
         if not re.fullmatch(_NAME, name):
             raise UsageError(f"--name takes up to 100 letters and digits, with _ . + or - between them, not {name!r}")
@@ -81,5 +81,5 @@ def pictures_of(episode: Episode, key: str, rows: np.ndarray) -> Iterator[VideoF
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a model library's error, which can run to a page."""
+    """Return the first line of a model library's error, which can run to a page."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]

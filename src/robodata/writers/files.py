@@ -10,7 +10,7 @@ from typing import Any
 
 
 def created(path: Path) -> Path:
-    """The path, once its folder exists."""
+    """Create a file's folder, and return the path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 

@@ -26,7 +26,7 @@ def quick_hearts(monkeypatch):
 
 def elsewhere(monkeypatch):
     """From now on, earlier locks seem to be another machine's."""
-    monkeypatch.setattr(lock, "_pid_space", lambda: "another machine")
+    monkeypatch.setattr(lock, "_pid_namespace", lambda: "another machine")
 
 
 @pytest.mark.parametrize(

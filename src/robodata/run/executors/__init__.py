@@ -44,7 +44,7 @@ class Task(Protocol):
 
 
 class Executor(Protocol):
-    """Its workers last until the `with` block ends, so `run` may be called again without starting new ones."""
+    """Runs tasks. Its workers last until the `with` block ends, so a second `run` starts no new ones."""
 
     def __enter__(self) -> Executor: ...
 

@@ -49,7 +49,7 @@ _LOCAL_ENVIRONMENT = {
 
 
 class _AsNotices(io.StringIO):
-    """Ray prints its warnings to stdout, which is for the closing summary alone."""
+    """A stand-in for stdout that logs Ray's warnings, since stdout is for the closing summary."""
 
     def write(self, text: str) -> int:
         if plain := re.sub(r"\x1b\[[\d;]*m", "", text).strip():
@@ -122,7 +122,7 @@ class RayExecutor:
                     task = waiting.popleft()
                     running[remote.remote(__version__, command_folder(), str(traces), task.pickled())] = task
                 for ended in ray.wait(list(running), timeout=_REPORT_SECONDS)[0]:
-                    _settle(ray, ended, running.pop(ended), traces, self._logs, progress)
+                    _collect_result(ray, ended, running.pop(ended), traces, self._logs, progress)
                 if time.monotonic() >= next_look:
                     states = sorted(traces.glob("*.json"))
                     for state in filter(None, map(disk.read_record, states)):
@@ -133,7 +133,7 @@ class RayExecutor:
                 ray.cancel(sent, force=True)
 
 
-def _settle(ray: Any, ended: Any, task: Task, traces: Path, logs: Path, progress: Progress) -> None:
+def _collect_result(ray: Any, ended: Any, task: Task, traces: Path, logs: Path, progress: Progress) -> None:
     """Report how a task ended, and the attempts at it that died."""
     outcome, failure = None, ""
     try:
@@ -159,7 +159,7 @@ def _settle(ray: Any, ended: Any, task: Task, traces: Path, logs: Path, progress
 
 
 def _run_remotely(version: str, folder: str, traces: str, pickled: bytes) -> Exception | None:
-    """Runs in a Ray worker. An error that a second try would not fix is returned, so that Ray makes none."""
+    """Run a task in a Ray worker. An error that a retry would not fix is returned, so that Ray makes none."""
     host = socket.gethostname()
     if version != __version__:
         return RobodataError(f"the Ray node {host} has robodata {__version__}, and this machine has {version}")
@@ -238,7 +238,7 @@ def _initialize(ray: Any, run: Run, tasks: Sequence[Task]) -> None:
 
 
 def _start_local(ray: Any, cores: int, options: dict[str, Any]) -> None:
-    """A Ray on loopback that contacts nothing else.
+    """Start a Ray cluster on loopback that contacts no other address.
 
     Even with the dashboard and usage reporting off, Ray starts an API server that asks the cloud providers' metadata
     addresses where it runs, and no setting stops that. Tasks do not need that server, so it is not started.
@@ -259,7 +259,7 @@ def _start_local(ray: Any, cores: int, options: dict[str, Any]) -> None:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself keeps trying a wrong address for minutes."""
+    """Fail at once if nothing listens at the address. Ray itself would keep trying for minutes."""
     if address == "auto":
         return
     if (server := host_and_port(address)) is None:

@@ -53,7 +53,7 @@ def main() -> None:
 
 
 def _listen(requests: BinaryIO, tasks: queue.Queue[bytes]) -> None:
-    """The pipe closes when the driver ends, however it ends, and the worker ends with it."""
+    """Queue the driver's tasks. When the pipe closes, the driver has ended, and so does the worker."""
     try:
         while True:
             tasks.put(receive(requests))

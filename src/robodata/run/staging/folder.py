@@ -67,11 +67,11 @@ class Staging:
         return self.units / f"{number:06d}"
 
     def plans(self) -> list[Staging]:
-        """The same folder for each plan that has been worked on."""
+        """Return a `Staging` for each plan that has been worked on for this output."""
         return [Staging(self.output, name) for name in disk.names_in(self.folder / "plans")]
 
     def present(self) -> set[int]:
-        """The units that have a folder. One listing, where `finished` looks into each."""
+        """Return the units that have a folder, finished or not. This is quicker than `finished`."""
         return {int(name) for name in disk.names_in(self.units) if name.isdecimal()}
 
     def finished(self) -> set[int]:
@@ -143,7 +143,7 @@ class Staging:
 
 
 def _identity(dataset: Path) -> list[int] | None:
-    """What a rename leaves as it is, and no other dataset shares."""
+    """Return the inode, time and size of a dataset's record. They identify the dataset across a rename."""
     from robodata.formats import provenance
 
     try:

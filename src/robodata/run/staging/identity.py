@@ -43,7 +43,7 @@ class Tree:
 
 
 def is_mount(path: Path) -> bool:
-    """A bind mount can be on its parent's device, so the table of mounts is asked too."""
+    """Whether a folder is a mount point. A bind mount may share its parent's device, so the mount table counts too."""
     if not path.is_dir():
         return False
     if path == path.parent or path.stat().st_dev != path.parent.stat().st_dev:

@@ -1,4 +1,4 @@
-"""Keeps runs on one output out of each other's way, without file locks, which shared file systems often lack.
+"""Locks an output against other runs, without file locks, which shared file systems often lack.
 
 A run announces itself with a folder of its own, and only then looks at the others; so of two runs that conflict, at
 least one sees the other and gives way. All that a run writes goes into that folder until it is whole and renamed out.
@@ -44,24 +44,29 @@ class OutputLock:
 def lock_output(runs: Path, plan: str, role: str, output: Path) -> Iterator[OutputLock]:
     """Hold an output. Only different shards of one plan may do so at the same time."""
     for tries_left in reversed(range(_TRIES)):
-        with _announced(runs, f"{plan}.{role}") as own:
-            if not (rivals := _rivals(own)):
+        with _own_folder(runs, f"{plan}.{role}") as own:
+            if not (conflicts := _conflicting_runs(own)):
                 yield OutputLock(own)
                 return
         if tries_left:  # two runs that start together may each have seen the other
             time.sleep(random.SystemRandom().uniform(0.02, 0.3))
     raise RobodataError(
-        f"{output}: another run is writing this output: {some(rivals, 3)}\nWait for it to end, or stop it."
+        f"{output}: another run is writing this output: {some(conflicts, 3)}\nWait for it to end, or stop it."
     )
 
 
 @contextlib.contextmanager
-def _announced(runs: Path, name: str) -> Iterator[Path]:
+def _own_folder(runs: Path, name: str) -> Iterator[Path]:
     own, stop = runs / f"{name}.{disk.unique()}", threading.Event()
     draft = own.with_name(f".{own.name}")
-    owner = {"host": socket.gethostname(), "pids": _pid_space(), "pid": os.getpid(), "born": _born(os.getpid())}
-    heart = threading.Thread(target=_beat, args=(own / _OWNER, owner, stop), daemon=True)
-    heart.start()
+    owner = {
+        "host": socket.gethostname(),
+        "pids": _pid_namespace(),
+        "pid": os.getpid(),
+        "born": _start_time(os.getpid()),
+    }
+    heartbeat = threading.Thread(target=_send_heartbeats, args=(own / _OWNER, owner, stop), daemon=True)
+    heartbeat.start()
     try:
         for tries_left in reversed(range(_TRIES)):
             try:
@@ -75,13 +80,13 @@ def _announced(runs: Path, name: str) -> Iterator[Path]:
         yield own
     finally:
         stop.set()
-        heart.join()
+        heartbeat.join()
         for folder in (own, draft):
             with contextlib.suppress(OSError):
                 disk.discard(folder, runs)
 
 
-def _beat(path: Path, owner: dict[str, Any], stop: threading.Event) -> None:
+def _send_heartbeats(path: Path, owner: dict[str, Any], stop: threading.Event) -> None:
     beat = 0
     while not stop.wait(_BEAT_SECONDS):
         beat += 1
@@ -89,8 +94,8 @@ def _beat(path: Path, owner: dict[str, Any], stop: threading.Event) -> None:
             file.write(json.dumps({**owner, "beat": beat}))
 
 
-def _rivals(own: Path) -> list[str]:
-    """Describes the living runs that conflict with this one, and removes what dead ones left."""
+def _conflicting_runs(own: Path) -> list[str]:
+    """Describe the running jobs that conflict with this one, and remove what dead ones left."""
     plan, role, _ = own.name.split(".")
     now = (own / _OWNER).stat().st_mtime  # by the file server's clock
     living, silent = [], {}
@@ -101,17 +106,17 @@ def _rivals(own: Path) -> list[str]:
                 disk.discard(folder, own)
         elif folder != own and (parts[0] != plan or parts[1] == role or WHOLE in (parts[1], role)):
             owner = disk.read_record(folder / _OWNER)
-            if owner and owner["pids"] == _pid_space():
-                if _born(owner["pid"]) == owner["born"]:
+            if owner and owner["pids"] == _pid_namespace():
+                if _start_time(owner["pid"]) == owner["born"]:
                     living.append(_describe(folder, owner))
                 else:
                     disk.discard(folder, own)
             else:
                 silent[folder] = owner
-    return living or _listen(silent, now, own)
+    return living or _wait_for_heartbeats(silent, now, own)
 
 
-def _listen(silent: dict[Path, Any], now: float, own: Path) -> list[str]:
+def _wait_for_heartbeats(silent: dict[Path, Any], now: float, own: Path) -> list[str]:
     """Waits for a heartbeat from runs on other machines, for as long as one of them may still be alive."""
     beats = []
     for folder in silent:
@@ -137,16 +142,16 @@ def _describe(folder: Path, owner: dict[str, Any]) -> str:
     return process if role == WHOLE else f"{role.replace('-', ' ')} ({process})"
 
 
-def _pid_space() -> str:
-    """Equal for processes that can look each other up by number, which those of two containers cannot."""
+def _pid_namespace() -> str:
+    """Name this process's PID namespace. Two containers on one machine cannot look up each other's processes."""
     try:
         return f"{disk.boot()} {Path('/proc/self/ns/pid').readlink()}"
     except OSError:
         return disk.boot()
 
 
-def _born(pid: int) -> str | None:
-    """When a process started, which tells it from a later one with its number. None if it has ended."""
+def _start_time(pid: int) -> str | None:
+    """Return when a process started, which tells it from a later one with its PID. None if it has ended."""
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:

@@ -21,14 +21,14 @@ _ELSEWHERE = "pass -o with another folder"
 
 
 def check_output(job: Job, keep_finished: bool = False) -> None:
-    """The checks that need no plan. With `keep_finished`, a dataset that may be this job's own is judged later."""
+    """Run the checks that need no plan. With `keep_finished`, an output that may be this job's is checked later."""
     check_place(job)
     if not (job.run.dry_run or Staging(job.output.resolve()).published() or (keep_finished and written_by(job))):
         check_free(job)
 
 
 def note_existing(job: Job, report: Report) -> None:
-    """For a dry run: what the real one would make of something at the output."""
+    """In a dry run, say what the real run would do about an existing output."""
     try:
         check_free(job)
     except DataError as error:
@@ -101,7 +101,7 @@ def _is_dataset(folder: Path) -> bool:
 
 
 def check_free(job: Job) -> None:
-    """Refuse to destroy what was not offered."""
+    """Refuse an existing output, unless it is a dataset and --overwrite is given."""
     output = job.output.resolve()
     if not output.exists() or (output.is_dir() and not any(output.iterdir())):
         return

@@ -36,7 +36,7 @@ class Shard:
         return shard
 
     def takes(self, unit: int) -> bool:
-        """Units are of about one size, so they are dealt out in turn."""
+        """Whether a unit belongs to this shard. Units are of about one size, so the shards take them in turn."""
         return unit % self.count == self.index
 
     @property
@@ -48,7 +48,7 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Started:
+class RunRecord:
     """What a run or a shard was asked to do."""
 
     job: dict[str, Any]
@@ -64,25 +64,25 @@ class Started:
 
 def record_start(job: Job, units: int, staging: Staging, lock: OutputLock) -> None:
     shard = Shard.parse(job.run.shard)
-    started = Started(job.to_json(), str(Path.cwd()), units, __version__, time.time())
+    started = RunRecord(job.to_json(), str(Path.cwd()), units, __version__, time.time())
     for folder in (staging.jobs, staging.units):
         folder.mkdir(parents=True, exist_ok=True)
     disk.write_record(staging.jobs / f"{shard.role if shard else WHOLE}.json", asdict(started), lock.folder)
 
 
-def starts(staging: Staging) -> list[Started]:
+def run_records(staging: Staging) -> list[RunRecord]:
     """The runs that worked on one plan, the latest last."""
     records = (disk.read_record(staging.jobs / name) for name in disk.names_in(staging.jobs))
-    return sorted((Started(**record) for record in records if record), key=lambda started: started.time)
+    return sorted((RunRecord(**record) for record in records if record), key=lambda started: started.time)
 
 
-def latest_plan(staging: Staging) -> tuple[Staging, Started] | None:
-    plans = [(plan, runs[-1]) for plan in staging.plans() if (runs := starts(plan))]
+def latest_plan(staging: Staging) -> tuple[Staging, RunRecord] | None:
+    plans = [(plan, runs[-1]) for plan in staging.plans() if (runs := run_records(plan))]
     return max(plans, key=lambda pair: pair[1].time, default=None)
 
 
-def difference(then: Started, job: dict[str, Any]) -> str:
-    """Why the work of an earlier run does not serve a job."""
+def difference(then: RunRecord, job: dict[str, Any]) -> str:
+    """Describe how an earlier run differs from a job, which is why its work cannot be reused."""
     if then.version != __version__:
         return f"robodata {then.version} instead of {__version__}"
     changes = [f"--to {then.job['to']} instead of {job['to']}"] if then.job["to"] != job["to"] else []
@@ -102,10 +102,10 @@ def _shown(value: Any) -> str:
     return "unset" if value is None else str(value)
 
 
-def require_all(staging: Staging, started: Started, shown: Path) -> None:
+def require_all(staging: Staging, started: RunRecord, shown: Path) -> None:
     """Raise unless every unit is finished, naming the shards to run."""
     may_skip = [True] * started.units  # as the last run that took each unit was told
-    for run in starts(staging):
+    for run in run_records(staging):
         shard = run.shard or Shard(0, 1)
         for unit in range(shard.index, started.units, shard.count):
             may_skip[unit] = run.job["run"]["on_error"] == "skip"
@@ -127,13 +127,13 @@ def require_all(staging: Staging, started: Started, shown: Path) -> None:
         )
     ]
     for other in staging.plans():
-        if other != staging and (runs := starts(other)):
+        if other != staging and (runs := run_records(other)):
             cause = f"ran with {difference(runs[-1], started.job)}, so that work is not used"
             problems.append(Problem("", f"{_who(runs)} {cause}"))
     raise DataError(headline, problems)
 
 
-def _who(runs: Sequence[Started]) -> str:
+def _who(runs: Sequence[RunRecord]) -> str:
     shards = sorted({run.shard.index for run in runs if run.shard})
     return f"{'shard' if len(shards) == 1 else 'shards'} {_ranges(shards)}" if shards else "an earlier command"
 

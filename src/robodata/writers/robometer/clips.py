@@ -75,7 +75,7 @@ class RobometerUnit:
         quality = "failure" if episode.ref.fields.get(SUCCESS) is False else "successful"
         self._rows.append(("; ".join(tasks), quality))
         notices = {
-            "the task is empty, which --task or --tasks mends": not tasks,
+            "the task is empty, which --task or --tasks fixes": not tasks,
             "the task changes midway, so the row holds all its texts, joined by semicolons": len(tasks) > 1,
             f"Robometer's training drops clips of {_TOO_SHORT} frames or fewer": len(rows) <= _TOO_SHORT,
         }

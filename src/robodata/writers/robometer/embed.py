@@ -98,7 +98,7 @@ def _find(name: str, files: Sequence[str]) -> str:
 
 
 def _fetch(name: str, file: str) -> Path:
-    """What has been downloaded once needs no network again."""
+    """Return a model's file from the cache, and download it only if it is not there."""
     hub = require("huggingface_hub", *_NEEDS[1:])
     cached = hub.try_to_load_from_cache(name, file)
     return Path(cached if isinstance(cached, str) else hub.hf_hub_download(name, file))
@@ -110,7 +110,7 @@ def load_model(source: str, all_here: bool = False) -> Any:
 
 
 def tried_width(source: str, model: Any) -> int:
-    """transformers fills whatever a checkpoint lacks with random numbers, so then two loads disagree."""
+    """Return the vector width, after checking that two loads agree: transformers fills missing weights at random."""
     first, second = (loaded.encode(["pick up the cube"])[0] for loaded in (model, load_model(source)))
     if not np.allclose(first, second, atol=1e-5):
         raise DataError.at(source, "the weights are not those of the model that its config.json describes", _REMEDY)

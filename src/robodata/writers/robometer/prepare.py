@@ -123,7 +123,7 @@ def _views(sources: Sequence[Source], paired: bool, job: Job, report: Report) ->
 
 
 def _labelled(source: Source, report: Report) -> Source:
-    """Without the H2R folders that have no label, as in Robometer. Other sources' folder names pass for tasks."""
+    """Drop the H2R folders that have no label, as Robometer does. Other sources may use folder names as tasks."""
     unlabelled = [ref.task for ref in source.episodes if ref.task_from == "folder"]
     if not unlabelled:
         return source
