@@ -41,6 +41,8 @@ def test_tables_as_people_save_them(data):
         ('episode,task\n0,"pick\n1,place\n', "line 2: a quoted text is not closed"),
         ('0,"pick\n1,"place\n2,wipe', "line 1: a quoted text is not closed"),
         ("episode,label,text\n0,good,pick", "'label' and 'text' could each hold the task"),
+        ("task_index,task\n0,pick", "'task_index' numbers tasks"),
+        ("task,Task ID\npick,0", "'Task ID' numbers tasks"),
         ("episode,task,Task\n0,a,b", "could each hold the task"),
         ('{"a": "\\ud800"}', "not text"),
     ],
@@ -49,6 +51,11 @@ def test_doubtful_tables_are_refused(text, cause):
     Path("tasks").write_text(text)
     with pytest.raises(robodata.DataError, match=cause):
         read_task_table(Path("tasks"))
+
+
+def test_a_csv_may_start_with_a_bracket():
+    Path("t.csv").write_text("[left] cups,pour\n")
+    assert read_task_table(Path("t.csv")) == {"[left] cups": "pour"}
 
 
 def test_the_most_specific_name_wins():

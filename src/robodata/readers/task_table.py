@@ -31,6 +31,7 @@ _KEY_HEADINGS: dict[str, NumberMeans] = {
     "old": "either",
 }
 _TASK_HEADINGS = ("task", "tasks", "text", "instruction", "language_instruction", "label", "description", "new")
+_TASK_NUMBER_HEADINGS = ("task_index", "task_id")
 _SEPARATORS = "\t;,"  # on a tie the first wins, since a task may hold commas
 _TITLE_ROWS = 10  # the heading is looked for this far down
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -65,7 +66,8 @@ def read_rows(path: Path, notices: list[str]) -> list[Row]:
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise DataError.at(path, f"is over the limit of {MAX_BYTES >> 20} MiB for a table of tasks")
     text = read_text(path, notices)
-    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "["))
+    suffix, start = path.suffix.lower(), text.lstrip()[:1]
+    is_json = suffix == ".json" or start == "{" or (start == "[" and suffix not in (".csv", ".tsv"))
     rows: dict[tuple[Key, ...], Row] = {}
     for keys, task in _json_entries(text, path) if is_json else _csv_entries(text, path, notices):
         row = Row(keys, _one_line(task) if isinstance(task, str) else "")
@@ -189,6 +191,10 @@ def _columns(heading_row: _Cells, path: Path, notices: list[str]) -> _Columns:
         raise DataError.at(f"{path}, line {line}", cause, "give the heading `task` to one column only")
     keys = {at: _KEY_HEADINGS[heading] for at, heading in enumerate(headings) if heading in _KEY_HEADINGS}
     keys = keys or {int(tasks[0] == 0): "either"}
+    if headings[first := min(keys)] in _TASK_NUMBER_HEADINGS:
+        cause = f"the column {cells[first]!r} numbers tasks, and no column names the episodes"
+        remedy = "list the old task texts under the heading `old`, or episode numbers under `episode_index`"
+        raise DataError.at(f"{path}, line {line}", cause, remedy)
     if unused := [repr(cell) for at, cell in enumerate(cells) if at not in (*keys, *tasks)]:
         used = ", ".join(repr(cells[at]) for at in (*keys, *tasks))
         notices.append(f"{short_path(str(path))}: only the columns {used} are used, not {some(unused)}")
