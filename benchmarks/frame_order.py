@@ -62,13 +62,15 @@ def measure(images, encoding, path):
     moving = np.argsort(steps)[np.sort(steps) > 0.1 * steps.max()]
     at = moving[len(moving) // 2]
     right[[at, at + 1]] = right[[at + 1, at]]
-    counts["swaps caught"] = bool(judge(images, right, encoding, ALL, path).error)
+    verdict = judge(images, right, encoding, ALL, path)
+    counts["swaps " + ("caught" if verdict.error else "undecided" if at in verdict.undecided else "missed")] += 1
     return counts
 
 
 def main():
     footage = [images for name in sys.argv[1:] for images in stretches(Path(name))]
-    columns = ["stretches", "false alarms", "shifts caught", "shifts undecided", "shifts missed", "swaps caught"]
+    outcomes = [f"{kind} {outcome}" for kind in ("shifts", "swaps") for outcome in ("caught", "undecided", "missed")]
+    columns = ["stretches", "false alarms", *outcomes]
     print("size", "codec", "crf", "GOP", *columns, sep=" | ")
     with tempfile.TemporaryDirectory() as folder:
         for size in SIZES:

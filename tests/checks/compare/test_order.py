@@ -15,6 +15,7 @@ from support.recordings import TOP, Cam, record
 from support.videos import pixels, write_clip
 
 from robodata import Change, convert, validate
+from robodata.checks.compare.order import FrameOrder
 from robodata.video.color import from_array
 from robodata.video.encode import Encoding, encode
 
@@ -68,6 +69,36 @@ def test_one_swapped_pair_is_caught(pair):
     converted(scene(0.4), 22, order)
     ((code, message),) = errors(deep=True)
     assert code == "picture-shifted" and "frames {} and {} are swapped".format(*pair) in message
+
+
+def weighed(source, shown, movement, loss, flicker=0):
+    """Predicted frames, given as how far each has moved. The rest are in levels: the codec's loss stays or flickers."""
+    random = np.random.default_rng(0)
+    still, moved, lost = random.normal(size=(3, *SIZE)).astype(np.float32)
+    order = FrameOrder(least_noise=1)
+    for number, (own, seen) in enumerate(zip(source, shown)):
+        error = loss * lost + flicker * random.normal(size=SIZE).astype(np.float32)
+        expected, image = (128 + 30 * still + movement * step * moved for step in (own, seen))
+        order.weigh(number, image + error, expected, {}, may_lag=True)
+    return order
+
+
+def test_frames_that_lag_behind_a_small_turn_are_not_called_swapped():
+    order = weighed([0, 0, 1, 0, 0], [0, 0, 0, 1, 0], movement=2, loss=2.5)
+    assert order.error() is None and 2 in order.undecided
+
+
+def test_a_pair_is_vouched_for_only_if_each_frame_is_nearest_to_its_own_source():
+    assert weighed([0, 1], [0.1, 0.9], movement=10, loss=2).undecided == []
+    assert weighed([0, 1], [0.1, 0.4], movement=10, loss=2).undecided == [0]
+
+
+def test_predicted_frames_that_differ_by_less_than_the_loss_are_not_vouched_for():
+    assert weighed([0, 1], [0.1, 0.9], movement=3, loss=4).undecided == [0]
+
+
+def test_a_swap_of_distinct_frames_is_caught_through_heavy_loss():
+    assert weighed([0, 1], [0.6, 0.3], movement=20, loss=0, flicker=10).error() == "frames 0 and 1 are swapped"
 
 
 def test_a_still_scene_is_said_to_be_undecided():

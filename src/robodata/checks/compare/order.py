@@ -23,9 +23,11 @@ _DECISIVE = 25.0  # enough for one frame alone, if the difference is spread over
 _NARROW, _WIDE = 12, 40  # pixels; a codec may erase a smaller detail altogether
 _OVERSHOOT = 0.6  # how far beyond either of the two frames one may lie, as a share of their distance
 _LAG = 2.0  # a codec leaves out no change that is this many times its own loss
-# Two frames are swapped if their difference runs against the source's this closely, and at this share of its size.
-_SWAP_COSINE, _SWAP_SHARE = 0.45, 0.2
-_SWAP_COSINE_AFTER_VOTE = 0.1  # is enough where one of the two also clearly shows a neighbour
+# The difference of two frames clearly follows or reverses their sources' at this cosine, and this share of its size.
+_CLEAR_COSINE, _CLEAR_SHARE = 0.45, 0.2
+_COSINE_AFTER_VOTE = 0.1  # shows a swap where one of the two also clearly shows a neighbour
+_DISTINCT = 1.25  # frames that differ by this many times the codec's loss are not reversed by lag
+_OWN_SHARE = 0.4  # two frames are in order only if neither lies further towards the other's source than this
 _SUSPECTS = 8  # the frames least like their source, which are tried for swaps over any distance
 _SUSPECT_LOSS = 1.2  # times the episode's median
 
@@ -36,6 +38,7 @@ class _Frame:
     seen: np.ndarray
     expected: np.ndarray
     shows_rival: bool
+    may_lag: bool
 
 
 @dataclass
@@ -83,7 +86,7 @@ class FrameOrder:
         self._losses: list[float] = []
         self._suspects: list[tuple[float, int, _Frame]] = []
         self._swap: tuple[int, int] | None = None
-        self.alike_pairs = 0  # of neighbouring frames, whose swap might not show
+        self.undecided: list[int] = []  # the first of each two neighbouring frames whose swap might not show
 
     def weigh(
         self, number: int, seen: np.ndarray, expected: np.ndarray, rivals: Mapping[str, np.ndarray], may_lag: bool
@@ -96,10 +99,11 @@ class FrameOrder:
             score = self._score(error, difference, may_lag)
             self._votes[name].add(number, score, score >= _DECISIVE and _spread(difference) >= _WIDE)
             shows_rival = shows_rival or score >= _VOTE
-        frame = _Frame(number, seen, expected, shows_rival)
+        frame = _Frame(number, seen, expected, shows_rival, may_lag)
         if self._previous and self._previous.number == number - 1:
             direction = self._direction(self._previous, frame, without_look)
-            self.alike_pairs += direction == 0
+            if direction == 0:
+                self.undecided.append(number - 1)
             if direction < 0 and not self._swap:
                 self._swap = number - 1, number
         self._previous = frame
@@ -135,17 +139,21 @@ class FrameOrder:
         return (share - 0.5) * min(1.0, abs(2 * share - 1)) * math.sqrt(energy) / noise
 
     def _direction(self, first: _Frame, second: _Frame, without_look: _LookFilter) -> int:
-        """1 if two frames clearly change as their sources do, -1 if in reverse. A frame that lags gives 0."""
+        """1 if two frames are clearly in order, -1 if they are swapped, and 0 if they are too alike to tell."""
         seen, expected = without_look(second.seen - first.seen), without_look(second.expected - first.expected)
         energy, product = _dot(expected, expected), _dot(seen, expected)
         if math.sqrt(energy) < 2 * _VOTE * self._least_noise or _spread(expected) < _NARROW:
             return 0
-        cosine = product / max(math.sqrt(energy * _dot(seen, seen)), 1e-6)
-        if cosine < -_SWAP_COSINE_AFTER_VOTE and (first.shows_rival or second.shows_rival):
-            return -1
-        if abs(cosine) > _SWAP_COSINE and abs(product) > _SWAP_SHARE * energy:
-            return 1 if cosine > 0 else -1
-        return 0
+        earlier, later = (first, second) if product >= 0 else (second, first)  # as their difference suggests
+        errors = without_look(earlier.seen - first.expected), without_look(later.seen - second.expected)
+        distinct = energy > _DISTINCT**2 * sum(_dot(error, error) for error in errors) / 2
+        if first.may_lag and second.may_lag and not distinct:
+            return 0  # two frames that lag can show a small movement in either direction
+        cosine, share = abs(product) / max(math.sqrt(energy * _dot(seen, seen)), 1e-6), abs(product) / energy
+        if product >= 0:
+            drift = max(_dot(errors[0], expected), -_dot(errors[1], expected)) / energy
+            return int(cosine > _CLEAR_COSINE and share > _CLEAR_SHARE and drift < _OWN_SHARE)
+        return -int(_shows_swap(cosine, share, distinct, first.shows_rival or second.shows_rival))
 
     def _distant_swap(self) -> tuple[int, int] | None:
         usual = float(np.median(self._losses or [0]))
@@ -157,6 +165,14 @@ class FrameOrder:
         # A misplaced frame is also out of order with those that it jumped over, but by less.
         first, second = min(swaps, key=lambda p: _dot(p[1].seen - p[0].seen, p[1].expected - p[0].expected))
         return first.number, second.number
+
+
+def _shows_swap(cosine: float, share: float, distinct: bool, shows_rival: bool) -> bool:
+    """Whether two frames' difference runs against their sources' closely enough. Other evidence lowers the bar."""
+    if shows_rival:
+        return cosine > _COSINE_AFTER_VOTE
+    leniency = 2 if distinct else 1
+    return cosine > _CLEAR_COSINE / leniency and share > _CLEAR_SHARE / leniency
 
 
 class _LookFilter:

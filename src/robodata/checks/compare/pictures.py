@@ -60,7 +60,11 @@ class Verdict:
     error: Fault | None
     compared: int  # frames
     shift_ruled_out: bool
-    alike_pairs: int  # of neighbouring frames that were both compared, those whose swap might not show
+    undecided: tuple[int, ...]  # the first of each two neighbouring frames, both compared, whose swap might not show
+
+    @property
+    def alike_pairs(self) -> int:
+        return len(self.undecided)
 
 
 @dataclass(frozen=True)
@@ -237,7 +241,7 @@ class _CameraComparison:
         if misordered and (error is None or error[0] in ("picture-shifted", "picture-differs")):
             error = "picture-shifted", misordered
         ruled_out = all(map(self._order.rules_out, _SHIFTS.values()))
-        return Verdict(error, compared, ruled_out, self._order.alike_pairs)
+        return Verdict(error, compared, ruled_out, tuple(self._order.undecided))
 
 
 def _scaled(images: Mapping[Any, np.ndarray], scale: float) -> Mapping[Any, np.ndarray]:
