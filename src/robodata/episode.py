@@ -128,6 +128,20 @@ class EpisodeRef:
 
 
 @dataclass(frozen=True)
+class StreamUse:
+    """How well one stream, recorded at its own times, fits an episode's frames."""
+
+    feature: str
+    stream: str  # the source's name for it
+    method: str
+    frames: int
+    median_age: float  # seconds between a frame and the sample that it uses
+    worst_age: float
+    repeated: int  # frames that use the same sample as the frame before
+    unused: int  # samples within the episode that no frame uses
+
+
+@dataclass(frozen=True)
 class Episode:
     """One loaded episode. A reader sets the first three fields and, if the files hold them, `tasks`."""
 
@@ -141,6 +155,7 @@ class Episode:
     where: str = ""  # how messages name it
     source_length: int = 0
     positions: np.ndarray | None = None  # the source position of each frame; None if all are kept
+    streams: tuple[StreamUse, ...] = ()  # set by synchronising
 
     def source_positions(self, rows: np.ndarray) -> np.ndarray:
         """Return where these rows, which may be fractional, lie in the source. So keep-plans can follow each other."""

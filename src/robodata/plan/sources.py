@@ -21,7 +21,7 @@ def open_job_sources(job: Job, report: Report) -> list[Source]:
     sources: list[Source] = []
     for name in job.sources:
         try:
-            sources += list_sources(name, job.describe, job.output, METADATA_ONLY)
+            sources += list_sources(name, job.describe, job.output, METADATA_ONLY, _grid_rate(job))
         except DataError as error:
             report.faults += error.problems or [Problem(name, error.headline)]
     report.raise_faults(headline(job))
@@ -29,7 +29,7 @@ def open_job_sources(job: Job, report: Report) -> list[Source]:
     sources = numbered(sources)
     if any(map(is_remote, job.sources)) and not job.run.dry_run:
         sources = numbered(
-            list_source(source.name, job.describe, wanted) if is_remote(source.name) else source
+            list_source(source.name, job.describe, wanted, _grid_rate(job)) if is_remote(source.name) else source
             for source, wanted in zip(sources, wanted_of(sources, job))
         )
     _report_notices(sources, report)
@@ -38,6 +38,12 @@ def open_job_sources(job: Job, report: Report) -> list[Source]:
     for notice in table_notices:
         report.notice(notice)
     return sources
+
+
+def _grid_rate(job: Job) -> float | None:
+    """Timed streams are put straight on the grid of --fps, unless the job needs their frames at the recorded rate."""
+    needs_own_rate = job.arms.actions == "sum" or job.arms.keeps or job.arms.trajs
+    return None if needs_own_rate else job.change.fps
 
 
 def _report_notices(sources: list[Source], report: Report) -> None:

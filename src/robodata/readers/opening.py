@@ -11,11 +11,12 @@ from functools import partial
 from pathlib import Path
 
 from robodata.episode import EpisodeRef, Source, as_rate, episode_id
-from robodata.errors import DataError, some, unknown
-from robodata.format_options import option_name
+from robodata.errors import DataError, UsageError, some, unknown
+from robodata.format_options import option_name, options_of
 from robodata.options import Describe
 from robodata.readers import PlugInReader, Reader, find_reader, reader_options
 from robodata.readers.folders import find_members
+from robodata.readers.streams.options import SyncOptions
 from robodata.readers.tasks import apply_tasks
 from robodata.readers.unread_files import unread_files
 from robodata.storage import Location, is_remote
@@ -64,15 +65,20 @@ def numbered(sources: Iterable[Source]) -> list[Source]:
     return result
 
 
-def list_sources(name: str, describe: Describe, output: Path | None, wanted: Wanted) -> list[Source]:
-    """List the dataset of this name, or each one in it if it is a folder of datasets."""
+def list_sources(
+    name: str, describe: Describe, output: Path | None, wanted: Wanted, fps: float | None = None
+) -> list[Source]:
+    """List the dataset of this name, or each one in it if it is a folder of datasets.
+
+    Streams that have their own times are put on a grid of `fps`.
+    """
     members, left_out = ([], []) if is_remote(name) else find_members(Path(name), describe.src, output)
-    first, *others = (list_source(member, describe, wanted) for member in [*map(str, members)] or [name])
+    first, *others = (list_source(member, describe, wanted, fps) for member in [*map(str, members)] or [name])
     return [replace(first, notices=(*left_out, *first.notices)), *others]
 
 
-def list_source(name: str, describe: Describe, wanted: Wanted) -> Source:
-    scan = partial(_scan, name, describe)
+def list_source(name: str, describe: Describe, wanted: Wanted, fps: float | None = None) -> Source:
+    scan = partial(_scan, name, describe, fps)
     if (location := Location.parse(name)).is_remote:
         from robodata.readers.remote import open_remote
 
@@ -81,14 +87,15 @@ def list_source(name: str, describe: Describe, wanted: Wanted) -> Source:
     return _described(scan(Path(os.path.abspath(name))), describe)  # noqa: PTH100
 
 
-def _scan(name: str, describe: Describe, path: Path) -> Source:
+def _scan(name: str, describe: Describe, fps: float | None, path: Path) -> Source:
     """Run the path's reader, and add what the reader itself does not report: unread files and an unused --map."""
     if not path.exists():
         raise DataError.at(name, "no such file or folder")
     try:
         form, reader = find_reader(path, describe.src)
         own_options = _options_for(reader, describe)
-        source = reader.scan(path, replace(describe, src_option=own_options))
+        grid = _grid_option(reader, own_options, fps, describe.src_fps)
+        source = reader.scan(path, replace(describe, src_option=(*grid, *own_options)))
         record = {**source.record, "src_option": own_options} if own_options else source.record
         source = replace(source, format=form, name=name, record=record)
         named_by_options = [*describe.map, *filter(None, [describe.tasks])]
@@ -116,6 +123,16 @@ def _options_for(reader: Reader, describe: Describe) -> tuple[str, ...]:
     return tuple(item for item in describe.src_option if option_name(item) in names)
 
 
+def _grid_option(reader: Reader, own_options: Sequence[str], fps: float | None, src_fps: float | None) -> list[str]:
+    """Return the option that sets the grid of a reader that synchronises: from --fps, or else from --src-fps."""
+    rate = fps or src_fps
+    if rate is None or not issubclass(options_of(reader), SyncOptions):
+        return []
+    if fps is None and any(option_name(item) == "fps" for item in own_options):
+        raise UsageError("--src-fps and --src-option fps both give the source's rate; pass one of them")
+    return [f"fps={rate}"]
+
+
 def refuse_unused_options(sources: Sequence[Source], describe: Describe) -> None:
     """Refuse a `--src-option` that none of the sources' readers takes."""
     used = {item for source in sources for item in source.record.get("src_option", ())}
@@ -140,7 +157,7 @@ def _described(source: Source, describe: Describe) -> Source:
     schema = replace(source.schema, robot=describe.robot or source.schema.robot)
     notices = (*source.notices, *source.inventory.notices())
     source = replace(source, schema=schema, episodes=_with_ids(source.episodes), notices=notices)
-    if describe.src_fps is not None:
+    if describe.src_fps is not None and "grid_fps" not in source.record:  # recorded times are never stretched
         source = _at_rate(source, as_rate(describe.src_fps))
     if describe.orient in ("flip", "rotate"):
         source = source.apply(TurnUpright(rotate=describe.orient == "rotate"))

@@ -57,6 +57,8 @@ class Link:
         describe = self.options["describe"]
         how = {name: describe.get(name) for name in ("src_fps", "color", "orient", "map")}
         how["src_option"] = self.source.get("src_option", [])
+        if "grid_fps" in self.source:  # whether it was given or measured
+            how.update(src_fps=None, src_option=[*how["src_option"], f"fps={self.source['grid_fps']}"])
         return json.dumps({**how, "src": self.source["format"], "files": self.run.get("map_files", {})})
 
     def open(self, name: str, episodes: Collection[int]) -> list[Source]:
