@@ -350,3 +350,11 @@ def test_language_rows_that_outnumber_the_frames_and_leave_a_field_empty():
     pq.write_table(pq.read_table(path).append_column("language_persistent", pa.array(rows)), path)
     api.merge(["ds"], "out")
     assert Plain("out").rows["language_persistent"].to_pylist() == rows
+
+
+def test_videos_numbered_from_one_are_not_paired_with_the_wrong_tables():
+    api.convert(h2r.write_h2r("h2r", [4, 4, 4]), "ds", to="lerobot-v2.1", change=api.Change(codec="h264"))
+    for number, video in reversed(list(enumerate(sorted(Path("ds/videos").glob(f"*/{h2r.HUMAN}/*.mp4"))))):
+        video.rename(video.with_name(f"episode_{number + 1:06}.mp4"))
+    with pytest.raises(api.DataError, match="numbered from 1, and the tables from 0"):
+        api.merge("ds", "out", run=api.Run(on_error="skip"))

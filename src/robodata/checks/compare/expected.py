@@ -7,7 +7,7 @@ resampler may do better than a straight line (a switch, a wrapping angle, a rota
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from robodata.checks.compare.lineage import Hop
 from robodata.episode import ACTION, STATE, Episode, Feature, Schema
+from robodata.errors import DataError
 from robodata.readers.task_table import task_key
 
 Mixture = dict[int, float]  # the weight of each source frame in one picture
@@ -127,11 +128,17 @@ def mixture_of(frame: int, hops: Sequence[Hop], blends: bool) -> Mixture:
     return mixture
 
 
-def expected_values(episode: Episode, schema: Schema, hops: Sequence[Hop]) -> dict[str, Bounds]:
-    """By the dataset's own names. Empty if some hop took its values from trajectory files instead of its source."""
+def expected_values(episode: Episode, schema: Schema, hops: Sequence[Hop], kept: Collection[str]) -> dict[str, Bounds]:
+    """Return the bounds by the dataset's names, which are `kept`. Empty if a hop took its values from --trajs."""
     if any(hop.link.resample.get("trajs") for hop in hops):
         return {}
-    columns = {key: _exactly(episode.columns[key], f) for key, f in schema.features.items() if key in episode.columns}
+    columns = {}
+    for key in (key for key in schema.features if key in episode.columns):
+        try:
+            columns[key] = _exactly(episode.columns[key], schema.features[key])
+        except DataError:  # columns are read lazily, and this one may have been dropped for being unreadable
+            if any(source_name(own, hops) == key for own in kept):
+                raise
     texts = episode.tasks
     for hop in reversed(hops):
         new_texts = _relabelled(texts, hop)

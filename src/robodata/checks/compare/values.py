@@ -65,7 +65,7 @@ class ValueCheck:
         if expected and not math.isclose(fps, expected, rel_tol=1e-4):
             yield Difference("rate-differs", f"fps is {fps:g}, but {source.name} gives {expected:g}", INFO)
         if not any(hop.link.resample.get("trajs") for hop in hops):
-            columns = expected_values(episode, source.schema, hops)
+            columns = expected_values(episode, source.schema, hops, stored)
             for key, values in stored.items():
                 if key not in INDEX_FEATURES:
                     yield from self._column(key, values, columns.get(key), len(hops), episode.where, file)

@@ -102,10 +102,24 @@ class VideoScan:
         windows: dict[Path, list[Window]] = {}
         for number in (number for number, episode in self.episodes.items() if episode.exact):
             path = self._stated_path(V21_VIDEO_PATH, **meta.path_fields(self.finder.info, number))
-            if not path.exists() and number in self._by_episode:
-                path = self._found_by_name(self._by_episode[number])
+            if not path.exists():
+                self._refuse_shifted_numbers()
+                if number in self._by_episode:
+                    path = self._found_by_name(self._by_episode[number])
             windows.setdefault(path, []).append((number, None, None))
         return windows
+
+    def _refuse_shifted_numbers(self) -> None:
+        """Skipping the one episode without a video would pair every other with its neighbour's."""
+        if self._numbers_are_shifted:
+            first_video, first_table = min(self._by_episode), min(self.episodes)
+            cause = f"the videos of {self.key} are numbered from {first_video}, and the tables from {first_table}"
+            raise DataError.at(self.finder.root, cause, "rename the videos to their episodes' numbers")
+
+    @functools.cached_property
+    def _numbers_are_shifted(self) -> bool:
+        videos, tables = sorted(self._by_episode), sorted(self.episodes)
+        return len(videos) == len(tables) > 1 and {video - table for video, table in zip(videos, tables)} in ({1}, {-1})
 
     def _stated_windows(self) -> dict[Path, list[Window]]:
         """The files of v3, each with the episodes that the episode table puts in it."""
