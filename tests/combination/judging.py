@@ -10,6 +10,7 @@ from support.stamps import cells
 
 from combination.model import predict
 from combination.model.data import Refusal
+from combination.model.writers import conflict_of_flags
 from combination.outputs import origins, read_output, read_statistics
 
 # A stamp's bits are 215 levels apart, so a frame that is off by a sixth of a frame differs by more than this.
@@ -49,7 +50,9 @@ def judge(command, outcome, datasets):
 def _check_refusal(refusal, command, outcome):
     assert outcome.status in (1, 2), f"the command must be refused, because {refusal}"
     assert not Path(command.output).exists()
-    if flags := [refusal.culprit] if refusal.culprit else refusal.remedies:
+    if flags := [refusal.culprit] if refusal.culprit else list(refusal.remedies):
+        if other := conflict_of_flags(command):  # a command that is wrong in two ways may be refused for either
+            flags.append(other.culprit)
         assert any(flag in outcome.error for flag in flags), f"{refusal}, but the command said: {outcome.error}"
 
 
@@ -96,7 +99,28 @@ def _check_statistics(statistics, episodes, where, has_count=True):
         np.testing.assert_allclose(np.ravel(statistics[key]["mean"]), mean, atol=0.05, err_msg=f"{where}: {key}")
 
 
-def check_through_lerobot(expected, backend):
+def check_through_lerobot(runner, command, datasets, backend):
+    """lerobot may miss a frame only where robodata has warned of open GOPs, and then the remedy must work."""
+    from lerobot.datasets.video_utils import FrameTimestampError
+
+    try:
+        _read_with_lerobot(datasets[command.output], backend)
+    except FrameTimestampError as error:
+        if not _warns_of_open_gops(command.output, str(error)):
+            raise
+        remedy = replace(command, output=f"{command.output}_closed", options={**command.options, "--gop": 2})
+        _read_with_lerobot(judge(remedy, runner.write(remedy), datasets), backend)
+
+
+def _warns_of_open_gops(name, error):
+    """The notice must be about the camera that lerobot's error names."""
+    notices = json.loads(Path(name, "meta/robodata.json").read_text())["episode_notices"]
+    return any(
+        "open GOPs" in notice and "--gop 2" in notice and f"/{notice.split()[0]}/" in error for notice in notices
+    )
+
+
+def _read_with_lerobot(expected, backend):
     """Read each episode's first, middle and last frame with `LeRobotDataset`."""
     dataset = official.load(expected.name, backend)
     assert (dataset.num_episodes, len(dataset)) == (len(expected.episodes), sum(map(len, expected.episodes)))

@@ -20,7 +20,8 @@ def small_units(count):
     def divide(sources, writer):
         frames = sum(ref.length for source in sources for ref in source.episodes)
         sizing = writer.sizing()
-        if sizing.copies or count % 2:  # with an odd count, units that encode fill whole files too, as in a large job
+        # With an odd count, units that encode fill whole files too, as in a large job. One full file would be one unit.
+        if sizing.copies or count % 2 or sizing.file_frames == frames:
             sizing = replace(sizing, file_frames=min(sizing.file_frames, max(1, frames // count)))
         with mock.patch.multiple(units, _WANTED_UNITS=count, _LEAST_SECONDS=0):
             return units.divide(sources, SimpleNamespace(sizing=lambda: sizing))

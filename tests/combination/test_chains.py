@@ -33,7 +33,7 @@ def play(chain, runner):
     for command in chain.commands:
         if written := judge(command, runner.write(command), datasets):
             datasets[written.name] = result = written
-    check_through_lerobot(result, BACKENDS[chain.seed % 2])
+    check_through_lerobot(runner, chain.commands[-1], datasets, BACKENDS[chain.seed % 2])
     if chain.validation:
         check_validate(runner, result, chain.validation)
 

@@ -20,7 +20,19 @@ def write(datasets, command):
         episodes=tuple(episodes),
         actions=actions.pop() if len(actions) == 1 else "unmarked",
     )
+    if refusal := conflict_of_flags(command):
+        raise refusal
     return WRITERS[joined.format](joined, datasets, command)
+
+
+def conflict_of_flags(command):
+    """Return the refusal that the flags earn whatever the sources hold, if any."""
+    given = [flag for flag in ("--images", *ENCODER_FLAGS) if command.get(flag)]
+    if given and command.get("--to") == "npz":
+        return Refusal("npz holds arrays", given[0])
+    if "--images" in given and len(given) > 1:
+        return Refusal("images have no encoder", "--images")
+    return None
 
 
 def _renumbered(dataset):
@@ -28,8 +40,6 @@ def _renumbered(dataset):
 
 
 def _lerobot(joined, sources, command):
-    if command.get("--images") and any(map(command.get, ENCODER_FLAGS)):
-        raise Refusal("images have no encoder", "--images")
     cameras = {
         key: Camera(command.get("--size", camera.size), _storage({s.cameras[key].storage for s in sources}, command))
         for key, camera in joined.cameras.items()
@@ -47,8 +57,6 @@ def _storage(of_sources, command):
 
 def _npz(joined, sources, command):
     """The episodes of a single source keep their numbers."""
-    if given := [flag for flag in ("--images", *ENCODER_FLAGS) if command.get(flag)]:
-        raise Refusal("npz holds arrays", given[0])
     cameras = {key: Camera(command.get("--size", camera.size), "raw") for key, camera in joined.cameras.items()}
     joined = replace(joined, cameras=cameras)
     return joined if len(sources) == 1 else _renumbered(joined)
