@@ -44,7 +44,7 @@ def test_imports_point_down():
             if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "robodata":
                 inner = node.module.partition(".")[2]
                 for other in map(part_of, [inner] if inner else [name.name for name in node.names]):
-                    if other != own and LEVELS[other] >= LEVELS[own]:
+                    if other != own and LEVELS.get(other, len(LAYERS)) >= LEVELS[own]:
                         wrong.append(f"{path} imports {other}")
     assert wrong == []
 

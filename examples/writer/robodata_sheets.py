@@ -1,5 +1,6 @@
 """Writes each episode's numbers as episode_<n>.csv, and the episodes' tasks and fields as episodes.json."""
 
+import csv
 import json
 import math
 import shutil
@@ -8,8 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from robodata.extend import Episode, Job, Progress, Report, Schema, Sizing, Source, Written, parse_options
 
 
@@ -17,7 +16,7 @@ from robodata.extend import Episode, Job, Progress, Report, Schema, Sizing, Sour
 class Options:
     """What `--to-option` takes."""
 
-    digits: int = 9
+    digits: int | None = None  # significant digits; unless given, each number is written exactly
 
 
 def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Source], "SheetWriter"]:
@@ -66,9 +65,13 @@ class SheetUnit:
     episodes: list[dict[str, Any]] = field(default_factory=list)
 
     def add(self, episode: Episode, progress: Progress) -> Episode:
-        rows = np.hstack([episode.columns[key].reshape(episode.length, -1) for key in self.writer.schema.features])
-        path, heading = self.folder / f"{len(self.episodes)}.csv", ",".join(self.writer.heading())
-        np.savetxt(path, rows, f"%.{self.writer.options.digits}g", ",", header=heading, comments="")
+        columns = [episode.columns[key].reshape(episode.length, -1).tolist() for key in self.writer.schema.features]
+        digits = self.writer.options.digits
+        with (self.folder / f"{len(self.episodes)}.csv").open("w", newline="", encoding="utf-8") as file:
+            sheet = csv.writer(file)
+            sheet.writerow(self.writer.heading())
+            for parts in zip(*columns):
+                sheet.writerow(f"{value:.{digits}g}" if digits else value for part in parts for value in part)
         self.episodes.append({**episode.ref.fields, "tasks": list(dict.fromkeys(episode.tasks))})
         return episode
 

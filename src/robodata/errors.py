@@ -62,8 +62,13 @@ class Problem:
     def __post_init__(self) -> None:
         object.__setattr__(self, "where", short_path(self.where))
 
+    @property
+    def detail(self) -> str:
+        """The part and the cause, for a message that names the place itself."""
+        return f"{self.part}: {self.cause}" if self.part else self.cause
+
     def __str__(self) -> str:
-        return ": ".join(text for text in (self.where, self.part, self.cause) if text)
+        return f"{self.where}: {self.detail}" if self.where else self.detail
 
 
 class RobodataError(Exception):

@@ -94,15 +94,25 @@ def call_in_folder(function: Callable[[], Value], folder: str) -> Value:
     child = start_python(__name__, "_serve_call", stderr=None, folder=folder)
     try:
         send(child.stdin, function)
-        while isinstance(answer := receive(child.stdout), logging.LogRecord):
-            log.handle(answer)
+        answer = _answer_of(child)
     except EOFError:
         raise RobodataError(f"the process that was working in {folder} ended with status {child.wait()}") from None
+    except (KeyboardInterrupt, SystemExit):
+        child.terminate()  # it may clear up, and say what it has kept
+        with contextlib.suppress(EOFError):
+            _answer_of(child)
+        raise
     finally:
         stop_python(child)
     if isinstance(answer, RobodataError):
         raise answer
     return answer
+
+
+def _answer_of(child: subprocess.Popen[bytes]) -> Any:
+    while isinstance(message := receive(child.stdout), logging.LogRecord):
+        log.handle(message)
+    return message
 
 
 def _serve_call() -> None:

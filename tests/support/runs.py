@@ -26,7 +26,13 @@ from robodata.readers.hdf5 import h2r
 
 robodata.plan.units._LEAST_SECONDS = 0
 detect = lambda path: False
-scan = lambda path, describe: h2r.scan(path, describe).then(obey)
+
+
+def scan(path, describe):
+    while (path.with_name("orders") / "wait-scan").exists():
+        (path.with_name("orders") / "scanning").touch()
+        time.sleep(0.01)
+    return h2r.scan(path, describe).then(obey)
 
 
 def obey(episode):

@@ -15,7 +15,7 @@ from robodata.plan.reconcile import reconcile
 from robodata.plan.select import select
 from robodata.plan.sources import headline, open_job_sources
 from robodata.plan.units import Unit, divide
-from robodata.writers import Writer, check_settings, find_format, needs_of
+from robodata.writers import Writer, blaming_plug_in, check_settings, find_format, needs_of
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,8 @@ def make_plan(job: Job) -> Plan:
         sources = resampled(sources, job, report)
         report.raise_faults(headline(job))
     sources = _long_enough(sources, job.choose.min_frames, report)
-    sources, writer = form.prepare(_need_episodes(sources, job, report), job, report)
+    with blaming_plug_in(job.to):
+        sources, writer = form.prepare(_need_episodes(sources, job, report), job, report)
     report.raise_faults(headline(job))
     _need_episodes(sources, job, report)
     if len(splits := dict.fromkeys(ref.split for source in sources for ref in source.episodes)) > 1:

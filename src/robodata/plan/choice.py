@@ -221,7 +221,7 @@ def _each(
             yield item, value
     for problems in failures:
         if job.run.on_error == "skip":
-            report.skipped.append(Problem(problems[0].where, "; ".join(problem.cause for problem in problems)))
+            report.skipped.append(Problem(problems[0].where, "; ".join(problem.detail for problem in problems)))
         else:  # skipping is no remedy if it would leave nothing
             report.faults += map(with_skip_remedy, problems) if len(failures) < len(items) else problems
 

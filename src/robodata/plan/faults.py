@@ -52,7 +52,7 @@ def without_faulty_episodes(source: Source, kept: Collection[str], job: Job, rep
         if not (faults := _remaining(ref.faults, source, kept, job)):
             episodes.append(replace(ref, faults=()) if ref.faults else ref)
         elif job.run.on_error == "skip":
-            report.skipped.append(Problem(faults[0].where, "; ".join(dict.fromkeys(fault.cause for fault in faults))))
+            report.skipped.append(Problem(faults[0].where, "; ".join(dict.fromkeys(fault.detail for fault in faults))))
         else:
             stopping += faults
     report.faults += map(with_skip_remedy, stopping) if episodes else stopping  # skipping must leave something

@@ -108,13 +108,13 @@ def with_plans(
         source,
         schema=schema,
         episodes=episodes,
-        load=_AsListed(source.without_listing(), moves_frames),
+        load=_LoadOriginal(source.without_listing(), moves_frames),
         steps=(resampling,),
     )
 
 
 @dataclass(frozen=True)
-class _AsListed:
+class _LoadOriginal:
     """Loads an episode under the ref that its reader gave it, since readers go by the length."""
 
     source: Source

@@ -23,7 +23,7 @@ from robodata.parallel import call_in_folder
 from robodata.result import Result
 from robodata.run import disk
 from robodata.run.executors import Executor, open_executor, uses_ray
-from robodata.run.failure_notes import RunState, shown, with_failure_notes
+from robodata.run.failure_notes import RunState, shown, sigterm_as_exit, with_failure_notes
 from robodata.run.progress import Progress, batch_line, stage
 from robodata.run.resources import check_disk
 from robodata.run.staging import shards
@@ -61,23 +61,23 @@ def finalize_shards(output: Path) -> Result:
     folder = latest[1].folder if latest else ""
     # A folder that this machine lacks does no harm to a job whose paths are absolute.
     if folder == command_folder() or not os.path.isdir(folder):  # noqa: PTH112 (false for "")
-        return _finalize_here(output, output.resolve())
-    return call_in_folder(partial(_finalize_here, output, output.resolve()), folder)
+        return _finalize_here(RunState(output))
+    with sigterm_as_exit():
+        return call_in_folder(partial(_finalize_here, RunState(output)), folder)
 
 
-def _finalize_here(output: Path, resolved: Path) -> Result:
-    """Finalize from the current folder. `output` is the name that the user typed, for messages."""
-    state, staging = RunState(output), Staging(resolved)
+def _finalize_here(state: RunState) -> Result:
+    output, staging = state.output, Staging((state.folder / state.output).resolve())
     with with_failure_notes(state):
         if not staging.folder.is_dir():
-            raise _no_shards(output)
+            raise _no_shards(output, staging)
         with staging.lock(WHOLE, output) as lock:  # first, since another finalize may be about to end
             receipt, latest = staging.published(), shards.latest_plan(staging)
             if receipt and (latest is None or latest[0].plan == receipt["plan"]):
                 staging.clear(lock)
                 result = replace(Result.from_json(receipt["result"]), output=output)
             elif latest is None:
-                raise _no_shards(output)
+                raise _no_shards(output, staging)
             else:
                 result = _publish_shards(*latest, lock, state)
         staging.forget()
@@ -98,8 +98,9 @@ def _publish_shards(staging: Staging, started: shards.RunRecord, lock: OutputLoc
     return run.publish(lock)
 
 
-def _no_shards(output: Path) -> DataError:
-    cause = "is finished already" if disk.names_in(output / "meta") else "no shard has been run for this output"
+def _no_shards(output: Path, staging: Staging) -> DataError:
+    has_dataset = disk.names_in(staging.output / "meta")
+    cause = "is finished already" if has_dataset else "no shard has been run for this output"
     return DataError.at(output, cause, "finalize takes the -o of commands that were run with --shard K/N")
 
 
@@ -218,6 +219,7 @@ class _Run:
         from robodata.plan.build import fingerprint
         from robodata.run.assemble import assemble
         from robodata.run.staging.output import check_free
+        from robodata.writers import blaming_plug_in
 
         plan, build = self.plan, lock.folder / "build"
         if fingerprint(plan.job, plan.sources) != plan.fingerprint:
@@ -225,7 +227,8 @@ class _Run:
             raise DataError.at(self._output, "a source changed while it was being read", "run the command again")
         with self._stage("finalize", "finalizing"):
             build.mkdir()
-            episodes, frames = assemble(plan, self.staging, build)
+            with blaming_plug_in(plan.job.to):
+                episodes, frames = assemble(plan, self.staging, build)
         if plan.job.run.verify:
             from robodata.checks import verify_build
 

@@ -8,7 +8,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from robodata.errors import RobodataError, count, log
@@ -36,6 +36,7 @@ class RunState:
     staging: Staging | None = None  # set once this run has a share in it
     units: int = 0
     resumes: bool = True  # false while the same command would not get further with the same work
+    folder: Path = field(default_factory=Path.cwd)  # where the command was typed
 
     def note(self) -> str:
         with contextlib.suppress(OSError):
@@ -46,22 +47,22 @@ class RunState:
                 then = (
                     ", and the same command resumes" if self.resumes else f", and nothing was written to {self.output}"
                 )
-                return f"{kept}{then}. To start over, delete {shown(self.staging.folder)}"
+                return f"{kept}{then}. To start over, delete {shown(self.staging.folder, self.folder)}"
         return f"Nothing was written to {self.output}." if self.one_of_several else "Nothing was written."
 
 
-def shown(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+def shown(path: Path, folder: Path | None = None) -> Path:
+    """Return a path as seen from `folder`, or else the current one, if it lies under that."""
+    folder = folder or Path.cwd()
+    return path.relative_to(folder) if path.is_relative_to(folder) else path
 
 
 @contextlib.contextmanager
 def with_failure_notes(state: RunState) -> Iterator[None]:
-    """Add the note to any failure. SIGTERM, which schedulers send, is handled like Ctrl-C."""
-    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if ours:
-        signal.signal(signal.SIGTERM, _terminate)
+    """Add the note to any failure or interruption."""
     try:
-        yield
+        with sigterm_as_exit():
+            yield
     except (KeyboardInterrupt, _Terminated):
         log.warning(f"interrupted. {state.note()}")
         raise
@@ -69,9 +70,19 @@ def with_failure_notes(state: RunState) -> Iterator[None]:
         _add_note(error, state.note())
         raise
     except (OSError, MemoryError) as error:
-        failure = RobodataError(_failure(error, state.output))
+        failure = RobodataError(_failure(error, state))
         _add_note(failure, state.note())
         raise failure from error
+
+
+@contextlib.contextmanager
+def sigterm_as_exit() -> Iterator[None]:
+    """Make SIGTERM, which schedulers send, raise an exception as Ctrl-C does. A caller's own handler stays."""
+    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if ours:
+        signal.signal(signal.SIGTERM, _terminate)
+    try:
+        yield
     finally:
         if ours:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -85,11 +96,14 @@ def _add_note(error: BaseException, note: str) -> None:
     error.__notes__ = [*getattr(error, "__notes__", ()), note]  # type: ignore[attr-defined]
 
 
-def _failure(error: OSError | MemoryError, output: Path) -> str:
+def _failure(error: OSError | MemoryError, state: RunState) -> str:
+    output = state.output
     if isinstance(error, MemoryError):
         return f"cannot write {output}: out of memory"
     cause = os.strerror(error.errno) if error.errno in _REMEDIES else error.strerror or str(error)
-    staged = Staging(output.resolve()).folder.name in str(error.filename)  # a path that means nothing to the user
+    staged = Staging((state.folder / output).resolve()).folder.name in str(
+        error.filename
+    )  # a path that means nothing to the user
     place = f" ({error.filename})" if error.filename and not staged else ""
     remedy = f"\n      {_REMEDIES[error.errno]}" if error.errno in _REMEDIES else ""
     return f"cannot write {output}: {cause}{place}{remedy}"

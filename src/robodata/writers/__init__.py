@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -116,10 +117,21 @@ def find_format(name: str) -> Format:
         return cast(Format, importlib.import_module(_FORMATS[name]))
     if (entry := writer_plug_in(name)) is None:
         raise unknown("--to", name, [*_FORMATS, *_plug_ins()])
-    try:
+    with blaming_plug_in(name):
         return cast(Format, entry.load())
+
+
+@contextlib.contextmanager
+def blaming_plug_in(name: str) -> Iterator[None]:
+    """Turn a bug in another package's writer into an error that names it."""
+    try:
+        yield
+    except (RobodataError, OSError, MemoryError):
+        raise
     except Exception as error:
-        raise RobodataError(f"the writer {name} ({entry.value}) cannot be loaded: {error!r}") from error
+        if (entry := writer_plug_in(name)) is None:
+            raise
+        raise RobodataError(f"the writer {name} ({entry.value}) failed: {error!r}") from error
 
 
 def needs_of(job: Job) -> Needs:

@@ -1,11 +1,12 @@
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 import support
 from support import h2r
-from support.runs import LENGTHS, STAGING, ended
+from support.runs import LENGTHS, STAGING, ended, until
 
 import robodata
 from robodata.run import disk
@@ -101,3 +102,22 @@ def test_finalize_needs_shards():
 def test_a_malformed_shard_is_refused(shard, message):
     with pytest.raises(robodata.UsageError, match=message):
         robodata.convert("h2r", "out", run=robodata.Run(shard=shard))
+
+
+def test_finalize_from_another_folder_names_paths_from_there(site):
+    site.convert("--shard", "0/2")
+    elsewhere = site.folder / "orders"
+    said = support.robodata("finalize", "../out", status=1, env=site.env, cwd=elsewhere).stderr
+    assert said.endswith(f"To start over, delete {site.folder / STAGING}\n")
+
+
+def test_finalize_from_another_folder_says_what_an_interruption_keeps(site):
+    site.convert("--shard", "0/1")
+    site.order("wait-scan")
+    command, env = [support.COMMAND, "finalize", "../out"], {**os.environ, **site.env}
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env, cwd=site.folder / "orders")
+    until((site.folder / "orders/scanning").exists)
+    process.terminate()
+    assert "interrupted. Finished work is kept" in ended(process, 143)
+    site.revoke("wait-scan")
+    site.finalize()

@@ -223,7 +223,7 @@ class _CameraComparison:
             expected, shifts = own[at]
             self._shifts.update(shifts)
             rivals = {("picture-shifted", text): shifted.cells for text, shifted in shifts.items()}
-            rivals.update(_twins(expected.cells))
+            rivals.update(_typical_mistakes(expected.cells))
             if np.abs(first - expected.cells).max() > _PLAIN:
                 rivals["picture-frozen", f"the picture of frame {rows[0]} still"] = first
             for key, theirs in others.items():
@@ -276,7 +276,7 @@ def _compare(pairs: Mapping[str, Pair], hops: Sequence[Hop], frames: np.ndarray)
     return {key: camera.verdict(len(frames)) for key, camera in cameras.items()}
 
 
-def _twins(picture: np.ndarray) -> Iterator[tuple[Fault, np.ndarray]]:
+def _typical_mistakes(picture: np.ndarray) -> Iterator[tuple[Fault, np.ndarray]]:
     """What the usual mistakes would make of a picture."""
     yield ("picture-colours", "its source with red and blue swapped"), picture[..., ::-1]
     yield ("picture-turned", "its source upside down"), picture[::-1]

@@ -128,7 +128,7 @@ def by_file(files: Sequence[str]) -> dict[str, np.ndarray]:
 
 def cause_of(error: BaseException) -> str:
     if isinstance(error, DataError):
-        return "; ".join(part for problem in error.problems for part in (problem.cause, problem.remedy) if part)
+        return "; ".join(part for problem in error.problems for part in (problem.detail, problem.remedy) if part)
     if isinstance(error, FileNotFoundError):
         return "the file is missing"
     return f"it has no {error}" if isinstance(error, KeyError) else str(error)

@@ -129,11 +129,11 @@ def require_all(staging: Staging, started: RunRecord, shown: Path) -> None:
     for other in staging.plans():
         if other != staging and (runs := run_records(other)):
             cause = f"ran with {difference(runs[-1], started.job)}, so that work is not used"
-            problems.append(Problem("", f"{_who(runs)} {cause}"))
+            problems.append(Problem("", f"{_name_runs(runs)} {cause}"))
     raise DataError(headline, problems)
 
 
-def _who(runs: Sequence[RunRecord]) -> str:
+def _name_runs(runs: Sequence[RunRecord]) -> str:
     shards = sorted({run.shard.index for run in runs if run.shard})
     return f"{'shard' if len(shards) == 1 else 'shards'} {_ranges(shards)}" if shards else "an earlier command"
 
