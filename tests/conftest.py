@@ -31,7 +31,7 @@ def pytest_configure():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     """A test fails if it, or a fixture of it, provoked advice that does not work."""
-    from support import advice
+    from support import advice, inline
 
     try:
         outcome = yield
@@ -39,6 +39,7 @@ def pytest_runtest_call():
         return outcome
     finally:
         advice.failures.clear()
+        inline.drop_real_time_priority()
 
 
 def pytest_terminal_summary(terminalreporter):

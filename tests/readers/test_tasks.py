@@ -38,6 +38,7 @@ def test_tables_as_people_save_them(data):
         ('{"a": ', "not valid JSON"),
         ('["a"]', "one JSON object"),
         ("", "holds no tasks"),
+        ("0\0,\0a\0", "UTF-16 without a byte-order mark"),
         ('episode,task\n0,"pick\n1,place\n', "line 2: a quoted text is not closed"),
         ('0,"pick\n1,"place\n2,wipe', "line 1: a quoted text is not closed"),
         ("episode,label,text\n0,good,pick", "'label' and 'text' could each hold the task"),

@@ -24,6 +24,8 @@ _KEY_HEADINGS: dict[str, NumberMeans] = {
     "folder": "name",
     "file": "name",
     "path": "name",
+    "dataset": "name",
+    "source": "name",
     "episode_index": "number",
     "episode": "either",
     "name": "either",
@@ -67,6 +69,8 @@ def read_rows(path: Path, notices: list[str]) -> list[Row]:
         raise DataError.at(path, f"is over the limit of {MAX_BYTES >> 20} MiB for a table of tasks")
     text = read_text(path, notices)
     suffix, start = path.suffix.lower(), text.lstrip()[:1]
+    if "\0" in text[:4]:
+        raise DataError.at(path, "is not plain text, or is UTF-16 without a byte-order mark", "save it as UTF-8")
     is_json = suffix == ".json" or start == "{" or (start == "[" and suffix not in (".csv", ".tsv"))
     rows: dict[tuple[Key, ...], Row] = {}
     for keys, task in _json_entries(text, path) if is_json else _csv_entries(text, path, notices):

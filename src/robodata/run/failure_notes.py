@@ -101,9 +101,8 @@ def _failure(error: OSError | MemoryError, state: RunState) -> str:
     if isinstance(error, MemoryError):
         return f"cannot write {output}: out of memory"
     cause = os.strerror(error.errno) if error.errno in _REMEDIES else error.strerror or str(error)
-    staged = Staging((state.folder / output).resolve()).folder.name in str(
-        error.filename
-    )  # a path that means nothing to the user
+    staging = Staging((state.folder / output).resolve())
+    staged = staging.folder.name in str(error.filename)  # a path that means nothing to the user
     place = f" ({error.filename})" if error.filename and not staged else ""
     remedy = f"\n      {_REMEDIES[error.errno]}" if error.errno in _REMEDIES else ""
     return f"cannot write {output}: {cause}{place}{remedy}"

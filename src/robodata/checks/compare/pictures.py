@@ -62,10 +62,6 @@ class Verdict:
     shift_ruled_out: bool
     undecided: tuple[int, ...]  # the first of each two neighbouring frames, both compared, whose swap might not show
 
-    @property
-    def alike_pairs(self) -> int:
-        return len(self.undecided)
-
 
 @dataclass(frozen=True)
 class _Reduced:

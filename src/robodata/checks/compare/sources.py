@@ -273,9 +273,14 @@ def _undecided(verdicts: Sequence[tuple[int, str, Verdict]], deep: bool) -> Iter
             f"Could not tell whether {key} is shifted by a frame in {count(len(numbers), 'episode')} "
             f"({some(numbers)}): at this size and quality, its frames are too alike."
         )
-    if deep and (alike := sum(verdict.alike_pairs for _, _, verdict in passed)):
+    alike = [(number, key, frame) for number, key, verdict in passed for frame in verdict.undecided]
+    if deep and alike:
         pairs = sum(verdict.compared - 1 for _, _, verdict in passed)
-        yield f"Could not tell the order of {alike:,} of {pairs:,} pairs of neighbouring frames: they are too alike."
+        first = some(
+            (f"frames {frame} and {frame + 1} of {key} in episode {number}" for number, key, frame in alike), 3
+        )
+        amount = f"{len(alike):,} of {pairs:,} pairs of neighbouring frames"
+        yield f"Could not tell the order of {amount}, which are too alike: {first}."
 
 
 def _sample(length: int, state: np.ndarray | None) -> np.ndarray:
