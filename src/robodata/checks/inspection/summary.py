@@ -50,7 +50,14 @@ def summarize(source: Source) -> dict[str, Any]:
             {"where": fault.where, "cause": fault.cause, "remedy": fault.remedy, "episodes": numbers}
             for fault, numbers in faults.items()
         ],
+        **({"topics": _topics(source)} if source.format == "ros" else {}),
     }
+
+
+def _topics(source: Source) -> dict[str, Any]:
+    from robodata.readers.ros.topics import describe_topics
+
+    return describe_topics(source)
 
 
 def _entries(schema: Schema) -> dict[str, Any]:
@@ -137,6 +144,7 @@ def as_text(summary: Mapping[str, Any]) -> str:
     fields = [(name, count(number, "episode")) for name, number in summary["fields"].items()]
     sections = {
         printable(summary["path"]): _table(list(_headlines(summary).items())),
+        "topics": _topic_lines(summary.get("topics", {})),
         "cameras": _table([(key, camera_text(camera)) for key, camera in summary["cameras"].items()]),
         "features": _table(features),
         "episode fields": _table(fields, _FIELDS_SHOWN),
@@ -147,6 +155,23 @@ def as_text(summary: Mapping[str, Any]) -> str:
     return "\n\n".join("\n".join([title, *lines]) for title, lines in sections.items() if lines)
 
 
+def _topic_lines(topics: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    rows = [("topic", "type", "count", "rate", "largest gap", "stamp - log time")]
+    for name, topic in topics.items():
+        rate, gap, offset = topic["rate"], topic["largest_gap"], topic["stamp_offset"]
+        rate_text = "" if rate is None else f"{rate:,.1f} Hz"
+        offset_text = "" if offset is None else ("-" if offset < 0 else "+") + _interval(abs(offset))
+        gap_text = "" if gap is None else _interval(gap)
+        rows.append((name, topic["type"], f"{topic['count']:,}", rate_text, gap_text, offset_text))
+    return _table(rows) if topics else []
+
+
+def _interval(seconds: float) -> str:
+    if seconds >= 86_400:
+        return f"{seconds / 86_400:,.1f} days"
+    return f"{seconds * 1000:.1f} ms" if seconds < 1 else duration(seconds)
+
+
 def _headlines(summary: Mapping[str, Any]) -> dict[str, str]:
     head, lengths = facts(summary), summary["lengths"]
     if summary["exact"] and summary["episodes"] > 1:
@@ -155,6 +180,8 @@ def _headlines(summary: Mapping[str, Any]) -> dict[str, str]:
         head["episodes"] += f" ({', '.join(f'{name} {number:,}' for name, number in summary['splits'].items())})"
     if summary["numbers"] not in ("", "0", f"0-{summary['episodes'] - 1}"):
         head["episodes"] += f", numbered {some(summary['numbers'].split(','))}"
+    if "topics" in summary and not summary["frames"]:  # no topics are chosen yet
+        return {name: text for name, text in head.items() if name not in ("frames", "duration", "rate")}
     if not summary["fps"]:
         head["rate"] += "; converting it needs --src-fps N"
     return head

@@ -1,0 +1,53 @@
+"""One file of a bag: its index of messages, and reading a message by its place in that index.
+
+The libraries' own readers go through a file once, keep an object for each message, and refuse a file that was cut
+short. So these modules walk the records themselves, and leave parsing and decompression to the libraries.
+"""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from robodata.errors import LFS_POINTER, DataError
+from robodata.readers.ros.containers.index import ZSTD_MAGIC, Container
+
+
+def open_container(path: Path) -> Container:
+    """Read the index of a ROS 1 bag, an MCAP or a db3 file, which may be compressed as a whole."""
+    try:
+        with path.open("rb") as file:
+            is_compressed = file.read(4) == ZSTD_MAGIC
+        return _open(path, _unpacked(path) if is_compressed else path.open("rb"))
+    except (DataError, MemoryError):
+        raise
+    except OSError as error:
+        raise DataError.at(path, f"cannot be read: {error.strerror or error}") from None
+    except Exception as error:  # each library has errors of its own
+        raise DataError.at(path, f"is damaged: {error or type(error).__name__}") from error
+
+
+def _open(path: Path, file: IO[bytes]) -> Container:
+    from robodata.readers.ros.containers import db3, mcap, ros1
+
+    start = file.read(64)
+    for magic, kind in ((mcap.MAGIC, mcap.Mcap), (ros1.MAGIC, ros1.Ros1Bag), (db3.MAGIC, db3.Db3)):
+        if start.startswith(magic):
+            return kind(path, file)
+    file.close()
+    if start.startswith(LFS_POINTER):
+        raise DataError.at(path, "is a Git LFS pointer, not the bag itself", "run git lfs pull")
+    raise DataError.at(path, "is not a ROS 1 bag (version 2.0), an MCAP or a db3 file" if start else "is empty")
+
+
+def _unpacked(path: Path) -> IO[bytes]:
+    """Return a temporary copy without the compression, which allows no seeking. Closing it deletes it."""
+    import zstandard
+
+    copy = tempfile.NamedTemporaryFile(prefix="robodata-")  # noqa: SIM115 (the container closes it)
+    with path.open("rb") as file:
+        shutil.copyfileobj(zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True), copy)
+    copy.seek(0)
+    return copy

@@ -1,0 +1,292 @@
+"""Lists a folder of bags as one source: one schema, one order of joints and one grid for all of them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from robodata.episode import ACTION, STATE, SUCCESS, Camera, EpisodeRef, Feature, Source
+from robodata.errors import DataError, Problem, UsageError, short_path, some
+from robodata.format_options import parse_options
+from robodata.machine import usable_cores
+from robodata.options import Describe
+from robodata.parallel import parallel_map
+from robodata.readers.common_schema import common_schema
+from robodata.readers.files import episode_numbers, natural, root_of
+from robodata.readers.layout.mapping import read_map
+from robodata.readers.ros.choose import Wanted
+from robodata.readers.ros.decoding import definition_files
+from robodata.readers.ros.keys import with_nearest
+from robodata.readers.ros.load import Detail, Loader
+from robodata.readers.ros.options import Options
+from robodata.readers.ros.recordings import find_recordings
+from robodata.readers.ros.series import Columns
+from robodata.readers.ros.survey import Planned, Settings, Survey, survey_bag
+from robodata.readers.ros.tracks import Part, quaternions
+from robodata.readers.streams import Grid, grid_for
+
+Entries = dict[str, Feature | Camera]
+
+_TOPICS_SHOWN = 60
+_TRUTH = {"true": True, "1": True, "yes": True, "success": True}
+_TRUTH |= dict.fromkeys(("false", "0", "no", "failure", "fail", "failed"), False)
+
+
+def list_bags(path: Path, describe: Describe) -> Source:
+    settings = _settings(describe)
+    notices = list(settings.keymap.notices)
+    if not (recordings := find_recordings(path, notices)):
+        raise DataError.at(path, "holds no .bag, .mcap or .db3 file")
+    found = parallel_map(partial(survey_bag, settings), recordings, usable_cores())
+    surveys = [survey for survey in found if isinstance(survey, Survey)]
+    _refuse_unknown_topics(surveys)
+    columns = _common_columns(surveys, notices)
+    grid, faults = _grid(surveys, settings.options, path)
+    root, listed = root_of(path), []
+    for survey in surveys:
+        entries = _entries(survey, columns)
+        listed += [(ref, entries) for ref in _refs(survey, columns, grid, root)]
+    is_one_each = len(listed) == len(surveys) > 1
+    numbers = episode_numbers([s.recording.path.name for s in surveys]) if is_one_each else range(len(listed))
+    listed = [(replace(ref, number=number), entries) for number, (ref, entries) in zip(numbers, listed)]
+    schema, refs, rare = common_schema(listed, lambda ref: str(ref.detail.recording.path))
+    schema = replace(schema, fps=grid.fps, robot=settings.keymap.robot)
+    load = Loader(
+        grid, settings.options, settings.definitions, {p: c.names for p, c in columns.items()}, schema.features
+    )
+    files = [file for one in recordings for file in (*one.files, one.metadata_file) if file]
+    source = Source(
+        root,
+        schema,
+        refs,
+        load,
+        (*notices, *_notices(surveys), *grid.notices),
+        (*_doubts(surveys), *rare, *faults),
+        (*files, *settings.keymap.files, *settings.definitions),
+        record={**grid.record, "mapping": _mapping(surveys)},
+    )
+    _account(source, surveys)
+    return source
+
+
+def _settings(describe: Describe) -> Settings:
+    options, keymap = parse_options(describe.src_option, Options), read_map(describe.map)
+    if options.fps is None and keymap.fps:
+        options = replace(options, fps=float(keymap.fps))
+    return Settings(keymap, options, definition_files(options.msgs))
+
+
+def _topic_list(survey: Survey) -> str:
+    rows = [f"{name} ({kind})" for name, kind in survey.types.items()]
+    more = [f"and {len(rows) - _TOPICS_SHOWN} more"] if len(rows) > _TOPICS_SHOWN else []
+    return "".join(f"\n    {row}" for row in (*rows[:_TOPICS_SHOWN], *more))
+
+
+def _refuse_unknown_topics(surveys: Sequence[Survey]) -> None:
+    """A topic that no bag has is a mistake in --map. One that only some lack is an error of those episodes."""
+    known = {name for survey in surveys for name in survey.types}
+    for survey in surveys:
+        for _, topic in survey.choice.missing:
+            if topic not in known:
+                where = short_path(str(survey.recording.path))
+                raise UsageError(f"{where} has no topic {with_nearest(topic, known)}. It has:{_topic_list(survey)}")
+
+
+def _doubts(surveys: Sequence[Survey]) -> list[Problem]:
+    for survey in surveys:
+        if survey.choice.doubts:
+            cause = f"{'; '.join(survey.choice.doubts)}. The topics are:{_topic_list(survey)}"
+            remedy = "say which topics make which features with --map; the --write-map of inspect writes a file to edit"
+            return [Problem(str(survey.recording.path), cause, remedy)]
+    return []
+
+
+def _common_columns(surveys: Sequence[Survey], notices: list[str]) -> dict[Part, Columns]:
+    """Return the columns that most bags have. Where bags order the same joints differently, they are sorted by name."""
+    seen: dict[Part, list[Columns]] = {}
+    for survey in surveys:
+        for part, columns in survey.columns.items():
+            seen.setdefault(part, []).append(columns)
+    common = {}
+    for part, found in seen.items():
+        sets = Counter(frozenset(columns.names) for columns in found)
+        usual = max(sets, key=lambda names: (sets[names], len(names)))
+        alike = [columns for columns in found if frozenset(columns.names) == usual]
+        varies = alike[0].are_joints and len({columns.names for columns in alike}) > 1
+        common[part] = _in_order(alike[0], sorted(usual, key=natural)) if varies else alike[0]
+    _order_action_like_state(surveys, common, notices)
+    return common
+
+
+def _in_order(columns: Columns, names: Sequence[str]) -> Columns:
+    kinds = dict(zip(columns.names, columns.kinds))
+    return replace(columns, names=tuple(names), kinds=tuple(kinds[name] for name in names))
+
+
+def _order_action_like_state(surveys: Sequence[Survey], common: dict[Part, Columns], notices: list[str]) -> None:
+    """Give the action's joints the order that they have in the state, unless the key lists them."""
+    state = [name for (feature, _), c in common.items() if feature == STATE and c.are_joints for name in c.names]
+    action = next((one for survey in surveys for one in survey.choice.wanted if one.name == ACTION), None)
+    for at, key in enumerate(action.keys if action and not action.mapped.names else ()):
+        columns = common.get((ACTION, at))
+        is_listed = bool(key.path) and not isinstance(key.path[-1], str)
+        if columns and columns.are_joints and not is_listed and set(columns.names) <= set(state):
+            common[ACTION, at] = _in_order(columns, sorted(columns.names, key=state.index))
+            if columns.ordered and common[ACTION, at] != columns:
+                notices.append(f"the joints of {key.topic} are put in the order that they have in {STATE}")
+
+
+def _grid(surveys: Sequence[Survey], options: Options, path: Path) -> tuple[Grid, tuple[Problem, ...]]:
+    """Return the grid, or a stand-in and the reason why there is none. Depth sets the rate only without colour."""
+    coverages = []
+    for survey in surveys:
+        depth = {one.keys[0].topic for one in survey.choice.wanted if _is_depth(survey, one)}
+        slow = depth if len(depth) < len(survey.forms) else set()
+        for coverage in (planned.coverage for planned in survey.planned if planned.coverage):
+            coverages.append(replace(coverage, rates={s: r for s, r in coverage.rates.items() if s[0] not in slow}))
+    if options.fps is None and all(coverage.window[0] == coverage.window[1] for coverage in coverages):
+        notices = ("each topic has one message, so no rate can be measured; 1 fps is written unless --fps is given",)
+        if not any(coverage.rates for coverage in coverages):
+            return Grid(Fraction(1), options, notices if coverages else ()), ()
+    try:
+        return grid_for(coverages, options, str(path)), ()
+    except DataError as error:
+        return Grid(Fraction(1), options), error.problems
+
+
+def _is_depth(survey: Survey, wanted: Wanted) -> bool:
+    return wanted.name in survey.forms and bool(survey.forms[wanted.name].camera.depth_unit)
+
+
+def _entries(survey: Survey, columns: dict[Part, Columns]) -> Entries | None:
+    if not any(planned.coverage for planned in survey.planned):
+        return None
+    return {
+        wanted.name: survey.forms[wanted.name].camera if wanted.is_camera else _feature(survey, wanted, columns)
+        for wanted in survey.choice.wanted
+    }
+
+
+def _feature(survey: Survey, wanted: Wanted, columns: dict[Part, Columns]) -> Feature:
+    parts = [(wanted.name, at) for at in range(len(wanted.keys))]
+    labelled = [
+        (key, survey.labels[part].get(name, name))
+        for key, part in zip(wanted.keys, parts)
+        for name in columns[part].names
+    ]
+    uses = Counter(name for _, name in labelled)
+    is_one_topic = len({key.topic for key in wanted.keys}) == 1
+    prefixes = {key: _prefix(str(key), key.topic, is_one_topic) for key in wanted.keys}
+    names = tuple(name if uses[name] == 1 else f"{prefixes[key]}.{name}" for key, name in labelled)
+    if (given := wanted.mapped.names) and len(given) != len(names):
+        raise UsageError(f"--map gives {wanted.name} {len(given)} names, but it has {len(names)}: {some(names, 40)}")
+    kinds = {kind for part in parts for kind in columns[part].kinds}
+    dtype = "float64" if "f" in kinds else "int64" if "i" in kinds else "bool"
+    rotations = quaternions([name for part in parts for name in columns[part].names])
+    dtype = "float32" if wanted.name in (STATE, ACTION) else dtype
+    return Feature(dtype, (len(names),), given or names, wanted.mapped.delta, rotations)
+
+
+def _prefix(key: str, topic: str, is_one_topic: bool) -> str:
+    """Tell apart equal names from two keys: by their fields if the topic is the same, and else by their topics."""
+    own = key.removeprefix(topic).lstrip(".") if is_one_topic else topic.strip("/").replace("/", "_")
+    return own.partition("[")[0] or own.strip("[]").replace(",", "_") or "position"
+
+
+def _column_problems(survey: Survey, columns: dict[Part, Columns]) -> Iterator[Problem]:
+    where = str(survey.recording.path)
+    keys = {(wanted.name, at): key for wanted in survey.choice.wanted for at, key in enumerate(wanted.keys)}
+    for part, own in survey.columns.items():
+        usual = columns[part]
+        if own.are_joints and (lacking := [name for name in usual.names if name not in own.names]):
+            yield Problem(where, f"{keys[part].topic} has no joint {some(lacking)}, which other bags have")
+        elif not own.are_joints and set(own.names) != set(usual.names):
+            yield Problem(where, f"{keys[part]} has {some(own.names, 8)}, but {some(usual.names, 8)} in other bags")
+
+
+def _refs(survey: Survey, columns: dict[Part, Columns], grid: Grid, root: Path) -> Iterator[EpisodeRef]:
+    recording = survey.recording
+    file = (recording.files or [recording.path])[0].relative_to(root).as_posix()
+    problems = (*survey.problems, *_column_problems(survey, columns), *_missing_problems(survey))
+    whole = EpisodeRef(0, file, 0, exact=False, faults=problems, detail=Detail(recording))
+    if not survey.planned:
+        yield whole
+    has_all = all(set(own.names) == set(columns[part].names) for part, own in survey.columns.items())
+    for number, planned in enumerate(survey.planned):
+        key = f"episode {number}" if len(survey.planned) > 1 else ""
+        detail = Detail(recording, tuple(survey.choice.wanted), survey.forms, planned)
+        task = planned.texts[0][1] if planned.texts else None
+        ref = replace(whole, key=key, task=task, detail=detail, fields=_fields(survey, planned))
+        if planned.coverage is None:
+            yield replace(ref, faults=(*problems, *_within(key, planned.problems)))
+            continue
+        for span in planned.coverage.spans(grid.fps):
+            window = None if span.part is None else span.window
+            yield replace(
+                ref,
+                length=span.length,
+                key=", ".join(filter(None, (key, span.key))),
+                exact=planned.exact and has_all,
+                faults=(*problems, *_within(key, span.faults)),
+                detail=replace(detail, planned=replace(planned, coverage=None), window=window),
+            )
+
+
+def _within(key: str, problems: Sequence[Problem]) -> list[Problem]:
+    return [replace(problem, part=problem.part or key, feature=None) for problem in problems]
+
+
+def _missing_problems(survey: Survey) -> Iterator[Problem]:
+    for mapped, topic in survey.choice.missing:
+        lack = "has no messages on" if topic in survey.types else "has no topic"
+        yield Problem(str(survey.recording.path), f"{lack} {topic}, which --map names for {mapped.feature}")
+
+
+def _fields(survey: Survey, planned: Planned) -> dict[str, Any]:
+    """Return the bag's metadata and the episode's markers, of which either may say whether it succeeded."""
+    fields: dict[str, Any] = dict(survey.fields)
+    stretch = planned.stretch
+    markers = {"marker": stretch.marker, "end_marker": stretch.end_marker}
+    fields.update({name: value for name, value in markers.items() if value is not None})
+    stated = fields.pop(SUCCESS, None)
+    if (mark := _TRUTH.get((stretch.end_marker or "").lower(), _TRUTH.get(str(stated).lower()))) is not None:
+        fields[SUCCESS] = mark
+    elif stated is not None:
+        fields["success_text"] = stated
+    return fields
+
+
+def _notices(surveys: Sequence[Survey]) -> list[str]:
+    """Say each thing once, with the bags that it is true of unless that is all of them."""
+    bags: dict[str, dict[str, None]] = {}
+    firsts: dict[str, str] = {}  # notices that differ only in a measured time count as one
+    for survey in surveys:
+        automatic = [f"{one.name} from {one.keys[0]}" for one in survey.choice.wanted if not one.by_user]
+        taken = f"taken, as nothing else fits: {', '.join(automatic)}" if automatic else ""
+        for notice in filter(None, (taken, *survey.notices, *(planned.clock_notice for planned in survey.planned))):
+            notice = firsts.setdefault(re.sub(r"[\d,.]+ (ms|s|days)\b", "", notice), notice)
+            bags.setdefault(notice, {})[survey.recording.path.name] = None
+    everywhere = len({survey.recording.path.name for survey in surveys})
+    return [notice if len(names) == everywhere else f"{some(names, 3)}: {notice}" for notice, names in bags.items()]
+
+
+def _mapping(surveys: Sequence[Survey]) -> dict[str, list[str]]:
+    """Return the keys of each feature, for the output's record and for `inspect --write-map`."""
+    mapping = {one.name: list(map(str, one.keys)) for survey in surveys[::-1] for one in survey.choice.wanted}
+    tasks = [survey.task_key for survey in surveys if survey.task_key]
+    return {**mapping, "task": tasks[:1]} if tasks else mapping
+
+
+def _account(source: Source, surveys: Sequence[Survey]) -> None:
+    used = {name for survey in surveys for name in (*survey.choice.topics, *survey.also_used)}
+    for survey in surveys:
+        reasons = dict.fromkeys(survey.types, "as --map does not name these topics") | survey.choice.reasons
+        source.inventory.account("track", survey.types, used, reasons)
+        reasons = dict.fromkeys(survey.attachments, "as MCAP attachments are not read")
+        source.inventory.account("entry", survey.attachments, (), reasons)
