@@ -69,17 +69,21 @@ def _by_stamps(bag: Bag, series: Sequence[Series], insist: bool) -> Clock:
         return Clock(topics, said if unstamped or not insist else "")
     if unstamped:
         return _log_time(bag, f"{unstamped[0]} has no stamps, and {_offset_text(elsewhere[0])}", insist)
-    if insist:
-        return Clock(topics, "", stamped[0])
+    return Clock(topics, "", stamped[0]) if insist else _by_other_clock(bag, stamped, elsewhere)
+
+
+def _by_other_clock(bag: Bag, stamped: Sequence[Series], elsewhere: Sequence[Series]) -> Clock:
+    """Use stamps that are not the recorder's only if all are on one clock, such as a simulation's."""
+    topics = frozenset(one.topic for one in stamped)
     if len(elsewhere) < len(stamped):
-        return _log_time(bag, f"the stamps are on several clocks: {_offset_text(elsewhere[0])}", insist)
+        return _log_time(bag, f"the stamps are on several clocks: {_offset_text(elsewhere[0])}")
     if other := next((one for one in stamped if _apart(one, stamped[0]) > _LATEST_NS), None):
         apart = span_text(_apart(other, stamped[0]))
-        return _log_time(bag, f"the stamps of {other.topic} and {stamped[0].topic} are {apart} apart", insist)
+        return _log_time(bag, f"the stamps of {other.topic} and {stamped[0].topic} are {apart} apart")
     return Clock(topics, "times are header stamps, as they share one clock, though not the recorder's", stamped[0])
 
 
-def _log_time(bag: Bag, reason: str, insist: bool) -> Clock:
+def _log_time(bag: Bag, reason: str, insist: bool = False) -> Clock:
     if insist:
         raise DataError.at(bag.path, f"header stamps cannot be used, as {reason}", _USE_LOG)
     return Clock(frozenset(), f"times are log times, as {reason}")

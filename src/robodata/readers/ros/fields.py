@@ -110,19 +110,29 @@ def _descend(value: Any, path: tuple[Step, ...], label: str, joints: tuple[str, 
 def _from_list(items: Any, path: tuple[Step, ...], label: str, joints: tuple[str, ...]) -> Numbers:
     if not len(items):
         return Numbers((), (), are_joints=bool(joints))
+    field = path[0] if path and isinstance(path[0], str) else None
     if isinstance(items[0], _NUMBER):
         values = items.tolist() if isinstance(items, np.ndarray) else items
-        if joints and len(joints) == len(values):
-            if path and isinstance(path[0], str):
-                raise FieldError(f"has joints in {label}, which are chosen in brackets, as in {label}[{path[0]}]")
-            return Numbers(joints, values, are_joints=True)  # `choose_joints` applies the choice
-        if joints and label in _PER_JOINT:
-            raise FieldError(f"has {len(joints)} joint names, but {len(values)} values in {label}")
+        if len(joints) == len(values) or (joints and label in _PER_JOINT):
+            return _of_joints(joints, values, label, field)
         if not path:
             return Numbers(_numbered(label, len(values)), values)
-    elif isinstance(get(items[0], "name"), str) and path and isinstance(path[0], str):
-        present = [item for item in items if _is_set(item, path[0])]
-        return Numbers(tuple(get(item, "name") for item in present), [get(item, path[0]) for item in present], True)
+    elif field and isinstance(get(items[0], "name"), str):
+        present = [item for item in items if _is_set(item, field)]
+        return Numbers(tuple(get(item, "name") for item in present), [get(item, field) for item in present], True)
+    return _by_position(items, path, label, joints)
+
+
+def _of_joints(joints: tuple[str, ...], values: Sequence[Any], label: str, field: str | None) -> Numbers:
+    """Return all joints. `choose_joints` applies the key's choice of them later."""
+    if len(joints) != len(values):
+        raise FieldError(f"has {len(joints)} joint names, but {len(values)} values in {label}")
+    if field:
+        raise FieldError(f"has joints in {label}, which are chosen in brackets, as in {label}[{field}]")
+    return Numbers(joints, values, are_joints=True)
+
+
+def _by_position(items: Any, path: tuple[Step, ...], label: str, joints: tuple[str, ...]) -> Numbers:
     if path and not isinstance(path[0], str):
         chosen, path = _items(items, path[0]), path[1:]
     else:
