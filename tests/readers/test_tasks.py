@@ -1,8 +1,10 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import h2r, hdf5
+from support import h2r, hdf5, rlds
 from support import robodata as command
+from support.inline import inline_workers
 from support.plain import Plain
 
 import robodata
@@ -66,6 +68,30 @@ def test_the_most_specific_name_wins():
     source = robodata.open("h2r", robodata.Describe(tasks="t.csv", task="the rest"))
     assert [source.read(ref).tasks[0] for ref in source.episodes] == ["inner", "one", "outer", "the rest", "cup"]
     assert any(notice.endswith("is called typo") for notice in source.notices)
+
+
+@pytest.mark.parametrize(("old", "expected"), [("reach", ["new", "new", "rest"]), ("lift", ["rest", "rest", "new"])])
+@pytest.mark.parametrize("form", ["npz", "rlds"])
+def test_task_covers_only_the_frames_whose_old_text_is_not_listed(form, old, expected):
+    texts, motion = np.array(["reach", "reach", "lift"]), np.ones((3, 2), np.float32)
+    if form == "npz":
+        Path("raw").mkdir()
+        np.savez("raw/episode_0.npz", state=motion, actions=motion, task=texts)
+    else:  # it shows no task until an episode is loaded
+        steps = {"observation": {"state": motion}, "action": motion, "language_instruction": texts}
+        rlds.write("raw", {"train": [[{"steps": steps}]]})
+    Path("t.csv").write_text(f"old,task\n{old},new")
+    with inline_workers():
+        robodata.convert("raw", "out", describe=robodata.Describe(src_fps=10, task="rest", tasks="t.csv"))
+    assert Plain("out").tasks() == expected
+    assert robodata.validate("out", against=["raw"]).ok
+
+
+def test_the_dry_run_shows_the_text_that_replaces_an_old_one():
+    record("raw/episode_0.hdf5")
+    Path("t.csv").write_text("old,task\nold,new")
+    plan = command("convert", "raw", "-o", "out", "--task", "rest", "--tasks", "t.csv", "--dry-run").stdout
+    assert [line.split()[-1] for line in plan.splitlines() if " frames  " in line] == ["new"]
 
 
 def record(*paths):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from robodata.episode import rate_number
 from robodata.errors import count, tally
 from robodata.plan.build import Plan
+from robodata.readers.tasks import listed_task
 
 _EPISODES_SHOWN = 20
 
@@ -27,9 +28,8 @@ def describe_plan(plan: Plan) -> str:
     lines += ["", "episodes"]
     for source, ref in episodes[:_EPISODES_SHOWN]:
         length = f"{'' if ref.exact else '~'}{ref.length}"
-        lines.append(
-            f"  {source.number_of(ref):>5}  {length:>6} frames  {source.where(ref)}  {ref.task or ''}".rstrip()
-        )
+        task = listed_task(source, ref)
+        lines.append(f"  {source.number_of(ref):>5}  {length:>6} frames  {source.where(ref)}  {task}".rstrip())
     if len(episodes) > _EPISODES_SHOWN:
         lines.append(f"  ... and {len(episodes) - _EPISODES_SHOWN:,} more")
     if notes := [*plan.report.notices, *(f"skipped {problem}" for problem in tally(plan.report.skipped))]:

@@ -27,23 +27,32 @@ def apply_tasks(sources: Sequence[Source], describe: Describe, notices: list[str
     if describe.task is not None and not describe.task.strip():
         raise UsageError("--task is empty")
     if describe.tasks is None:
-        return [_labelled(source, {}, {}, describe.task) for source in sources] if describe.task else list(sources)
+        for_all = _Reword({}, describe.task)
+        return [_labelled(source, {}, for_all, False) for source in sources] if describe.task else list(sources)
     rows = read_rows(Path(describe.tasks), notices)
-    given = _Matcher(sources, describe.tasks, notices).tasks(rows)
-    new_texts = by_key(rows)
+    matcher = _Matcher(sources, describe.tasks, notices)
+    given, reword = matcher.tasks(rows), _Reword(by_key(rows), describe.task)
     return [
-        _labelled(source, given, new_texts, describe.task).then(
-            _Reword(new_texts), files=[*source.files, Path(describe.tasks)]
+        _labelled(source, given, reword, matcher.may_list_texts).then(
+            reword, files=[*source.files, Path(describe.tasks)]
         )
         for source in sources
     ]
 
 
-def _labelled(source: Source, given: dict[int, str], new_texts: dict[str, str], default: str | None) -> Source:
+def listed_task(source: Source, ref: EpisodeRef) -> str:
+    """Return the task to show for an episode that has not been loaded."""
+    reword = next((step for step in source.steps if isinstance(step, _Reword)), None)
+    return reword.new_text(ref.task or "") if reword and ref.task_from != "user" else ref.task or ""
+
+
+def _labelled(source: Source, given: dict[int, str], reword: _Reword, by_text: bool) -> Source:
+    """Label whole episodes. Where the table goes `by_text`, a source's own texts must wait: each frame has its own."""
+
     def label(ref: EpisodeRef) -> EpisodeRef:
         task = given.get(source.number_of(ref))
-        if task is None and default is not None:
-            task = new_texts.get(task_key(ref.task or ""), default)
+        if task is None and reword.default is not None and not (by_text and ref.task_from == "source"):
+            task = reword.new_text(ref.task or "")
         return ref if task is None else replace(ref, task=task, task_from="user")
 
     return replace(source, episodes=[label(ref) for ref in source.episodes])
@@ -57,6 +66,7 @@ class _Matcher:
         self._refs = {source.number_of(ref): ref for source in sources for ref in source.episodes}
         self._old_texts = {task_key(ref.task) for ref in self._refs.values() if ref.task}
         self._named: dict[str, _Matches] = defaultdict(dict)
+        self.may_list_texts = False  # set by `tasks`: some row is an old text, or names no episode and so may be one
         for source in sources:
             for ref in source.episodes:
                 for rank, name in _ranked_names(ref, source.root):
@@ -69,7 +79,9 @@ class _Matcher:
         unmatched = []
         for row in rows:
             matches = self._row_matches(row, as_numbers)
-            if not matches and str(row) not in self._old_texts:
+            is_old_text = str(row) in self._old_texts
+            self.may_list_texts |= is_old_text or not matches
+            if not matches and not is_old_text:
                 unmatched.append(row)
             for number, rank in matches.items():
                 self._prefer(best, number, (rank, -len(row.keys)), row)
@@ -138,12 +150,19 @@ def _number_in_name(ref: EpisodeRef) -> int | None:
 
 @dataclass(frozen=True)
 class _Reword:
-    """Replaces the source's own task texts that the table lists."""
+    """Replaces the source's own task texts that the table lists, and the others if there is a default."""
 
     table: dict[str, str]
+    default: str | None
+
+    def new_text(self, text: str) -> str:
+        return self.table.get(task_key(text), self.default or text)
 
     def __call__(self, episode: Episode) -> Episode:
         if episode.ref.task_from == "user":
             return episode
-        new = {text: self.table.get(task_key(text), text) for text in set(episode.tasks)}
-        return replace(episode, tasks=np.array([new[text] for text in episode.tasks], object))
+        new = {text: self.new_text(text) for text in set(episode.tasks)}
+        tasks = np.array([new[text] for text in episode.tasks], object)
+        return replace(
+            episode, tasks=tasks, ref=replace(episode.ref, task_from="user") if self.default else episode.ref
+        )

@@ -67,7 +67,8 @@ def with_trajectories(source: Source, job: Job, report: Report) -> tuple[Source,
     index = read_index(folder)
     files = _listed_files(source, folder, index.files, job, report)
     refs = {ref.number: ref for ref in source.episodes}
-    episodes = [_with_task(refs[number], index.task) for number in files]
+    task = None if job.describe.task else index.task
+    episodes = [_with_task(refs[number], task) for number in files]
     others = [key for key in source.schema.features if key not in (STATE, ACTION)]
     lost = f"; its {some(others)} are left out" if others else ""
     report.notice(f"state and action come from {folder}, and only the pictures from {source.name}{lost}")

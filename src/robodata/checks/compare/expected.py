@@ -95,9 +95,13 @@ def _relabelled(texts: np.ndarray, hop: Hop) -> np.ndarray:
     if hop.task is not None:
         return np.full(len(texts), hop.task, object)
     if table := hop.link.run.get("task_table"):
-        new = {text: table.get(task_key(text), text) for text in set(texts)}
+        new = {text: table.get(task_key(text), _default_task(hop) or text) for text in set(texts)}
         return np.array([new[text] for text in texts], object)
     return texts
+
+
+def _default_task(hop: Hop) -> str | None:
+    return hop.link.options["describe"].get("task")
 
 
 def expected_rate(source: Schema, hops: Sequence[Hop]) -> float | None:
@@ -143,7 +147,7 @@ def expected_values(episode: Episode, schema: Schema, hops: Sequence[Hop], kept:
     for hop in reversed(hops):
         new_texts = _relabelled(texts, hop)
         columns = _rearranged(columns, hop.link.source)
-        relabelled = (new_texts != texts) | (hop.task is not None)
+        relabelled = (new_texts != texts) | bool(hop.task or _default_task(hop))
         for key in columns.keys() & hop.link.source.get("follows_task", ()):
             values = np.where(relabelled[:, None], new_texts[:, None], columns[key].low)
             columns[key] = replace(columns[key], low=values, high=values)
