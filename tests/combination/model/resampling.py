@@ -8,11 +8,14 @@ import numpy as np
 from .data import ACTION, DONE, STATE, gripper_columns
 
 IDLE_EPS = 0.01
+GRIPPER_CHANGE = 0.05
 
 
 def resample(datasets, command):
     if not any(map(command.get, ("--arm", "--fps", "--actions"))):
         return datasets
+    if command.isr_frames is not None:
+        _check_isr(datasets, command.isr_frames)
     return [_resampled(dataset, command) for dataset in datasets]
 
 
@@ -66,18 +69,21 @@ def _trimmed(episode, dataset, setting, command):
 
 
 def _isr(episode, dataset, setting, command):
-    """Check the frames that robodata kept against ISR's invariants. Until they are known, keep all."""
-    if command.isr_frames is None:
-        return np.arange(len(episode))
-    kept = command.isr_frames[episode.origin]
-    assert (kept % 1 == 0).all() and (np.diff(kept) > 0).all(), f"ISR kept {kept} of {episode.origin}"
-    grippers = episode.columns[STATE][:, gripper_columns(dataset.features[STATE]) or [-1]]
-    needed = {0, len(episode) - 1}
-    if np.isin(grippers, (0, 1)).all():  # then each change is above the threshold, however the gripper is scaled
-        changes = np.flatnonzero(np.diff(grippers, axis=0).any(axis=1))
-        needed.update(changes.tolist(), (changes + 1).tolist())
-    assert needed <= set(kept), f"ISR kept {kept} of {episode.origin}, but must keep {sorted(needed)}"
-    return kept
+    """Keep the frames that robodata kept. Until they are known, keep all."""
+    return np.arange(len(episode)) if command.isr_frames is None else command.isr_frames[episode.origin]
+
+
+def _check_isr(datasets, isr_frames):
+    """ISR keeps whole frames in order, both ends, and each change of a gripper, scaled over all chosen episodes."""
+    columns = gripper_columns(datasets[0].features[STATE]) or [-1]
+    grippers = {e.origin: e.columns[STATE][:, columns].astype(float) for d in datasets for e in d.episodes}
+    ranges = np.ptp(np.concatenate(list(grippers.values())), axis=0)
+    for origin, values in grippers.items():
+        kept = isr_frames[origin]
+        assert (kept % 1 == 0).all() and (np.diff(kept) > 0).all(), f"ISR kept {kept} of {origin}"
+        changes = np.flatnonzero((np.abs(np.diff(values, axis=0)) > GRIPPER_CHANGE * ranges + 1e-9).any(axis=1))
+        needed = {0, len(values) - 1, *changes.tolist(), *(changes + 1).tolist()}
+        assert needed <= set(kept), f"ISR kept {kept} of {origin}, but must keep {sorted(needed)}"
 
 
 ARMS = {"stride": _evenly, "speed": _evenly, "idle": _not_idle, "trim": _trimmed, "isr": _isr}
