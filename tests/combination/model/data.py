@@ -67,6 +67,10 @@ class Dataset:
     def keys(self):
         return [*self.features, *self.cameras]
 
+    @property
+    def estimates_lengths(self):
+        return self.format == "rlds"
+
     def map(self, change, **changes):
         """Return the dataset with `change` applied to each episode."""
         return replace(self, episodes=tuple(map(change, self.episodes)), **changes)

@@ -60,7 +60,12 @@ def choose_episodes(datasets, command):
 
 
 def drop_short_episodes(datasets, command):
-    return [dataset.filter(lambda episode: len(episode) >= command.get("--min-frames", 1)) for dataset in datasets]
+    """Those whose length is not known before the work are left to the writer. An arm reads them all beforehand."""
+    return [d if d.estimates_lengths and not command.get("--arm") else long_enough(d, command) for d in datasets]
+
+
+def long_enough(dataset, command):
+    return dataset.filter(lambda episode: len(episode) >= command.get("--min-frames", 1))
 
 
 def choose_features(datasets, command):

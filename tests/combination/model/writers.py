@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from .data import Camera, Refusal
+from .selection import long_enough
 
 ENCODER_FLAGS = ("--codec", "--gop")
 
@@ -20,6 +21,8 @@ def write(datasets, command):
         episodes=tuple(episodes),
         actions=actions.pop() if len(actions) == 1 else "unmarked",
     )
+    if not (joined := long_enough(joined, command)).episodes:
+        raise Refusal("no episode is left")
     if refusal := conflict_of_flags(command):
         raise refusal
     return WRITERS[joined.format](joined, datasets, command)
