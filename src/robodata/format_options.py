@@ -47,20 +47,32 @@ def parse_options(items: Sequence[str], kind: type[T]) -> T:
             raise UsageError(f"a format's option is written KEY=VALUE, not {item!r}")
         if name not in names:
             raise unknown("option", name, names)
-        if get_origin(hints[name]) is tuple:
-            values[name] = (*values.get(name, ()), _parsed(name, text.strip(), get_args(hints[name])[0]))
+        hint, text = _without_none(hints[name]), text.strip() or text  # a value may be a space or a tab
+        if get_origin(hint) is tuple:
+            values[name] = (*values.get(name, ()), _parsed(name, text, _without_none(get_args(hint)[0])))
         else:
-            values[name] = _parsed(name, text.strip(), hints[name])
+            values[name] = _parsed(name, text, hint)
+    if missing := [name for name in _required(kind) if name not in values]:
+        raise UsageError(f"the format needs the option {missing[0]}, written {missing[0]}=VALUE")
     return kind(**values)
 
 
+def _required(kind: type) -> list[str]:
+    fields = dataclasses.fields(kind)
+    return [field.name for field in fields if field.default is field.default_factory is dataclasses.MISSING]
+
+
+def _without_none(hint: Any) -> Any:
+    is_union = get_origin(hint) in (Union, types.UnionType)
+    return next(option for option in get_args(hint) if option is not type(None)) if is_union else hint
+
+
 def _parsed(name: str, text: str, hint: Any) -> Any:
-    if get_origin(hint) in (Union, types.UnionType):
-        hint = get_args(hint)[0]
     if get_origin(hint) is Literal:
-        if text not in get_args(hint):
-            raise unknown(f"{name} value", text, get_args(hint))
-        return text
+        choices = {str(choice): choice for choice in get_args(hint)}
+        if text not in choices:
+            raise unknown(f"{name} value", text, choices)
+        return choices[text]
     if hint is bool:
         if text.lower() not in _TRUTH:
             raise UsageError(f"the option {name} takes true or false, not {text!r}")

@@ -106,7 +106,7 @@ class Describe(Group):
     """What the source's files do not say about themselves."""
 
     src: str | None = flag(
-        "Source format: h2r, aloha, robomimic, libero, hdf5, rlds, lerobot, npz, ros, ego4d or egoexo4d. "
+        "Source format: h2r, aloha, robomimic, libero, hdf5, rlds, lerobot, npz, folder, ros, ego4d or egoexo4d. "
         "Detected when absent.",
         "FORMAT",
     )

@@ -35,6 +35,7 @@ _BUILT_IN = {
 _CATCH_ALL = {
     "hdf5": "robodata.readers.hdf5.generic",
     "npz": "robodata.readers.npz",
+    "folder": "robodata.readers.folder",
 }
 
 

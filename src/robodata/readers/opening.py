@@ -12,7 +12,7 @@ from pathlib import Path
 
 from robodata.episode import EpisodeRef, Source, as_rate, episode_id
 from robodata.errors import DataError, UsageError, some, unknown
-from robodata.format_options import option_name, options_of
+from robodata.format_options import option_name, option_names, options_of
 from robodata.options import Describe
 from robodata.readers import PlugInReader, Reader, find_reader, reader_options
 from robodata.readers.folders import find_members
@@ -72,7 +72,9 @@ def list_sources(
 
     Streams that have their own times are put on a grid of `fps`.
     """
-    members, left_out = ([], []) if is_remote(name) else find_members(Path(name), describe.src, output)
+    members, left_out = (
+        ([], []) if is_remote(name) else find_members(Path(name), describe.src, output, _named_files(describe))
+    )
     first, *others = (list_source(member, describe, wanted, fps) for member in [*map(str, members)] or [name])
     return [replace(first, notices=(*left_out, *first.notices)), *others]
 
@@ -98,11 +100,10 @@ def _scan(name: str, describe: Describe, fps: float | None, path: Path) -> Sourc
         source = reader.scan(path, replace(describe, src_option=(*grid, *own_options)))
         record = {**source.record, "src_option": own_options} if own_options else source.record
         source = replace(source, format=form, name=name, record=record)
-        named_by_options = [*describe.map, *filter(None, [describe.tasks])]
-        unread = unread_files(source, path, named_by_options) if path.is_dir() else []
+        unread = unread_files(source, path, _named_files(describe)) if path.is_dir() else []
     except OSError as error:
         raise DataError.at(error.filename or name, f"cannot be read: {error.strerror or error}") from None
-    notices = []
+    notices = _without_effect(reader, source, own_options)
     if isinstance(reader, PlugInReader):  # it may use more than it declares
         if unread:
             notices.append(
@@ -117,6 +118,22 @@ def _scan(name: str, describe: Describe, fps: float | None, path: Path) -> Sourc
     return replace(source, notices=(*source.notices, *notices))
 
 
+def _named_files(describe: Describe) -> list[str]:
+    return [*describe.map, *filter(None, [describe.tasks])]
+
+
+def _without_effect(reader: Reader, source: Source, own_options: Sequence[str]) -> list[str]:
+    """Return the notice for options of synchronising that were given for a source without times."""
+    if "grid_fps" in source.record or not synchronises(reader) or all(ref.faults for ref in source.episodes):
+        return []
+    idle = [item for item in own_options if option_name(item) in set(option_names(SyncOptions)) - {"ignore"}]
+    return [f"no times are read, so {some(idle)} has no effect; --src-option time=KEY names them"] if idle else []
+
+
+def synchronises(reader: Reader) -> bool:
+    return issubclass(options_of(reader), SyncOptions)
+
+
 def _options_for(reader: Reader, describe: Describe) -> tuple[str, ...]:
     """A reader gets only the options that it declares, since a job's sources may be of several formats."""
     names = reader_options(reader) if describe.src_option else []
@@ -126,7 +143,7 @@ def _options_for(reader: Reader, describe: Describe) -> tuple[str, ...]:
 def _grid_option(reader: Reader, own_options: Sequence[str], fps: float | None, src_fps: float | None) -> list[str]:
     """Return the option that sets the grid of a reader that synchronises: from --fps, or else from --src-fps."""
     rate = fps or src_fps
-    if rate is None or not issubclass(options_of(reader), SyncOptions):
+    if rate is None or not synchronises(reader):
         return []
     if fps is None and any(option_name(item) == "fps" for item in own_options):
         raise UsageError("--src-fps and --src-option fps both give the source's rate; pass one of them")
@@ -141,7 +158,7 @@ def refuse_unused_options(sources: Sequence[Source], describe: Describe) -> None
         raise unknown("--src-option", option_name(item), dict.fromkeys(n for r in readers for n in reader_options(r)))
 
 
-def _with_ids(refs: Sequence[EpisodeRef]) -> list[EpisodeRef]:
+def _with_ids(refs: Sequence[EpisodeRef], where: str) -> list[EpisodeRef]:
     """Give an id to each episode that its reader gave none. Those that share a file and a key differ by number."""
     places = Counter((ref.file, ref.key) for ref in refs if not ref.id)
 
@@ -149,14 +166,20 @@ def _with_ids(refs: Sequence[EpisodeRef]) -> list[EpisodeRef]:
         place = episode_id(ref.file, ref.key)
         return place if places[ref.file, ref.key] == 1 else episode_id(place, str(ref.number))
 
-    return [ref if ref.id else replace(ref, id=id_of(ref)) for ref in refs]
+    named: dict[str, EpisodeRef] = {}
+    for ref in (ref if ref.id else replace(ref, id=id_of(ref)) for ref in refs):
+        if (first := named.get(ref.id)) is not None:
+            both = " and ".join(f"{own.number} ({episode_id(own.file, own.key)})" for own in (first, ref))
+            raise DataError.at(where, f"its reader gives the episodes {both} the same id, {ref.id!r}")
+        named[ref.id] = ref
+    return list(named.values())
 
 
 def _described(source: Source, describe: Describe) -> Source:
     """The source as the user describes it: its rate, robot, colour order and orientation."""
     schema = replace(source.schema, robot=describe.robot or source.schema.robot)
     notices = (*source.notices, *source.inventory.notices())
-    source = replace(source, schema=schema, episodes=_with_ids(source.episodes), notices=notices)
+    source = replace(source, schema=schema, episodes=_with_ids(source.episodes, source.name), notices=notices)
     if describe.src_fps is not None and "grid_fps" not in source.record:  # recorded times are never stretched
         source = _at_rate(source, as_rate(describe.src_fps))
     if describe.orient in ("flip", "rotate"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import shlex
 from fractions import Fraction
 
 import numpy as np
@@ -27,11 +28,12 @@ def is_timestamp_name(key: str) -> bool:
     return bool(_NAME.fullmatch(last)) or any(folder in ("timestamp", "timestamps") for folder in folders)
 
 
-def timing_notices(name: str, times: np.ndarray, fps: Fraction | float | None) -> list[str]:
+def timing_notices(name: str, times: np.ndarray, fps: Fraction | float | None, key: str | None = None) -> list[str]:
     """Return notices for `Episode.notices` if one episode's times go backwards, have gaps or run at another rate.
 
     `times` has one value a frame, in seconds, ms, us or ns: the unit that comes nearest to `fps` is assumed. Two
-    integer columns are seconds and nanoseconds. Jitter, and a clock that was never set, give no notice.
+    integer columns are seconds and nanoseconds. Jitter, and a clock that was never set, give no notice. `key` is what
+    `--src-option time=` calls the clock, if the format can be synchronised by it.
     """
     clock = _clock(np.asarray(times))
     if clock is None or not fps:
@@ -50,15 +52,17 @@ def timing_notices(name: str, times: np.ndarray, fps: Fraction | float | None) -
     is_counter = usual == resolution == 1  # of frames, so it has no unit
     expected = 1 / float(fps)
     unit = expected if is_counter else min(_SECONDS_PER_UNIT, key=lambda u: abs(math.log(usual * u / expected)))
+    can_synchronise = key and not is_counter and not len(backwards)
+    remedy = f"; --src-option {shlex.quote(f'time={key}')} places the frames by their times" if can_synchronise else ""
     is_gap = _gaps(steps, usual, 0 if is_counter else resolution)
     if is_gap.any():
         places = (f"{steps[at] * unit:.2g} s before frame {at + 1}" for at in np.flatnonzero(is_gap))
-        notices.append(f"{name} has gaps ({some(places, _PLACES_SHOWN)}); the frames are written evenly spaced")
+        notices.append(f"{name} has gaps ({some(places, _PLACES_SHOWN)}); the frames are written evenly spaced{remedy}")
     steady = steps[~is_gap & (steps >= 0)] * unit
     if not is_counter and _is_other_rate(steady, expected, resolution * unit):
         notices.append(
             f"{name} shows about {float(f'{1 / steady.mean():.2g}'):g} frames a second, but the episode is read as "
-            f"{float(fps):g} fps; if {name} is right, pass --src-fps N"
+            f"{float(fps):g} fps; if {name} is right, pass --src-fps N{remedy}"
         )
     return notices
 

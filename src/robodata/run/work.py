@@ -8,7 +8,7 @@ import pickle
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -126,6 +126,7 @@ def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str
     writer = task.writer.unit(folder)
     episodes, skipped, done = [], [], 0
     notices: dict[str, list[str]] = {}
+    streams: list[list[dict[str, Any]]] = []  # by episode
     for at, ref in task.unit.episodes:
         source = task.sources[at]
         where = source.where(ref)
@@ -143,6 +144,7 @@ def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str
                 digest = values_digest(episode)
                 episode = writer.add(episode, progress)
                 episodes.append({**_origin(at, episode), "digest": digest})
+                streams.append([asdict(use) for use in episode.streams])
             for notice in episode.notices:
                 notices.setdefault(notice, []).append(where)
         except DataError as error:
@@ -154,7 +156,7 @@ def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str
                 raise DataError("", _with_skip_remedy(problems, task, (at, ref), bool(episodes))) from None
             skipped.append([where, "; ".join(str(replace(problem, where="")) for problem in problems)])
         done += ref.length
-    return {"episodes": episodes, "skipped": skipped, "notices": notices, "data": writer.close()}
+    return {"episodes": episodes, "skipped": skipped, "notices": notices, "streams": streams, "data": writer.close()}
 
 
 def _with_skip_remedy(

@@ -43,6 +43,9 @@ _MOBILE = replace(
 )
 
 
+Options = core.Options
+
+
 def detect(path: Path) -> bool:
     return layout_of(path) == "aloha"
 

@@ -25,8 +25,10 @@ from robodata.readers.layout.images import FloatImages, find_ranges
 from robodata.readers.layout.listed import Listed
 from robodata.readers.layout.mapping import KeyMap, read_map
 from robodata.readers.layout.roles import doubt
+from robodata.readers.layout.timed import clock_keys, on_clocks
+from robodata.readers.streams.clocks import ClockOptions as Options
 
-__all__ = ["Found", "scan"]
+__all__ = ["Found", "Options", "scan"]
 
 Survey = Callable[[h5py.File, Path, KeyMap], Iterable[Found]]
 
@@ -56,7 +58,7 @@ def scan(path: Path, describe: Describe, form: str, survey: Survey, usual_fps: F
         replace(ref, number=number, faults=tuple(replace(fault, where=source.where(ref)) for fault in ref.faults))
         for ref, number in zip(refs, numbers)
     ]
-    return replace(
+    source = replace(
         source,
         schema=replace(schema, fps=fps, robot=robot),
         episodes=refs,
@@ -64,6 +66,7 @@ def scan(path: Path, describe: Describe, form: str, survey: Survey, usual_fps: F
         notices=(*listing.keymap.notices, *listing.notices, *ranges.notices()),
         files=[*listing.keymap.files, *listing.side_files],
     )
+    return on_clocks(source, describe)
 
 
 @dataclass
@@ -143,7 +146,7 @@ class _Listing:
 
     def one_rate(self, usual: Fraction | None) -> Fraction | None:
         """The rate of most episodes. Any other is a fault, unless the user gives the rate of all."""
-        if self.keymap.fps:
+        if self.keymap.fps or clock_keys(self.describe):
             return self.keymap.fps
         rates = [(item, item.fps or usual) for item, _ in self.readable()]
         counts = Counter(rate for _, rate in rates if rate)

@@ -33,6 +33,9 @@ _MAX_DEPTH = 3  # of an episode's group
 _MANISKILL = {"obs/extra/tcp_pose": Meaning(("x", "y", "z", "qw", "qx", "qy", "qz"), (Rotation(3, "quat_wxyz"),))}
 
 
+Options = core.Options
+
+
 def detect(path: Path) -> bool:
     """Even a file that cannot be opened, so that `scan` names its fault."""
     return next(access.hdf5_files(path), None) is not None

@@ -22,6 +22,7 @@ from robodata.readers.layout.fields import COUNTS, episode_fields, stored_values
 from robodata.readers.layout.listed import EpisodeLister, Listed
 from robodata.readers.layout.mapping import KeyMap
 from robodata.readers.layout.records import Known
+from robodata.readers.layout.timed import clock_keys
 
 _METADATA_GROUPS = ("meta", "metadata")  # what these say counts as said of the episode that holds them
 _METADATA_PREFIXES = ("", *(f"{name}/" for name in _METADATA_GROUPS))
@@ -91,7 +92,7 @@ class FileLister:
     _used_attributes: set[str] = field(default_factory=set)  # as group@name
 
     def __post_init__(self) -> None:
-        self._lister = EpisodeLister(self.keymap, self.inventory, self.notices)
+        self._lister = EpisodeLister(self.keymap, self.inventory, self.notices, clock_keys(self.describe))
 
     def episodes(self, found: Found, ref: EpisodeRef) -> Iterator[Listed]:
         """Yield the episode of a group, or its episodes if it holds several."""
@@ -135,7 +136,7 @@ class FileLister:
         """Fill in the episode's rate, robot, task and fields."""
         facts = _Facts(stored_values(item.layout.constants, item.arrays, read), attributes, self._used_attributes)
         item.fps = found.fps or facts.take(naming.RATE_NAMES, rate_of)
-        is_needed = not (item.fps or self.describe.src_fps or self.keymap.fps)
+        is_needed = not (item.fps or self.describe.src_fps or self.keymap.fps or item.layout.rows)
         if is_needed and (error := facts.take(naming.RATE_NAMES, rate_error)):
             item.fault(error, "pass --src-fps N")
         item.robot = facts.take(naming.ROBOT_NAMES, access.text_of) or found.robot

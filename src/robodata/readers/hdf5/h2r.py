@@ -49,6 +49,9 @@ _WITHOUT_ACTION = replace(
 )
 
 
+Options = core.Options
+
+
 def detect(path: Path) -> bool:
     return layout_of(path) == "h2r"
 

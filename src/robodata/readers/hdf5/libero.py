@@ -44,6 +44,9 @@ _ONE_STEP_LATE = (
 _UNSURE = "files without LIBERO's attributes are regenerated, and may be upright already: look at a picture"
 
 
+Options = core.Options
+
+
 def detect(path: Path) -> bool:
     return layout_of(path) == "libero"
 

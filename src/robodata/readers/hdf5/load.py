@@ -34,6 +34,7 @@ class Detail:
     layout: Layout
     group: str = ""
     part: Part = WHOLE
+    window: tuple[int, int] | None = None  # in nanoseconds, of a recording that is split at gaps
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,9 @@ _ARM_STATE = ("eef_pos", "eef_quat", "gripper_qpos")
 _ISAAC_STATE = ("obs/eef_pos", "obs/eef_quat", "obs/gripper_pos")
 
 
+Options = core.Options
+
+
 def detect(path: Path) -> bool:
     return layout_of(path) == "robomimic"
 

@@ -14,7 +14,7 @@ from robodata.readers.common_schema import Entries
 from robodata.readers.layout import naming, values
 from robodata.readers.layout.arrays import WHOLE, Array, Arrays, Part, Read, size_errors
 from robodata.readers.layout.engine import lay_out
-from robodata.readers.layout.mapping import KeyMap
+from robodata.readers.layout.mapping import KeyMap, find_key
 from robodata.readers.layout.records import CameraArray, Known, Layout, Meaning
 
 
@@ -43,6 +43,7 @@ class EpisodeLister:
     keymap: KeyMap
     inventory: Inventory
     notices: dict[str, None]
+    clocks: tuple[str, ...] = ()  # the values of the option `time`
     _wrong_delta: bool | None = None  # whether the values contradict it; the first episode decides for all
 
     def episode(
@@ -51,7 +52,10 @@ class EpisodeLister:
         """`read` takes the episode's own keys and rows. The keys in `per_episode` have one row for all of it."""
         layout, length = lay_out(arrays, known, self.keymap, per_episode)
         self.notices.update(dict.fromkeys(layout.notices))
-        self.inventory.account("array", arrays, layout.used_keys(), dict(layout.left_out))
+        if self.clocks:
+            layout = replace(layout, rows=tuple((key, array.rows) for key, array in arrays.items() if array.shape))
+        clocks = filter(None, (find_key(clock.rpartition(":")[2], arrays) for clock in self.clocks))
+        self.inventory.account("array", arrays, layout.used_keys().union(clocks), dict(layout.left_out))
         item = Listed(replace(ref, length=length), None, layout, arrays)
         errors = _size_errors(item)
         item.is_too_large = bool(errors)
@@ -64,7 +68,7 @@ class EpisodeLister:
             item.fault(cause, "stack the frames of each episode into one file")
         for error in errors:
             item.fault(error)
-        if not errors and values.ends_with_padding(layout.keys_of(ACTION), arrays, read, length):
+        if not errors and not self.clocks and values.ends_with_padding(layout.keys_of(ACTION), arrays, read, length):
             item.ref = replace(item.ref, length=length - 1)
             item.layout = replace(item.layout, spare_rows=layout.spare_rows + 1)
             self.notices[values.PADDED] = None
@@ -130,7 +134,7 @@ def _measure(item: Listed) -> Entries:
         entries[camera.feature] = Camera(width, height, depth_unit=camera.depth_unit)
 
     usual = next((key for _, key in keys if arrays[key].rows == length), "the episode")
-    for feature, key in keys:
+    for feature, key in () if layout.rows else keys:
         if not 0 <= arrays[key].rows - length <= (0 if feature == ACTION else layout.spare_rows):
             cause = f"{key} has {arrays[key].rows} frames, but {usual} has {length}"
             item.fault(cause, f"pass --drop {feature}", feature)

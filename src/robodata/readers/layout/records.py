@@ -99,6 +99,7 @@ class Layout:
     clocks: tuple[Clock, ...] = ()
     left_out: tuple[tuple[str, str], ...] = ()  # keys, each with the reason
     skip_first: tuple[str, ...] = ()  # keys whose spare row is the first
+    rows: tuple[tuple[str, int], ...] = ()  # of every array, if they go by clocks and so may differ
 
     def keys_of(self, feature: str) -> tuple[str, ...]:
         return next((column.keys for column in self.columns if column.feature == feature), ())

@@ -94,7 +94,7 @@ def clock_notices(clocks: Iterable[Clock], column: Callable[[str], np.ndarray], 
     """Return the notices of the first clock that has any. The others mostly show the same."""
     for name, key, at in clocks:
         times = column(key)
-        if notices := timing_notices(name, times if at is None else times[:, at], fps):
+        if notices := timing_notices(name, times if at is None else times[:, at], fps, key if at is None else None):
             return notices
     return []
 

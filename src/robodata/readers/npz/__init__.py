@@ -31,9 +31,13 @@ from robodata.readers.layout.images import FloatImages, Range, Ranges, Window, f
 from robodata.readers.layout.listed import EpisodeLister, Listed
 from robodata.readers.layout.mapping import KeyMap, find_key, read_map
 from robodata.readers.layout.records import CameraArray, Layout
+from robodata.readers.layout.timed import clock_keys, on_clocks
 from robodata.readers.npz.keys import USUAL, column_name, known_of
+from robodata.readers.streams.clocks import ClockOptions
 from robodata.readers.text import read_text
 from robodata.video.frames import ArrayFrames, Opener, Swapped
+
+Options = ClockOptions
 
 _FILES_SNIFFED = 20
 _MAX_ARRAYS = 20_000  # of one episode
@@ -82,7 +86,7 @@ def scan(path: Path, describe: Describe) -> Source:
     )
     source = Source(root, Schema({}, {}), (), loader, inventory=inventory)
     schema, refs, faults = common_schema(listing.items, source.where)
-    return replace(
+    source = replace(
         source,
         schema=replace(schema, fps=fps, robot=keymap.robot or index.robot),
         episodes=_numbered(refs, source),
@@ -90,6 +94,7 @@ def scan(path: Path, describe: Describe) -> Source:
         notices=(*keymap.notices, *listing.notices, *ranges.notices(), *notices),
         files=[*keymap.files, *([root / npz.INDEX] if has_index else [])],
     )
+    return on_clocks(source, describe)
 
 
 def _numbered(refs: list[EpisodeRef], source: Source) -> list[EpisodeRef]:
@@ -118,6 +123,7 @@ class _Detail:
 
     layout: Layout
     part: Part = WHOLE
+    window: tuple[int, int] | None = None  # in nanoseconds, of a recording that is split at gaps
 
 
 @dataclass
@@ -135,7 +141,7 @@ class _Listing:
     _shared: dict[Any, Any] = field(default_factory=dict)  # most episodes have one layout, and share its memory
 
     def __post_init__(self) -> None:
-        self._lister = EpisodeLister(self.keymap, self.inventory, self.notices)
+        self._lister = EpisodeLister(self.keymap, self.inventory, self.notices, clock_keys(self.describe))
 
     def add_file(self, ref: EpisodeRef) -> None:
         try:
@@ -229,7 +235,7 @@ class _Listing:
     def one_rate(self, path: Path) -> tuple[Fraction | None, list[Problem]]:
         """Return the files' rate, and a fault if they have several and the user gives none."""
         fps = self.keymap.fps or next(iter(self.rates), None) or (as_rate(self.index.fps) if self.index.fps else None)
-        if len(self.rates) < 2 or self.describe.src_fps or self.keymap.fps:
+        if len(self.rates) < 2 or self.describe.src_fps or self.keymap.fps or clock_keys(self.describe):
             return fps, []
         rates = some(f"{float(rate):g} fps in {file}" for rate, file in self.rates.items())
         remedy = "convert those of each rate apart, and merge them with --fps"

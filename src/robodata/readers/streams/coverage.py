@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
 
 from robodata.errors import DataError, Problem
 from robodata.readers.streams.options import NS, SyncOptions
-from robodata.readers.streams.tracks import Sampling, Track, measured_rate, sampling_of
+from robodata.readers.streams.tracks import Sampling, Track, measured_rate, samplings_of
 
 Window = tuple[int, int]  # the first and the last nanosecond
 
@@ -96,7 +96,8 @@ def frames_in(window: Window, fps: Fraction) -> int:
 
 def cover(tracks: Sequence[Track], options: SyncOptions, where: str, within: Window | None = None) -> Coverage:
     """Survey one recording, or the part of it `within` two times. Raises `DataError` if its times are unusable."""
-    return coverage_of([sampling_of(track, options, where) for track in tracks], options, where, within)
+    coverage = coverage_of(samplings_of(tracks, options, where), options, where, within)
+    return replace(coverage, names=tuple(name for track in tracks for name in track.names))
 
 
 def coverage_of(samplings: Sequence[Sampling], options: SyncOptions, where: str, within: Window | None) -> Coverage:
@@ -107,14 +108,13 @@ def coverage_of(samplings: Sequence[Sampling], options: SyncOptions, where: str,
     gaps = [gap for sampling in samplings for gap in _gaps(sampling, window, origin, where)]
     steady = [sampling.track for sampling in samplings if not sampling.on_change]
     rates = {(track.name, track.camera): rate for track in steady if (rate := measured_rate(track.times_ns))}
-    names = tuple(name for sampling in samplings for name in sampling.track.names)
     notices += (
         f"{sampling.track.label} seems to be sent only when it changes, so each value is held until the next; "
         f"{sampling.track.option('max_age', 'SECONDS')} sets a limit"
         for sampling in samplings
         if sampling.assumed
     )
-    return Coverage(where, window, tuple(gaps), options.gap, rates, names, tuple(dict.fromkeys(notices)))
+    return Coverage(where, window, tuple(gaps), options.gap, rates, notices=tuple(dict.fromkeys(notices)))
 
 
 def _shared_time(samplings: Sequence[Sampling], where: str, within: Window | None) -> tuple[Window, list[str]]:

@@ -16,7 +16,7 @@ from robodata.options import MAX_FPS, MIN_FPS
 from robodata.readers.streams.coverage import Coverage, Window, coverage_of, frames_in
 from robodata.readers.streams.options import NS, Method, SyncOptions
 from robodata.readers.streams.samples import picks_at, use_of, values_at
-from robodata.readers.streams.tracks import Sampling, Track, check_times, sampling_of
+from robodata.readers.streams.tracks import Sampling, Track, check_times, rounding_of, samplings_of
 
 _NEAR_WHOLE = 0.03  # a measured rate that is this close to a whole number is taken to be that
 
@@ -36,14 +36,14 @@ class Grid:
 
     def episode(self, tracks: Sequence[Track], where: str, within: Window | None = None) -> Episode:
         """Return the episode that covers the time in which all tracks exist, or the part of that `within` two times."""
-        samplings = [sampling_of(track, self.options, where) for track in tracks]
+        samplings = samplings_of(tracks, self.options, where)
         coverage = coverage_of(samplings, self.options, where, within)
         if faults := coverage.faults(self.fps):
             raise DataError("", faults)
         episode = _sampled(samplings, _ticks(coverage.window, self.fps))
         held = dict.fromkeys(gap.label for gap in coverage.gaps_hit(self.fps))
         notices = [f"{label} has gaps, in which its last value is held" for label in held]
-        notices += filter(None, map(_delta_notice, tracks, episode.streams))
+        notices += filter(None, map(_delta_notice, (sampling.track for sampling in samplings), episode.streams))
         return replace(episode, notices=(*coverage.notices, *notices))
 
 
@@ -126,18 +126,22 @@ def synchronize(streams: Mapping[str, Stream], fps: Fraction, max_age_ns: int | 
     """
     samplings = []
     for key, stream in streams.items():
-        track = Track(key, key, stream.times_ns, stream.values)
+        track = Track(key, key, np.asarray(stream.times_ns), stream.values)
         check_times(track, "")
+        track = replace(track, times_ns=track.times_ns.astype(np.int64))
         if stream.method == "linear" and not (
             isinstance(stream.values, np.ndarray) and stream.values.dtype.kind == "f"
         ):
             raise track.error("", "does not hold floats, so it cannot be interpolated")
-        samplings.append(Sampling(track, stream.method, None))
-    ticks = _ticks(coverage_of(samplings, SyncOptions(), "", None).window, fps)
+        samplings.append(Sampling(track, stream.method, None, rounding_ns=rounding_of(np.diff(track.times_ns))))
+    coverage = coverage_of(samplings, SyncOptions(), "", None)
+    if faults := coverage.faults(fps):
+        raise DataError("", faults)
+    ticks = _ticks(coverage.window, fps)
     for sampling in samplings:
         picks, times = picks_at(sampling, ticks), sampling.track.times_ns
         ages = np.maximum(abs(ticks - times[picks.before]), times[picks.after] - ticks)
-        if max_age_ns is not None and len(stale := np.flatnonzero(ages > max_age_ns)):
+        if max_age_ns is not None and len(stale := np.flatnonzero(ages > max_age_ns + sampling.rounding_ns)):
             cause = f"has no sample within {max_age_ns / NS:g} s of the frame at {stale[0] / float(fps):.3f} s"
             raise sampling.track.error("", cause)
-    return _sampled(samplings, ticks)
+    return replace(_sampled(samplings, ticks), notices=coverage.notices)

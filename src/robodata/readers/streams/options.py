@@ -26,48 +26,49 @@ class SyncOptions:
     max_age: tuple[str, ...] = ()  # seconds
     on_change: tuple[str, ...] = ()  # the streams that are sent only when their value changes
     gap: Literal["error", "split", "hold"] = "error"
+    ignore: tuple[str, ...] = ()  # features that are not synchronised; --drop and --cameras set it
 
     def __post_init__(self) -> None:
         if self.fps is not None and not MIN_FPS <= self.fps <= MAX_FPS:
             raise UsageError(f"the option fps must be from {MIN_FPS} to {MAX_FPS:,}, not {self.fps:g}")
-        for _, value in _pairs(self.sync):
+        for _, value in pairs(self.sync):
             if value not in get_args(Method):
                 raise unknown("sync value", value, get_args(Method))
-        for name, value in _pairs(self.latency):
+        for name, value in pairs(self.latency):
             _nanoseconds("latency", value)
             if not name:
                 raise UsageError(f"the option latency names the stream that is late, as in latency=top:{value}")
-        for _, value in _pairs(self.max_age):
+        for _, value in pairs(self.max_age):
             if _nanoseconds("max_age", value) < 0:
                 raise UsageError(f"the option max_age must be at least 0, not {value}")
 
     def method(self, names: Sequence[str]) -> tuple[Method, bool]:
         """Return the method of the stream that has these names, and whether it was given for that stream alone."""
-        is_own = any(name in names for name, _ in _pairs(self.sync))
-        return cast(Method, _value_for(self.sync, names) or "hold"), is_own
+        is_own = any(name in names for name, _ in pairs(self.sync))
+        return cast(Method, value_for(self.sync, names) or "hold"), is_own
 
     def latency_ns(self, names: Sequence[str]) -> int:
-        return _nanoseconds("latency", _value_for(self.latency, names) or "0")
+        return _nanoseconds("latency", value_for(self.latency, names) or "0")
 
     def max_age_ns(self, names: Sequence[str]) -> int | None:
-        value = _value_for(self.max_age, names)
+        value = value_for(self.max_age, names)
         return None if value is None else _nanoseconds("max_age", value)
 
     def check_names(self, known: Collection[str]) -> None:
         """Refuse a setting for a stream that the source does not have."""
-        settings = _pairs((*self.sync, *self.latency, *self.max_age))
+        settings = pairs((*self.sync, *self.latency, *self.max_age))
         for name in (*(name for name, _ in settings if name), *self.on_change):
             if name not in known:
                 raise unknown("stream in --src-option", name, known)
 
 
-def _pairs(items: Sequence[str]) -> list[tuple[str, str]]:
+def pairs(items: Sequence[str]) -> list[tuple[str, str]]:
     """Split each NAME:VALUE. The name is empty for a value that is meant for all streams."""
     return [(name.strip(), value.strip()) for name, _, value in (item.rpartition(":") for item in items)]
 
 
-def _value_for(items: Sequence[str], names: Sequence[str]) -> str | None:
-    values = dict(_pairs(items))
+def value_for(items: Sequence[str], names: Sequence[str]) -> str | None:
+    values = dict(pairs(items))
     return next((values[name] for name in (*names, "") if name in values), None)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -35,8 +36,7 @@ class Track:
     @property
     def names(self) -> tuple[str, ...]:
         """What the options may call it, the most particular first."""
-        short = self.feature.removeprefix(CAMERA_PREFIX).removeprefix("observation.")
-        return tuple(dict.fromkeys([self.name, self.feature, short]))
+        return names_of(self.feature, self.name)
 
     @property
     def label(self) -> str:
@@ -51,6 +51,10 @@ class Track:
         return DataError("", [Problem(where, f"{self.label} {cause}", remedy, self.feature)])
 
 
+def names_of(feature: str, name: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([name, feature, feature.removeprefix(CAMERA_PREFIX).removeprefix("observation.")]))
+
+
 @dataclass(frozen=True)
 class Sampling:
     """How one track is put on the grid. Its times are corrected for latency."""
@@ -63,9 +67,14 @@ class Sampling:
     rounding_ns: int = 0  # a sample that is stamped this little after a tick was taken at the tick
 
 
-def sampling_of(track: Track, options: SyncOptions, where: str) -> Sampling:
+def samplings_of(tracks: Sequence[Track], options: SyncOptions, where: str) -> list[Sampling]:
+    """A stream that is left out neither shortens the episode nor sets its rate, and its gaps do not count."""
+    return [_sampling_of(track, options, where) for track in tracks if track.feature not in options.ignore]
+
+
+def _sampling_of(track: Track, options: SyncOptions, where: str) -> Sampling:
     check_times(track, where)
-    times = track.times_ns - options.latency_ns(track.names)
+    times = track.times_ns.astype(np.int64) - options.latency_ns(track.names)
     steps, max_age = np.diff(times), options.max_age_ns(track.names)
     stated = bool(track.on_change) or any(name in options.on_change for name in track.names)
     is_command = track.on_change is None and track.feature.split(".")[0] == ACTION
@@ -78,16 +87,20 @@ def sampling_of(track: Track, options: SyncOptions, where: str) -> Sampling:
         method = "nearest"
     if stated or assumed:
         return Sampling(track, method if is_own else "hold", None, True, assumed)
-    return Sampling(track, method, default_max_age(steps) if max_age is None else max_age, rounding_ns=_rounding(steps))
+    return Sampling(
+        track, method, default_max_age(steps) if max_age is None else max_age, rounding_ns=rounding_of(steps)
+    )
 
 
 def check_times(track: Track, where: str) -> None:
     times = track.times_ns
+    if len(times) and (times.dtype.kind not in "iu" or times.ndim != 1):
+        raise track.error(where, f"has times of {times.dtype}, not whole nanoseconds")
     if not len(times):
         raise track.error(where, "has no samples")
     if track.values is not None and len(times) != len(track.values):
         raise track.error(where, f"has {len(track.values):,} samples, but {len(times):,} times")
-    if len(falls := np.flatnonzero(np.diff(times) < 0)):
+    if len(falls := np.flatnonzero(times[1:] < times[:-1])):
         at = falls[0]
         when, jump = (times[at] - times[0]) / NS, (times[at] - times[at + 1]) / NS
         raise track.error(where, f"has a clock that goes backwards after sample {at}, at {when:,.3f} s, by {jump:g} s")
@@ -122,7 +135,7 @@ def _is_sporadic(steps: np.ndarray) -> bool:
     return pauses >= _MANY_PAUSES or 5 * pauses >= len(steps)
 
 
-def _rounding(steps: np.ndarray) -> int:
+def rounding_of(steps: np.ndarray) -> int:
     """Return the precision of times that are evenly spaced but for rounding, such as 0.033, 0.067, 0.100; else 0."""
     median = np.median(steps) if len(steps) else 0
     if not median:
