@@ -34,7 +34,7 @@ def write_video(path, images, fps=10, milliseconds=None):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=fps, options={"preset": "superfast", "crf": "12", "threads": "1"})
-        stream.height, stream.width = images[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
         if milliseconds is not None:
             stream.codec_context.time_base = Fraction(1, 1000)
         for number, image in enumerate(images):

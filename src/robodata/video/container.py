@@ -91,9 +91,11 @@ def _opened(path: Path) -> Iterator[InputContainer]:
     import av
 
     try:
-        with av.open(str(path), container_options={"format_whitelist": _FORMATS}, metadata_errors="replace") as file:
+        with av.open(str(path), container_options={"format_whitelist": _FORMATS}) as file:
             if not file.streams.video or file.streams.video[0].codec_context is None:
                 raise DataError.at(path, "holds no video that PyAV can decode")
             yield file
     except av.FFmpegError as error:
         raise DataError.at(path, f"cannot be read as a video: {error.strerror}") from None
+    except UnicodeDecodeError:  # from PyAV 15
+        raise DataError.at(path, "has tags that are not UTF-8", "upgrade PyAV, or remove them with ffmpeg") from None

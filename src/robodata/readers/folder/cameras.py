@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 from pathlib import PurePosixPath as Name
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,6 +23,9 @@ from robodata.video.decode import VideoClip
 from robodata.video.display import display_notices
 from robodata.video.mp4 import read_track
 from robodata.video.sources import file_frames
+
+if TYPE_CHECKING:
+    from av import VideoFrame
 
 _MP4 = (".mp4", ".m4v", ".mov")
 _NUMBER = re.compile(r"(\d{10}[-_]\d{9}(?!\d)|\d+(?:\.\d+)?)")  # the first form is seconds and nanoseconds
@@ -50,6 +54,19 @@ class Footage:
     seconds: np.ndarray | None = None  # at which a video shows its frames
     notices: tuple[str, ...] = ()
     other_tracks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    """Keeps a writer from copying a recorder's packets, whose keyframes are too far apart for training."""
+
+    source: FrameSource
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def read(self, indices: Sequence[int] | np.ndarray) -> Iterator[VideoFrame]:
+        return self.source.read(indices)
 
 
 def find_cameras(root: Path, episode: EpisodeFiles) -> list[CameraFiles]:
@@ -116,7 +133,7 @@ def open_camera(files: CameraFiles) -> Footage:
     elif path.name.lower().endswith(_MP4):
         track = read_track(path)
         shown, notices = track.shown, tuple(display_notices(files.name, track))
-        clip, seconds = VideoClip(path, shown.start, len(shown)), track.times[shown.start : shown.stop]
+        clip, seconds = _Decoded(VideoClip(path, shown.start, len(shown))), track.times[shown.start : shown.stop]
         footage = Footage(files, Camera(*track.size), clip, seconds, notices, track.other_tracks)
     else:
         video = index_video(path)

@@ -155,7 +155,8 @@ def _split_of(file: Name) -> str:
 
 def _stems_in(file: Name) -> Iterator[str]:
     """Yield what may name a file's episode: `episode_3` of episode_3_top.mp4, or `0009` of videos/0009/top.mp4."""
-    for part in (*file.parts[:-1], file.stem):
+    is_frame = has_suffix(file, IMAGES) and file.stem.isdigit()
+    for part in file.parts[:-1] if is_frame else (*file.parts[:-1], file.stem):
         if match := _EPISODE.match(part) or re.fullmatch(r"\d+", part):
             yield match[0]
 
@@ -169,6 +170,8 @@ def _split_by_stem(folder: Name, files: Sequence[Name]) -> list[EpisodeFiles]:
     has_other_logs = not all(any(_stems_in(Name(log.name))) for log in logs)
     if all(stem.isdigit() for _, stem in groups) and (has_other_logs or _EPISODE.match(folder.name)):
         return []  # numbered cameras, each with its times
+    if len(groups) == 1 and any(stem in folder.name for _, stem in groups):
+        return []  # one episode, whose files repeat its name
     for file in files:
         keys = ((_split_of(file), stem) for stem in _stems_in(file.relative_to(folder)))
         if key := next((key for key in keys if key in groups or not key[1].isdigit()), None):

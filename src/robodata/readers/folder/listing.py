@@ -114,7 +114,9 @@ class Listing:
         used = {column for feature in choice.features for column in choice.columns(feature)}
         used |= {*recording.finder.used, *filter(None, [recording.task_column])}
         keys = {table.key(name): (table, name) for table in contents.tables for name in table.columns}
-        unused = [key for key, column in keys.items() if column not in used]
+        unused = [
+            key for key, (table, name) in keys.items() if not ((table, name) in used or table.is_row_number(name))
+        ]
         self.inventory.account("column", unused, reasons=dict.fromkeys(unused, _UNMAPPED))
         self.known_keys.update(dict.fromkeys([*keys, *(camera.key for camera in contents.cameras)]))
         self.files += [*contents.files, *(path for camera in choice.cameras.values() for path in camera.files)]

@@ -52,6 +52,12 @@ class Table:
         """Return what --map calls a column."""
         return f"{self.name}:{column}"
 
+    def is_row_number(self, name: str) -> bool:
+        values = self.columns[name]
+        return (
+            bool(_COUNTER.fullmatch(name)) and values.dtype.kind in "iu" and bool((np.diff(values, axis=0) == 1).all())
+        )
+
     def data_columns(self) -> list[str]:
         """Return the columns of numbers that are neither times nor row numbers."""
         numeric = (name for name, values in self.columns.items() if values.dtype.kind in "biuf")
