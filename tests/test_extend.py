@@ -26,7 +26,7 @@ def test_the_example_is_detected_and_converts_on_workers(installed):
     for number, length in enumerate((3, 5, 2)):
         write_take(number, length)
     Path("takes/take_2/front/000001.jpg").unlink()
-    assert "no dataset of a known format" in robodata("convert", "takes", status=1).stderr
+    assert "unknown --src 'takes'" in robodata("convert", "takes", "--src", "takes", status=2).stderr
     summary = robodata("convert", "takes", "--workers", 2, "--on-error", "skip", env=installed).stdout
     assert "Skipped 1 episode" in summary and "000001.jpg" in summary
     out = Plain("takes_lerobot")

@@ -1,5 +1,6 @@
 """Options that belong to one format."""
 
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,8 +9,10 @@ import pytest
 from support import h2r, packages, robodata
 from support.plain import Plain
 
-from robodata import UsageError
+from robodata import DataError, UsageError
+from robodata.episode import EpisodeRef
 from robodata.extend import parse_options
+from robodata.readers.opening import _with_ids
 
 
 @dataclass(frozen=True)
@@ -83,3 +86,22 @@ def test_an_option_reaches_the_reader_that_takes_it_also_when_validating(tmp_pat
     robodata(*merge, "--src-option", "gain=3", env=env)
     assert Plain("out").column("action")[:2].tolist() == [[3] * 7] * 2
     robodata("validate", "out", "--against", "ones_source", "--against", "h2r", env=env)
+
+
+def test_other_ways_to_declare_an_option():
+    fields = [
+        ("key", str),
+        ("size", None | int, None),
+        ("level", Literal[1, 2], 1),
+        ("tags", tuple[str, ...] | None, None),
+    ]
+    kind = dataclasses.make_dataclass("Options", fields)
+    assert parse_options(["key=\t", "size=3", "level=2", "tags=a"], kind) == kind("\t", 3, 2, ("a",))
+    with pytest.raises(UsageError, match="needs the option key"):
+        parse_options([], kind)
+
+
+def test_a_reader_may_not_give_two_episodes_one_id():
+    refs = [EpisodeRef(0, "a.log", 1, id="take"), EpisodeRef(1, "b.log", 1, id="take")]
+    with pytest.raises(DataError, match=r"0 \(a.log\) and 1 \(b.log\) the same id"):
+        _with_ids(refs, "takes")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from robodata.episode import Source
 from robodata.errors import DataError, Problem, Report, count, some
+from robodata.format_options import option_name
 from robodata.options import Job
 from robodata.plan.select import wanted_of
 from robodata.readers.opening import METADATA_ONLY, Wanted, list_source, list_sources, numbered, refuse_unused_options
@@ -68,7 +69,9 @@ def _without_dropped_streams(sources: list[Source], job: Job) -> list[Source]:
 
 
 def _may_have_streams(source: Source) -> bool:
-    return "grid_fps" in source.record or source.format in ("folder", "ros")
+    """A source has no grid yet if none of its episodes could be listed, which a dropped stream may be the cause of."""
+    names_clock = any(option_name(item) == "time" for item in source.record.get("src_option", ()))
+    return "grid_fps" in source.record or source.format == "folder" or names_clock
 
 
 def _salvaged(source: Source, wanted: Wanted, job: Job, report: Report) -> Source:

@@ -18,7 +18,7 @@ from robodata.formats import provenance
 from robodata.formats.columns import table_of
 from robodata.plan.build import Plan
 from robodata.plan.duplicates import note_duplicates
-from robodata.readers.streams.report import StreamReport, summary_lines
+from robodata.readers.streams.report import stream_totals, summary_lines
 from robodata.readers.task_table import read_task_table
 from robodata.readers.text import read_text
 from robodata.run.staging.folder import Staging
@@ -42,7 +42,6 @@ def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
     episodes = frames = 0
     notices: dict[str, list[str]] = {}
     rows: list[dict[str, Any]] = []
-    streams = StreamReport()
     given = {
         (at, provenance.storable(ref.id)): ref.task
         for at, source in enumerate(plan.sources)
@@ -58,8 +57,6 @@ def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
                 {**row, "episode_index": at, "given_task": given.get((row["source"], row["source_id"]))}
                 for at, row in enumerate(unit.episodes, episodes)
             )
-            for at, uses in enumerate(record.get("streams", ()), episodes):
-                streams.add(at, uses)
             episodes += len(unit.episodes)
             frames += sum(row["length"] for row in unit.episodes)
             if len(rows) >= _ORIGINS_A_GROUP:
@@ -74,13 +71,19 @@ def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
     written = (unit for unit, _ in _records(plan, staging) if unit.episodes)
     plan.writer.finalize(written, frames, out, plan.report)
     record = _record(plan, notices, _carry_ancestors(plan, out))
-    if totals := streams.totals():
-        record["streams"] = totals
-        plan.report.notice("\n  ".join(["the streams fit the frames as follows:", *summary_lines(totals)]))
-    write_json(out / provenance.RECORD, record)
+    write_json(out / provenance.RECORD, {**record, **_report_streams(plan, staging)})
     if build := next((source.record["build"] for source in plan.sources if "build" in source.record), None):
         write_json(out / "build.json", {**build, "episodes": episodes, "frames": frames})
     return episodes, frames
+
+
+def _report_streams(plan: Plan, staging: Staging) -> dict[str, Any]:
+    """Say how well synchronised streams fit the frames, and return that as an entry of the record."""
+    totals = stream_totals(uses for _, record in _records(plan, staging) for uses in record.get("streams", ()))
+    if not totals:
+        return {}
+    plan.report.notice("\n  ".join(["the streams fit the frames as follows:", *summary_lines(totals)]))
+    return {"streams": totals}
 
 
 def _report_episode_notices(notices: dict[str, list[str]], report: Report) -> None:

@@ -48,13 +48,15 @@ def detect(path: Path) -> bool:
 
 def scan(path: Path, describe: Describe) -> Source:
     options, keymap = parse_options(describe.src_option, Options), read_map(describe.map)
+    if options.fps is None and keymap.fps:
+        options = replace(options, fps=float(keymap.fps))
     episodes = _episodes(path, describe, options)
     listing = Listing(path, keymap, options)
     for files, number in zip(episodes, episode_numbers([files.id for files in episodes])):
         listing.add(files, number)
     listing.check_map()
     keys = listing.usual_keys()
-    listing.check_roles(keys)
+    role_problems = listing.role_problems(keys)
     grid = _grid(listing)
     fps = grid.fps if grid else listing.paired_rate(describe.src_fps is not None)
 
@@ -70,7 +72,7 @@ def scan(path: Path, describe: Describe) -> Source:
         source,
         schema=replace(schema, fps=fps, robot=keymap.robot or max(robots, key=robots.__getitem__, default=None)),
         episodes=refs,
-        faults=faults,
+        faults=(*role_problems, *faults),
         notices=(*keymap.notices, *listing.notices, *(grid.notices if grid else ())),
         files=[*keymap.files, *listing.files],
         record={**record, **grid.record} if grid else record,

@@ -56,8 +56,12 @@ def parse_column(cells: Sequence[str], table_mark: str | None) -> np.ndarray:
         return vectors
     if 2 * sum(map(is_number, filled)) < len(filled):
         return np.array([cell.strip() for cell in cells], object)
-    mark = decimal_mark(filled)
-    texts = [_with_point(row, cell, mark, table_mark) for row, cell in enumerate(plain)]
+    return _numbers(plain, table_mark)
+
+
+def _numbers(cells: Sequence[str], table_mark: str | None) -> np.ndarray:
+    mark = decimal_mark(cells)
+    texts = [_with_point(row, cell, mark, table_mark) for row, cell in enumerate(cells)]
     return np.array(texts, np.int64 if all(re.fullmatch(r"[-+]?\d{1,19}", text) for text in texts) else np.float64)
 
 

@@ -117,14 +117,18 @@ def _guess(tables: Sequence[Table], taken: set[Column]) -> dict[str, list[Column
     arrays = {key: Array(table.columns[name].shape, table.columns[name].dtype) for key, (table, name) in keyed.items()}
     roles = {role: [keyed[key] for key in keyed if key in keys] for role, keys in guess_roles(arrays).items()}
     roles.update({role: found for role, pattern in _ROLE_NAMES.items() if (found := _named(pattern, free))})
-    if STATE in roles and ACTION in roles and set(roles[STATE]) & set(roles[ACTION]):
+    if set(roles.get(STATE, ())) & set(roles.get(ACTION, ())):
         del roles[STATE]
-    if state := roles.get(STATE):
-        table, name = state[0]
-        grippers = [(own, name) for own, name in free if own is table and name.lower() in GRIPPERS]
-        is_vector = table.columns[name].ndim > 1
-        state += [column for column in grippers if column not in state and not is_vector][:1]
+    if STATE in roles:
+        roles[STATE] += _gripper_beside(roles[STATE], free)
     return roles
+
+
+def _gripper_beside(state: list[Column], free: Sequence[Column]) -> list[Column]:
+    """Return the gripper column that completes a state of one column a joint."""
+    table, first = state[0]
+    grippers = [(own, name) for own, name in free if own is table and name.lower() in GRIPPERS]
+    return [] if table.columns[first].ndim > 1 else [column for column in grippers if column not in state][:1]
 
 
 def _named(pattern: str, columns: Sequence[Column]) -> list[Column]:

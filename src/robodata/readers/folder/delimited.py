@@ -33,17 +33,25 @@ def read_delimited(path: Path, name: str, notices: list[str]) -> Table:
     header, body = _header_and_body(rows)
     if skipped := [cells for _, cells in rows[: len(rows) - len(body)] if cells is not header]:
         notices.append(f"{name}: what stands above the rows is left out, apart from the heading: {skipped[0][0]!r:.60}")
-    body = [row for row in body if row[1] != header and not row[1][0].startswith("# ")]
-    names = _names(header, body, path)
+    body = [(line, cells) for line, cells in body if cells != header and not cells[0].startswith("# ")]
+    return _table(path, name, _names(header, body, path), body, _decimal_mark(body, delimiter))
+
+
+def _table(path: Path, name: str, names: list[str], body: list[Row], mark: str | None) -> Table:
+    """Rows may end early, as spreadsheets leave out empty cells at the end."""
     table = Table(path, name, len(body), [line for line, _ in body])
-    mark = decimal_mark(cell for _, cells in body[:: 1 + len(body) // _ROWS_SNIFFED] for cell in cells)
-    if mark is None and delimiter == ";" and any("," in cell for _, cells in body for cell in cells if is_number(cell)):
-        mark = ","
     columns = itertools.zip_longest(*(cells for _, cells in body), fillvalue="")
     for column, cells in zip(names, itertools.chain(columns, itertools.repeat(("",) * len(body)))):
         if column or any(cells):
             table.add(column or f"Unnamed: {len(table.columns)}", partial(parse_column, cells, mark))
     return table
+
+
+def _decimal_mark(body: list[Row], delimiter: str) -> str | None:
+    """Return the mark that a sample of the rows shows. Between semicolons, a comma that may be either is decimal."""
+    sample = [cell for _, cells in body[:: 1 + len(body) // _ROWS_SNIFFED] for cell in cells]
+    has_commas = delimiter == ";" and any("," in cell and is_number(cell) for cell in sample)
+    return decimal_mark(sample) or ("," if has_commas else None)
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:

@@ -161,17 +161,22 @@ def _stems_in(file: Name) -> Iterator[str]:
             yield match[0]
 
 
+def _episode_stems(folder: Name, logs: Sequence[Name]) -> list[tuple[str, str]]:
+    """Return the split and the stem of each log that is named after an episode within the folder."""
+    stems = [(_split_of(log), stem) for log in logs for stem in _stems_in(Name(log.name))]
+    are_numbers = all(stem.isdigit() for _, stem in stems)
+    if are_numbers and (len(stems) < len(logs) or _EPISODE.match(folder.name)):
+        return []  # numbered cameras, each with its times
+    repeats_folder = len(set(stems)) == 1 and stems[0][1] in folder.name
+    return [] if repeats_folder else stems
+
+
 def _split_by_stem(folder: Name, files: Sequence[Name]) -> list[EpisodeFiles]:
     """Return the episodes of a folder whose logs, and all of whose cameras, are named after their episodes."""
     logs = [file for file in files if is_log(file)]
-    groups: dict[tuple[str, str], list[Name]] = {
-        (_split_of(log), stem): [] for log in logs for stem in _stems_in(Name(log.name))
-    }
-    has_other_logs = not all(any(_stems_in(Name(log.name))) for log in logs)
-    if all(stem.isdigit() for _, stem in groups) and (has_other_logs or _EPISODE.match(folder.name)):
-        return []  # numbered cameras, each with its times
-    if len(groups) == 1 and any(stem in folder.name for _, stem in groups):
-        return []  # one episode, whose files repeat its name
+    groups: dict[tuple[str, str], list[Name]] = {key: [] for key in _episode_stems(folder, logs)}
+    if logs and not groups:
+        return []
     for file in files:
         keys = ((_split_of(file), stem) for stem in _stems_in(file.relative_to(folder)))
         if key := next((key for key in keys if key in groups or not key[1].isdigit()), None):

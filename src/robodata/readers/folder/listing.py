@@ -92,6 +92,9 @@ class Listing:
         item.entries = recording.entries()
 
     def _time(self, item: Listed, recording: Recording) -> None:
+        has_data = any(table.data_columns() for table in recording.contents.tables)
+        if has_data and not (recording.choice.features or recording.choice.cameras):
+            return  # `role_problems` says what to do, or else the episode lacks what the others have
         alignment = recording.align()
         tracks = recording.tracks(alignment)
         self.notices.update(dict.fromkeys(alignment.notices))
@@ -151,17 +154,18 @@ class Listing:
                     item.fault(Problem(item.where, cause, feature=feature))
         return usual
 
-    def check_roles(self, usual: dict[str, tuple[str, ...]]) -> None:
-        """Say what became the state and the action, and raise an error if names show neither."""
+    def role_problems(self, usual: dict[str, tuple[str, ...]]) -> list[Problem]:
+        """Say what became the state and the action, and return the error if names show neither."""
         mapped = {mapped.feature for mapped in self.keymap.features}
         if guessed := [f"{role}={_joined(usual[role])}" for role in (STATE, ACTION) if role in usual.keys() - mapped]:
             self.notices[f"read as {', '.join(guessed)}; --map changes that"] = None
         unused = self.inventory.names().get("column", [])
         if STATE in usual or ACTION in usual or mapped or not unused:
             self.notices.update({f"has no {role}": None for role in (STATE, ACTION) if usual and role not in usual})
-            return
+            return []
         cause = f"cannot tell which columns are the state and the action. It holds {some(unused, _KEYS_SHOWN)}"
-        raise DataError.at(self.root, cause, "say which, as in --map 'state=FILE:q*' --map action=FILE:COLUMN,COLUMN")
+        remedy = "say which, as in --map 'state=FILE:q*'; the --write-map of inspect writes a file to edit"
+        return [Problem(str(self.root), cause, remedy)]
 
     def paired_rate(self, is_given: bool) -> Fraction | None:
         """Return the rate of most episodes. Any other is a fault, unless the user gives the rate of all."""

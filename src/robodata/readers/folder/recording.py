@@ -98,7 +98,7 @@ class Recording:
             tables[self.task_column[0]] = None
         cameras = {feature: own for feature, own in self.footage.items() if feature not in self.options.ignore}
         if not tables and not cameras:
-            raise DataError.at(self.contents.where, "has no column or camera to write")
+            raise DataError.at(self.contents.where, "has no camera, and no column that is named or mapped as a feature")
         return align(list(tables), cameras, self.finder, self.options, self.contents.where)
 
     def task(self) -> str | None:
@@ -137,7 +137,9 @@ class Recording:
             own = replace(entry, shape=(width,), names=entry.names and entry.names[start : start + width])
             start += width
             values = values.reshape(-1, *entry.shape) if len(runs) == 1 else values
-            yield Track(feature, table.name, _times(alignment, table)[present], values, columns=own)
+            is_shared = sum(run[0] is table for run in runs) > 1
+            name = table.key(own.names[0]) if is_shared and own.names else table.name
+            yield Track(feature, name, _times(alignment, table)[present], values, columns=own)
 
 
 def paired_episode(tracks: list[Track]) -> Episode:

@@ -47,7 +47,7 @@ def on_clocks(source: Source, describe: Describe) -> Source:
         listed.append((ref, coverage))
     coverages = [coverage for _, coverage in listed if coverage]
     if not coverages:
-        raise DataError("", [fault for ref, _ in listed for fault in ref.faults])
+        return replace(source, episodes=[ref for ref, _ in listed])
     grid = grid_for(coverages, options, str(source.root))
     refs = [part for ref, coverage in listed for part in (_parts(ref, coverage, grid) if coverage else [ref])]
     if len(refs) > len(listed):
@@ -123,11 +123,7 @@ class _TimedArrays:
         if not own and any(clock == key for _, clock in given):
             return key
         offered = own[-1:] or list(dict.fromkeys(clock for name, clock in given if clock and not name))
-        fitting = [c for c in offered if rows[c] == rows[key]] or [
-            c for c in offered if abs(rows[c] - rows[key]) <= spare
-        ]
-        likeness = {clock: _likeness(key, clock) for clock in fitting}
-        best = [clock for clock in fitting if likeness[clock] == max(likeness.values())]
+        best = _best_clocks(key, offered, rows, spare)
         if len(best) == 1:
             return best[0]
         counts = some(f"{clock} has {rows[clock]:,}" for clock in offered) or "no clock is given for it"
@@ -153,6 +149,14 @@ class _TimedArrays:
         if track.camera:
             return replace(track, values=pick(episode.cameras[track.feature], np.arange(length))), episode
         return replace(track, values=episode.tasks if task else episode.columns[track.feature]), episode
+
+
+def _best_clocks(key: str, offered: Sequence[str], rows: Mapping[str, int], spare: int) -> list[str]:
+    """An array may differ from its clock by the `spare` row that follows the last action."""
+    fitting = [clock for clock in offered if rows[clock] == rows[key]]
+    fitting = fitting or [clock for clock in offered if abs(rows[clock] - rows[key]) <= spare]
+    likeness = {clock: _likeness(key, clock) for clock in fitting}
+    return [clock for clock in fitting if likeness[clock] == max(likeness.values())]
 
 
 def _likeness(key: str, clock: str) -> tuple[bool, int]:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from robodata.episode import StreamUse
@@ -13,34 +12,29 @@ from robodata.errors import some
 _UNEVEN = 0.1  # of the frames
 
 
-@dataclass
-class StreamReport:
-    _uses: dict[tuple[str, str], list[tuple[int, StreamUse]]] = field(default_factory=dict)
-
-    def add(self, episode_index: int, uses: Sequence[Mapping[str, Any]]) -> None:
+def stream_totals(episodes: Iterable[Sequence[Mapping[str, Any]]]) -> list[dict[str, Any]]:
+    """Return one JSON entry a stream, given each written episode's `StreamUse` records as JSON."""
+    by_stream: dict[tuple[str, str], list[tuple[int, StreamUse]]] = {}
+    for episode_index, uses in enumerate(episodes):
         for use in (StreamUse(**fields) for fields in uses):
-            self._uses.setdefault((use.feature, use.stream), []).append((episode_index, use))
+            by_stream.setdefault((use.feature, use.stream), []).append((episode_index, use))
+    return [_total(numbered) for numbered in by_stream.values()]
 
-    def totals(self) -> list[dict[str, Any]]:
-        """Return one entry a stream, as JSON. `median_age` is the median of its episodes' medians."""
-        totals = []
-        for (feature, stream), numbered in self._uses.items():
-            uses = [use for _, use in numbered]
-            worst_episode, worst = max(numbered, key=lambda pair: pair[1].worst_age)
-            totals.append(
-                {
-                    "feature": feature,
-                    "stream": stream,
-                    "method": ", ".join(dict.fromkeys(use.method for use in uses)),
-                    "frames": sum(use.frames for use in uses),
-                    "median_age": round(statistics.median(use.median_age for use in uses), 6),
-                    "worst_age": round(worst.worst_age, 6),
-                    "worst_episode": worst_episode,
-                    "repeated": sum(use.repeated for use in uses),
-                    "unused": sum(use.unused for use in uses),
-                }
-            )
-        return totals
+
+def _total(numbered: Sequence[tuple[int, StreamUse]]) -> dict[str, Any]:
+    uses = [use for _, use in numbered]
+    worst_episode, worst = max(numbered, key=lambda pair: pair[1].worst_age)
+    return {
+        "feature": worst.feature,
+        "stream": worst.stream,
+        "method": ", ".join(dict.fromkeys(use.method for use in uses)),
+        "frames": sum(use.frames for use in uses),
+        "median_age": round(statistics.median(use.median_age for use in uses), 6),
+        "worst_age": round(worst.worst_age, 6),
+        "worst_episode": worst_episode,
+        "repeated": sum(use.repeated for use in uses),
+        "unused": sum(use.unused for use in uses),
+    }
 
 
 def summary_lines(totals: Sequence[Mapping[str, Any]]) -> list[str]:
