@@ -1,6 +1,7 @@
 """Imports point one way, a few jobs have one home, and the public API is what the docs say."""
 
 import ast
+import functools
 import re
 from pathlib import Path
 
@@ -31,6 +32,7 @@ def part_of(module):
     return module if module in LEVELS else module.partition(".")[0]
 
 
+@functools.cache
 def modules():
     package = Path(robodata.__file__).parent
     return [(path.relative_to(package), ast.parse(path.read_text("utf-8"))) for path in package.rglob("*.py")]

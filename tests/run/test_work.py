@@ -9,6 +9,7 @@ import pytest
 from support import digests, h2r
 
 from robodata import Choose, DataError, RobodataError
+from robodata.errors import Within
 from robodata.options import Job
 from robodata.plan.build import make_plan
 from robodata.run.work import DONE, UnitTask, is_finished, run_task
@@ -42,18 +43,18 @@ def test_an_attempt_whose_files_were_removed_meanwhile_is_never_finished(task):
 
 
 @pytest.mark.parametrize(
-    ("place", "said"),
+    ("place", "part", "said"),
     [
-        ("{here}/h2r/episode_0.hdf5", ""),
-        ("{here}/h2r/episode_0.hdf5 (cam_data/top)", "cam_data/top: "),
-        ("{here}/h2r/episode_0.hdf5, rows 0 to 2", "rows 0 to 2: "),
-        ("{here}/h2r/top.mp4", "h2r/top.mp4: "),
-        ("/mnt{here}/top.mp4", "/mnt{here}/top.mp4: "),
+        ("{here}/h2r/episode_0.hdf5", "", ""),
+        ("{here}/h2r/episode_0.hdf5", "cam_data/top", "cam_data/top: "),
+        ("{here}/h2r/episode_0.hdf5", "rows 0 to 2", "rows 0 to 2: "),
+        ("{here}/h2r/top.mp4", "", "h2r/top.mp4: "),
+        ("/mnt{here}/top.mp4", "", "/mnt{here}/top.mp4: "),
     ],
 )
-def test_a_fault_names_its_episode_once_and_by_the_short_path(task, place, said):
+def test_a_fault_names_its_episode_once_and_by_the_short_path(task, place, part, said):
     def load(_):
-        raise DataError.at(place.format(here=Path.cwd()), f"cannot open '{Path.cwd()}/h2r/x'", "mend it")
+        raise DataError.at(Within(place.format(here=Path.cwd()), part), f"cannot open '{Path.cwd()}/h2r/x'", "mend it")
 
     task = replace(task, sources={0: replace(task.sources[0], load=load)})
     cause = f"{said.format(here=Path.cwd())}cannot open 'h2r/x'"

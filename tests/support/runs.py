@@ -17,7 +17,7 @@ STAGING = Path(".out.robodata")
 
 # H2R with one unit an episode. It logs each episode that it loads, and obeys the files in the folder "orders".
 _READER = """
-import os, signal, sys, time
+import functools, os, signal, sys, time
 from pathlib import Path
 
 import robodata.plan.units
@@ -32,11 +32,11 @@ def scan(path, describe):
     while (path.with_name("orders") / "wait-scan").exists():
         (path.with_name("orders") / "scanning").touch()
         time.sleep(0.01)
-    return h2r.scan(path, describe).then(obey)
+    return h2r.scan(path, describe).then(functools.partial(obey, path.with_name("orders")))
 
 
-def obey(episode):
-    orders, number = Path(episode.where).parent.with_name("orders"), episode.ref.number
+def obey(orders, episode):
+    number = episode.ref.number
     with (orders / "reads").open("a") as reads:
         print(number, os.getpid(), file=reads)
     while (orders / f"wait-{number}").exists():

@@ -14,7 +14,8 @@ from robodata.errors import DataError, UsageError, count, log
 from robodata.hub import client, hub_errors
 from robodata.storage.hub_listing import list_revision
 
-_ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|refs/convert/\w+|[^/]+))?((?:/[^/]+)*)/?")
+_REVISION = r"refs/pr/\d+|refs/convert/\w+|[^/]+"
+_ADDRESS = re.compile(rf"hf://datasets/([\w.-]+/[\w.-]+)(?:@({_REVISION}))?((?:/[^/]+)*)/?")
 # LeRobot's, with what lies at its root, and RLDS's.
 _METADATA = ("meta/*", "README.md", "build.json", "*dataset_info.json", "*features.json", "*.labels.txt")
 _DOWNLOADS_AT_ONCE = 8
@@ -29,8 +30,7 @@ def _parts(address: str) -> tuple[str, str, str]:
 
 
 def short_name(address: str) -> str:
-    repo, _, inner = _parts(address)
-    return (inner or repo).rpartition("/")[2]
+    return re.sub(f"@({_REVISION})", "", address, count=1).rstrip("/").rpartition("/")[2]
 
 
 def repository_of(name: str) -> str:

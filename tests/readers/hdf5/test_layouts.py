@@ -288,7 +288,7 @@ def test_chunks_that_are_raw_damaged_or_never_written():
     picture = PICTURES[2, ..., ::-1].tobytes()
     assert np.array_equal(shown(with_chunk(picture, mask=1))[0], PICTURES)
     for data in (zlib.compress(picture)[:-1] + b"x", zlib.compress(picture[:-3]), zlib.compress(picture * 100)):
-        with pytest.raises(api.DataError, match=r"a.h5 \(cam_data/human_camera\): picture 2 cannot be read.*damaged"):
+        with pytest.raises(api.DataError, match=r"a.h5: cam_data/human_camera: picture 2 cannot be read.*damaged"):
             shown(with_chunk(data))
     with h5py.File(_gzipped("a.h5", PICTURES, shuffle=True), "r+") as file:  # HDF5 reads these in batches
         file["cam_data/human_camera"].id.write_direct_chunk((2, 0, 0, 0), b"x")
