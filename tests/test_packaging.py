@@ -81,6 +81,7 @@ USES = {
 SCRIPTS = {
     "train": "from robodata.train import WindowDataset as W; next(iter(W('demo/h2r_lerobot', view_mode='single')))",
     "arrayrecord": "from array_record.python.array_record_module import ArrayRecordReader",
+    "ros": "import robodata.readers.ros.listing, mcap_protobuf.decoder, rosbags.rosbag1, ruamel.yaml, zstandard",
     "hub": "import robodata.hub; robodata.hub.client().HfApi()",
     "tokens": (
         "import diffusers, robodata as r;"

@@ -23,6 +23,9 @@ def inspect(
     html: Annotated[
         Path | None, typer.Option("--html", metavar="FILE", help="Also write a page with pictures, plots and suspects.")
     ] = None,
+    map_file: Annotated[
+        Path | None, typer.Option("--write-map", metavar="FILE", help="Also write a TOML file for --map, to edit.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Show what a dataset holds, from its metadata alone. --html also looks into every episode.
@@ -33,10 +36,9 @@ def inspect(
     from robodata.readers.opening import EVERYTHING, METADATA_ONLY, open_sources
 
     sources = open_sources(path, options["describe"], wanted=METADATA_ONLY if html is None else EVERYTHING)
-    if html is not None and len(sources) > 1:
-        raise UsageError(
-            f"--html shows one dataset, but {path} holds {len(sources)}; name one, such as {sources[0].name}"
-        )
+    if (html or map_file) and len(sources) > 1:
+        what = "--html shows" if html else "--write-map maps"
+        raise UsageError(f"{what} one dataset, but {path} holds {len(sources)}; name one, such as {sources[0].name}")
     for source in sources:
         summary = summarize(source)
         if not as_json:
@@ -47,6 +49,11 @@ def inspect(
             suspects = write_page(source, summary, options["describe"], html)
             summary = {**summary, **suspects.to_json()}
             print(f"\n{suspects}\nWrote {html}", file=sys.stderr if as_json else sys.stdout)
+        if map_file is not None:
+            from robodata.checks.inspection.write_map import write_map
+
+            write_map(source, summary, options["describe"], map_file)
+            print(f"\nWrote {map_file}", file=sys.stderr if as_json else sys.stdout)
         if as_json:
             print(json.dumps(summary))
 
