@@ -25,7 +25,6 @@ _BUILT_IN = {
     "rlds": "robodata.readers.rlds",
     "ego4d": "robodata.readers.ego4d",
     "egoexo4d": "robodata.readers.egoexo4d",
-    "ros": "robodata.readers.ros",
     "h2r": "robodata.readers.hdf5.h2r",
     "aloha": "robodata.readers.hdf5.aloha",
     "libero": "robodata.readers.hdf5.libero",
@@ -35,6 +34,7 @@ _BUILT_IN = {
 _CATCH_ALL = {
     "hdf5": "robodata.readers.hdf5.generic",
     "npz": "robodata.readers.npz",
+    "ros": "robodata.readers.ros",  # after those, as a camera's .bag files may lie beside their episodes
     "folder": "robodata.readers.folder",
 }
 

@@ -132,3 +132,9 @@ def test_detection_needs_no_extra_and_reading_says_how_to_install_it():
     hide = "import sys; sys.modules.update(dict.fromkeys(['rosbags', 'mcap', 'ruamel', 'zstandard']))"
     code = f"{hide}; import robodata; robodata.open('take.bag')"
     assert "pip install '.[ros]'" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+
+def test_names_that_would_mislabel_joints_are_refused():
+    Path("map.toml").write_text('state = { keys = "/joint_states", names = ["b", "a"] }')
+    with pytest.raises(rd.UsageError, match="only renames"):
+        convert(bags.write_bag("take", joints()), "map.toml")

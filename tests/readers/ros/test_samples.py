@@ -39,7 +39,7 @@ def test_inspect_counts_and_decodes_every_topic(name):
 @pytest.mark.parametrize(
     ("name", "keys", "cameras", "state"),
     [
-        ("airexo_protobuf_mcap", ["state=/lowdim/joint"], 2, 14),
+        ("airexo_protobuf_mcap", ["state=/lowdim/joint.data"], 2, 14),
         ("all_types_db3", [], 0, 3),
         ("arm_three_cameras_mcap", [], 3, 7),
         ("bimanual_teleop_mcap", [COMMANDS], 3, 17),

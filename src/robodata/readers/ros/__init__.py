@@ -2,8 +2,8 @@
 
 `recordings` finds the bags, `containers/` and `bag` index them, and `decoding` makes messages of their bytes. `choose`
 and `keys` decide which topics and fields are used; `fields`, `series`, `tf` and `images` take the values out.
-`clocks`, `episodes`, `tasks` and `tracks` prepare them for the synchroniser. `survey` and `listing` plan, `load` runs
-in workers, and `topics` serves `inspect`.
+`clocks`, `episodes`, `tasks` and `tracks` prepare them for the synchroniser. `survey`, `columns` and `listing` plan,
+`load` runs in workers, and `topics` serves `inspect`.
 """
 
 from __future__ import annotations

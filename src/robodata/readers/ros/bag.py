@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import os
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +25,7 @@ NS = 1_000_000_000
 
 _LOG_REORDER_NS = NS // 20  # a recorder's threads may write messages this far out of order
 _BATCH = 8192
+_READING = threading.Lock()  # threads share the files' positions and the cache of chunks
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,9 @@ class Bag:
     def _decode(self, topic: Topic, row: int, origin: int, chunk: int, offset: int) -> Any:
         decode = self.decoders(topic)[origin]
         try:
-            return decode(_unpacked(topic.origins[origin][0].message(chunk, offset)))
+            with _READING:
+                payload = topic.origins[origin][0].message(chunk, offset)
+            return decode(_unpacked(payload))
         except (DataError, MemoryError):
             raise
         except Exception as error:  # each library has errors of its own
@@ -183,7 +188,7 @@ def open_bag(recording: Recording, definitions: tuple[Path, ...]) -> Bag:
         raise DataError.at(error.filename, f"cannot be read: {error.strerror}") from None
     if recording.error:
         raise recording.error
-    return _last_bag(recording, definitions, versions)
+    return _last_bag(recording, definitions, (versions, os.getpid()))  # a forked process must not share open files
 
 
 @functools.lru_cache(maxsize=1)

@@ -20,7 +20,7 @@ _USE_LOG = "pass --src-option clock=log"
 class Clock:
     """`stamped` are the topics that go by their stamps. All others go by log time."""
 
-    stamped: frozenset[str]
+    stamped: tuple[str, ...]
     notice: str
     reference: Series | None = None  # relates log time to the stamps, if those are not on the recorder's clock
 
@@ -46,7 +46,7 @@ def span_text(ns: float) -> str:
 
 
 def choose_clock(bag: Bag, series: Sequence[Series], asked: str) -> Clock:
-    clock = Clock(frozenset(), "") if asked == "log" else _by_stamps(bag, series, insist=asked == "header")
+    clock = Clock((), "") if asked == "log" else _by_stamps(bag, series, insist=asked == "header")
     for topic in (bag.topics[one.topic] for one in series if one.topic not in clock.stamped):
         if topic.jump is not None:
             step = span_text(topic.log_ns[topic.jump - 1] - topic.log_ns[topic.jump])
@@ -61,7 +61,7 @@ def _by_stamps(bag: Bag, series: Sequence[Series], insist: bool) -> Clock:
         return _log_time(bag, "no topic has header stamps", insist)
     if flaw := next(filter(None, (_flaw(bag, one) for one in stamped)), None):
         return _log_time(bag, flaw, insist)
-    topics = frozenset(one.topic for one in stamped)
+    topics = tuple(sorted({one.topic for one in stamped}))
     elsewhere = [one for one in stamped if not _EARLIEST_NS <= _usual_offset(one) <= _LATEST_NS]
     if not elsewhere:
         but = f"; log time for {some(unstamped)}, without stamps" if unstamped else ""
@@ -74,7 +74,7 @@ def _by_stamps(bag: Bag, series: Sequence[Series], insist: bool) -> Clock:
 
 def _by_other_clock(bag: Bag, stamped: Sequence[Series], elsewhere: Sequence[Series]) -> Clock:
     """Use stamps that are not the recorder's only if all are on one clock, such as a simulation's."""
-    topics = frozenset(one.topic for one in stamped)
+    topics = tuple(sorted({one.topic for one in stamped}))
     if len(elsewhere) < len(stamped):
         return _log_time(bag, f"the stamps are on several clocks: {_offset_text(elsewhere[0])}")
     if other := next((one for one in stamped if _apart(one, stamped[0]) > _LATEST_NS), None):
@@ -86,7 +86,7 @@ def _by_other_clock(bag: Bag, stamped: Sequence[Series], elsewhere: Sequence[Ser
 def _log_time(bag: Bag, reason: str, insist: bool = False) -> Clock:
     if insist:
         raise DataError.at(bag.path, f"header stamps cannot be used, as {reason}", _USE_LOG)
-    return Clock(frozenset(), f"times are log times, as {reason}")
+    return Clock((), f"times are log times, as {reason}")
 
 
 def _flaw(bag: Bag, series: Series) -> str | None:

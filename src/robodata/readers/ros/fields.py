@@ -86,9 +86,9 @@ def value_at(message: Any, path: Sequence[Step]) -> Any:
 
 def numbers_at(message: Any, path: Sequence[Step]) -> Numbers:
     """Return all numbers at or below a path, each with a name that is the same in every message."""
-    if type(message) is JointState and len(path) == 1 and path[0] in _PER_JOINT[:3]:  # most messages of most bags
+    if type(message) is JointState and path and path[0] in _PER_JOINT[:3]:  # most messages of most bags
         values = getattr(message, str(path[0]))
-        if values and len(values) == len(message.name):
+        if values and len(values) == len(message.name) and (len(path) == 1 or not isinstance(path[1], str)):
             return Numbers(message.name, values, True)
     return _descend(message, tuple(path), "", ())
 

@@ -213,9 +213,7 @@ class ImageCollector:
 
     def add(self, row: int, message: Any) -> None:
         form = self._form
-        if row >= form.first_row and (
-            form.storage != "video" or packet_kind(form.encoding, data_of(message)) != "none"
-        ):
+        if form.storage != "video" or packet_kind(form.encoding, data_of(message)) != "none":
             self._times.extend((row, stamp_of(message)))
 
     def series(self, names: Sequence[str]) -> list[Series]:
@@ -224,5 +222,6 @@ class ImageCollector:
         if self._form.storage == "video":  # with B-frames, stamps come in the order of decoding
             shown = np.argsort(stamps, kind="stable")
             stamps = stamps[shown] if (abs(shown - np.arange(len(shown))) <= _MAX_REORDER).all() else stamps
+        rows, stamps = rows[rows >= self._form.first_row], stamps[rows >= self._form.first_row]
         frames = pick(frames_of(self._bag, self._topic, self._form), rows)
         return [Series(self._topic.name, rows, self._topic.log_ns[rows], stamps, frames)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -11,16 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robodata.episode import ACTION, STATE, SUCCESS, Camera, EpisodeRef, Feature, Source
+from robodata.episode import SUCCESS, EpisodeRef, Source
 from robodata.errors import DataError, Problem, UsageError, short_path, some
 from robodata.format_options import parse_options
 from robodata.machine import usable_cores
 from robodata.options import Describe
 from robodata.parallel import parallel_map
 from robodata.readers.common_schema import common_schema
-from robodata.readers.files import episode_numbers, natural, root_of
+from robodata.readers.files import episode_numbers, root_of
 from robodata.readers.layout.mapping import read_map
 from robodata.readers.ros.choose import Wanted
+from robodata.readers.ros.columns import column_problems, common_columns, entries_of
 from robodata.readers.ros.decoding import definition_files
 from robodata.readers.ros.keys import with_nearest
 from robodata.readers.ros.load import Detail, Loader
@@ -28,10 +28,8 @@ from robodata.readers.ros.options import Options
 from robodata.readers.ros.recordings import find_recordings
 from robodata.readers.ros.series import Columns
 from robodata.readers.ros.survey import Planned, Settings, Survey, survey_bag
-from robodata.readers.ros.tracks import Part, quaternions
+from robodata.readers.ros.tracks import Part
 from robodata.readers.streams import Grid, grid_for
-
-Entries = dict[str, Feature | Camera]
 
 _TOPICS_SHOWN = 60
 _TRUTH = {"true": True, "1": True, "yes": True, "success": True}
@@ -46,11 +44,11 @@ def list_bags(path: Path, describe: Describe) -> Source:
     found = parallel_map(partial(survey_bag, settings), recordings, usable_cores())
     surveys = [survey for survey in found if isinstance(survey, Survey)]
     _refuse_unknown_topics(surveys)
-    columns = _common_columns(surveys, notices)
+    columns = common_columns(surveys, notices)
     grid, faults = _grid(surveys, settings.options, path)
     root, listed = root_of(path), []
     for survey in surveys:
-        entries = _entries(survey, columns)
+        entries = entries_of(survey, columns)
         listed += [(ref, entries) for ref in _refs(survey, columns, grid, root)]
     is_one_each = len(listed) == len(surveys) > 1
     numbers = episode_numbers([s.recording.path.name for s in surveys]) if is_one_each else range(len(listed))
@@ -107,41 +105,6 @@ def _doubts(surveys: Sequence[Survey]) -> list[Problem]:
     return []
 
 
-def _common_columns(surveys: Sequence[Survey], notices: list[str]) -> dict[Part, Columns]:
-    """Return the columns that most bags have. Where bags order the same joints differently, they are sorted by name."""
-    seen: dict[Part, list[Columns]] = {}
-    for survey in surveys:
-        for part, columns in survey.columns.items():
-            seen.setdefault(part, []).append(columns)
-    common = {}
-    for part, found in seen.items():
-        sets = Counter(frozenset(columns.names) for columns in found)
-        usual = max(sets, key=lambda names: (sets[names], len(names)))
-        alike = [columns for columns in found if frozenset(columns.names) == usual]
-        varies = alike[0].are_joints and len({columns.names for columns in alike}) > 1
-        common[part] = _in_order(alike[0], sorted(usual, key=natural)) if varies else alike[0]
-    _order_action_like_state(surveys, common, notices)
-    return common
-
-
-def _in_order(columns: Columns, names: Sequence[str]) -> Columns:
-    kinds = dict(zip(columns.names, columns.kinds))
-    return replace(columns, names=tuple(names), kinds=tuple(kinds[name] for name in names))
-
-
-def _order_action_like_state(surveys: Sequence[Survey], common: dict[Part, Columns], notices: list[str]) -> None:
-    """Give the action's joints the order that they have in the state, unless the key lists them."""
-    state = [name for (feature, _), c in common.items() if feature == STATE and c.are_joints for name in c.names]
-    action = next((one for survey in surveys for one in survey.choice.wanted if one.name == ACTION), None)
-    for at, key in enumerate(action.keys if action and not action.mapped.names else ()):
-        columns = common.get((ACTION, at))
-        is_listed = bool(key.path) and not isinstance(key.path[-1], str)
-        if columns and columns.are_joints and not is_listed and set(columns.names) <= set(state):
-            common[ACTION, at] = _in_order(columns, sorted(columns.names, key=state.index))
-            if columns.ordered and common[ACTION, at] != columns:
-                notices.append(f"the joints of {key.topic} are put in the order that they have in {STATE}")
-
-
 def _grid(surveys: Sequence[Survey], options: Options, path: Path) -> tuple[Grid, tuple[Problem, ...]]:
     """Return the grid, or a stand-in and the reason why there is none. Depth sets the rate only without colour."""
     coverages = []
@@ -164,56 +127,10 @@ def _is_depth(survey: Survey, wanted: Wanted) -> bool:
     return wanted.name in survey.forms and bool(survey.forms[wanted.name].camera.depth_unit)
 
 
-def _entries(survey: Survey, columns: dict[Part, Columns]) -> Entries | None:
-    if not any(planned.coverage for planned in survey.planned):
-        return None
-    return {
-        wanted.name: survey.forms[wanted.name].camera if wanted.is_camera else _feature(survey, wanted, columns)
-        for wanted in survey.choice.wanted
-    }
-
-
-def _feature(survey: Survey, wanted: Wanted, columns: dict[Part, Columns]) -> Feature:
-    parts = [(wanted.name, at) for at in range(len(wanted.keys))]
-    labelled = [
-        (key, survey.labels[part].get(name, name))
-        for key, part in zip(wanted.keys, parts)
-        for name in columns[part].names
-    ]
-    uses = Counter(name for _, name in labelled)
-    is_one_topic = len({key.topic for key in wanted.keys}) == 1
-    prefixes = {key: _prefix(str(key), key.topic, is_one_topic) for key in wanted.keys}
-    names = tuple(name if uses[name] == 1 else f"{prefixes[key]}.{name}" for key, name in labelled)
-    if (given := wanted.mapped.names) and len(given) != len(names):
-        raise UsageError(f"--map gives {wanted.name} {len(given)} names, but it has {len(names)}: {some(names, 40)}")
-    kinds = {kind for part in parts for kind in columns[part].kinds}
-    dtype = "float64" if "f" in kinds else "int64" if "i" in kinds else "bool"
-    rotations = quaternions([name for part in parts for name in columns[part].names])
-    dtype = "float32" if wanted.name in (STATE, ACTION) else dtype
-    return Feature(dtype, (len(names),), given or names, wanted.mapped.delta, rotations)
-
-
-def _prefix(key: str, topic: str, is_one_topic: bool) -> str:
-    """Tell apart equal names from two keys: by their fields if the topic is the same, and else by their topics."""
-    own = key.removeprefix(topic).lstrip(".") if is_one_topic else topic.strip("/").replace("/", "_")
-    return own.partition("[")[0] or own.strip("[]").replace(",", "_") or "position"
-
-
-def _column_problems(survey: Survey, columns: dict[Part, Columns]) -> Iterator[Problem]:
-    where = str(survey.recording.path)
-    keys = {(wanted.name, at): key for wanted in survey.choice.wanted for at, key in enumerate(wanted.keys)}
-    for part, own in survey.columns.items():
-        usual = columns[part]
-        if own.are_joints and (lacking := [name for name in usual.names if name not in own.names]):
-            yield Problem(where, f"{keys[part].topic} has no joint {some(lacking)}, which other bags have")
-        elif not own.are_joints and set(own.names) != set(usual.names):
-            yield Problem(where, f"{keys[part]} has {some(own.names, 8)}, but {some(usual.names, 8)} in other bags")
-
-
 def _refs(survey: Survey, columns: dict[Part, Columns], grid: Grid, root: Path) -> Iterator[EpisodeRef]:
     recording = survey.recording
     file = (recording.files or [recording.path])[0].relative_to(root).as_posix()
-    problems = (*survey.problems, *_column_problems(survey, columns), *_missing_problems(survey))
+    problems = (*survey.problems, *column_problems(survey, columns), *_missing_problems(survey))
     whole = EpisodeRef(0, file, 0, exact=False, faults=problems, detail=Detail(recording))
     if not survey.planned:
         yield whole

@@ -57,7 +57,8 @@ class Columns:
     names: tuple[str, ...]
     kinds: tuple[str, ...]  # "b", "i" or "f", as in NumPy
     are_joints: bool = False
-    ordered: bool = True  # the key or the topic has one order for them
+    ordered: bool = True  # all messages have one order for them
+    listed: bool = False  # the key gives their order
 
 
 @dataclass
@@ -167,7 +168,8 @@ class NumberCollector:
         except FieldError as error:
             raise self._error(str(error)) from None
         names = chosen or names
-        return Columns(tuple(names), tuple(map(self._kinds.__getitem__, names)), bool(self._are_joints), ordered)
+        kinds = tuple(self._kinds[name] for name in names)
+        return Columns(tuple(names), kinds, bool(self._are_joints), ordered, bool(chosen))
 
     def series(self, names: Sequence[str]) -> list[Series]:
         """Return these columns, divided wherever neighbours come from different messages or are of different kinds."""

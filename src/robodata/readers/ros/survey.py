@@ -46,7 +46,7 @@ class Planned:
     coverage: Coverage | None = None
     exact: bool = False  # every stamp was read
     clock_notice: str = ""
-    stamped: frozenset[str] = frozenset()  # the topics that go by their stamps
+    stamped: tuple[str, ...] = ()  # the topics that go by their stamps
     problems: tuple[Problem, ...] = ()
 
 

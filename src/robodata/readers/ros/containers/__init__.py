@@ -6,6 +6,7 @@ short. So these modules walk the records themselves, and leave parsing and decom
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -20,7 +21,7 @@ def open_container(path: Path) -> Container:
     try:
         with path.open("rb") as file:
             is_compressed = file.read(4) == ZSTD_MAGIC
-        return _open(path, _unpacked(path) if is_compressed else path.open("rb"))
+        return _open_compressed(path) if is_compressed else _open(path, path.open("rb"))
     except (DataError, MemoryError):
         raise
     except OSError as error:
@@ -42,12 +43,18 @@ def _open(path: Path, file: IO[bytes]) -> Container:
     raise DataError.at(path, "is not a ROS 1 bag (version 2.0), an MCAP or a db3 file" if start else "is empty")
 
 
-def _unpacked(path: Path) -> IO[bytes]:
-    """Return a temporary copy without the compression, which allows no seeking. Closing it deletes it."""
+def _open_compressed(path: Path) -> Container:
+    """Open a temporary copy without the compression, which allows no seeking."""
     import zstandard
 
-    copy = tempfile.NamedTemporaryFile(prefix="robodata-")  # noqa: SIM115 (the container closes it)
-    with path.open("rb") as file:
-        shutil.copyfileobj(zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True), copy)
-    copy.seek(0)
-    return copy
+    # Where an open file can lose its name, it does so at once, so that a worker that is killed leaves nothing behind.
+    can_unlink = os.name == "posix"
+    copy = tempfile.NamedTemporaryFile(prefix="robodata-", delete=not can_unlink)  # noqa: SIM115 (the container's)
+    try:
+        with path.open("rb") as file:
+            shutil.copyfileobj(zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True), copy)
+        copy.seek(0)
+        return _open(path, copy)
+    finally:
+        if can_unlink:
+            Path(copy.name).unlink()
