@@ -138,3 +138,12 @@ def test_names_that_would_mislabel_joints_are_refused():
     Path("map.toml").write_text('state = { keys = "/joint_states", names = ["b", "a"] }')
     with pytest.raises(rd.UsageError, match="only renames"):
         convert(bags.write_bag("take", joints()), "map.toml")
+
+
+def test_a_camera_that_is_dropped_neither_shortens_the_episode_nor_stops_it():
+    images = [("/top", time, *bags.raw(time, stamp(0, 0))) for time in TIMES[5:10] + TIMES[25:30]]
+    path = bags.write_bag("take", joints() + images)
+    assert "/top (observation.images.top) has no sample for 1.600 s" in error_of(path)
+    with inline_workers():
+        rd.convert(path, "out", describe=rd.Describe(task="t"), choose=rd.Choose(cameras="none"))
+    assert Plain("out").lengths == [40]

@@ -48,8 +48,9 @@ class Loader:
         if detail.planned is None:
             raise DataError.at(bag.path, "has no topics that can be read")
         stretch, texts = detail.planned.stretch, detail.planned.texts
-        rows = {key.topic: stretch.rows(bag.topics[key.topic]) for wanted in detail.wanted for key in wanted.keys}
-        reading = read_features(bag, detail.wanted, detail.forms, rows, self.columns)
+        wanted = [one for one in detail.wanted if one.name not in self.options.ignore]
+        rows = {key.topic: stretch.rows(bag.topics[key.topic]) for one in wanted for key in one.keys}
+        reading = read_features(bag, wanted, detail.forms, rows, self.columns)
         on_clock = timed(bag, reading, stretch, self.options)
         tracks = [*on_clock.tracks, _task_track(texts, on_clock)] if len(texts) > 1 else on_clock.tracks
         where = f"{bag.path} ({ref.key})" if ref.key else str(bag.path)

@@ -130,9 +130,10 @@ def _describe_cameras(bag: Bag, survey: Survey) -> None:
 
 
 def _plan_episodes(bag: Bag, survey: Survey, settings: Settings) -> None:
-    options, topics = settings.options, survey.choice.topics
+    options = settings.options
+    topics = [key.topic for one in survey.choice.wanted if one.name not in options.ignore for key in one.keys]
     task = find_task(bag, settings.keymap.task)
-    found, rule = stretches(bag, topics, options)
+    found, rule = stretches(bag, topics or survey.choice.topics, options)
     survey.notices += [task.notice, rule]
     survey.task_key = task.topic or (task.metadata_key and f"metadata.{task.metadata_key}")
     survey.fields = {key: text for key, text in bag.metadata().items() if key != task.metadata_key}
@@ -157,7 +158,7 @@ def _note_columns(bag: Bag, survey: Survey, reading: Reading) -> None:
 
 def _read_whole(bag: Bag, survey: Survey, planned: Planned, options: Options) -> Planned:
     rows = {name: planned.stretch.rows(bag.topics[name]) for name in survey.choice.topics}
-    reading = read_features(bag, survey.choice.wanted, survey.forms, rows, {})
+    reading = read_features(bag, survey.choice.wanted, survey.forms, rows, {}, options.ignore)
     _note_columns(bag, survey, reading)
     on_clock = timed(bag, reading, planned.stretch, options)
     coverage = cover(on_clock.tracks, options, str(bag.path), on_clock.window)
@@ -175,7 +176,7 @@ def _estimated(bag: Bag, survey: Survey, planned: Planned, options: Options) -> 
     if options.gap == "split" or all(len(rows[name]) == len(own) for name, own in all_rows.items()):
         return None
     try:
-        reading = read_features(bag, survey.choice.wanted, survey.forms, rows, {})
+        reading = read_features(bag, survey.choice.wanted, survey.forms, rows, {}, options.ignore)
         if not _is_predictable(bag, reading, needs_rates=not survey.forms and options.fps is None):
             return None
         clock = choose_clock(bag, [series for _, series in reading.series], options.clock)

@@ -19,7 +19,7 @@ from robodata.readers.ros.options import Options
 from robodata.readers.ros.series import Columns, NumberCollector, Series
 from robodata.readers.ros.tf import PoseCollector, is_tf
 from robodata.readers.streams import Track
-from robodata.readers.streams.tracks import sampling_of
+from robodata.readers.streams.tracks import samplings_of
 
 Part = tuple[str, int]  # a feature, and the position of one of its keys
 Window = tuple[int, int]
@@ -60,8 +60,12 @@ def read_features(
     forms: Mapping[str, ImageForm],
     rows: Mapping[str, np.ndarray],
     order: Mapping[Part, tuple[str, ...]],
+    ignore: Sequence[str] = (),
 ) -> Reading:
-    """Read these rows of each topic. `order` gives the columns of the parts for which they are already decided."""
+    """Read these rows of each topic. `order` gives the columns of the parts for which they are already decided.
+
+    Features in `ignore` were dropped by the user. They yield no series, and so have no say in the clock.
+    """
     collectors = {(one.name, at): _collector(bag, one, at, forms) for one in wanted for at in range(len(one.keys))}
     listeners: dict[str, list[Any]] = {}
     for one in wanted:
@@ -79,7 +83,7 @@ def read_features(
             if not one.is_camera:
                 reading.columns[part] = collector.columns()
                 names = order.get(part, reading.columns[part].names)
-            reading.series += [(one, series) for series in collector.series(names)]
+            reading.series += [(one, series) for series in collector.series(names) if one.name not in ignore]
     return reading
 
 
@@ -150,7 +154,7 @@ def without_pauses_around(track: Track, window: Window, options: Options, where:
     """Drop the samples beyond a pause that reaches out of the window: a recorder may pause between episodes."""
     from robodata.video.frames import pick
 
-    sampling = sampling_of(track, options, where)
+    (sampling,) = samplings_of([track], options, where)
     if sampling.max_age_ns is None:
         return track
     times = sampling.track.times_ns
@@ -180,7 +184,7 @@ def _checked_for_vanishing(
     """A joint that stops while its topic goes on is a gap, and must not just end the episode early."""
     for track in tracks:
         if isinstance(track, TopicTrack) and track.joints and track.name in topic_ends:
-            limit = sampling_of(track, options, str(bag.path)).max_age_ns
+            limit = samplings_of([track], options, str(bag.path))[0].max_age_ns
             end = min(topic_ends[track.name], window[1]) if window else topic_ends[track.name]
             silence = end - int(track.times_ns[-1])
             if limit is not None and silence > limit and options.gap == "hold":
