@@ -62,11 +62,11 @@ class Bag:
 
     def metadata(self) -> dict[str, str]:
         """Return what the recording says of itself: MCAP metadata records and rosbag2's custom data."""
-        from ruamel.yaml import YAMLError
-
         found = {key: value for container in self.containers for key, value in container.metadata.items()}
         stated = found.pop("serialized_metadata", "")
         if not self.recording.metadata_file and "custom_data" in stated:
+            from ruamel.yaml import YAMLError
+
             with contextlib.suppress(YAMLError):
                 found.update(custom_data(parse_yaml(stated)))
         return {**found, **self.recording.custom_data}

@@ -83,10 +83,10 @@ def parse_yaml(text: str) -> Any:
 
 def _read_metadata(path: Path, notices: list[str]) -> dict[str, Any] | None:
     """Return what a rosbag2 metadata.yaml says. None if there is none, or if the file is some other program's."""
-    from ruamel.yaml import YAMLError
-
     if not path.is_file() or "rosbag2_bagfile_information" not in (text := read_text(path, notices)):
         return None
+    from ruamel.yaml import YAMLError
+
     try:
         return dict(parse_yaml(text)["rosbag2_bagfile_information"])
     except (YAMLError, KeyError, TypeError, ValueError) as error:

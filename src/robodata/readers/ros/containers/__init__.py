@@ -6,6 +6,7 @@ short. So these modules walk the records themselves, and leave parsing and decom
 
 from __future__ import annotations
 
+import importlib
 import os
 import shutil
 import tempfile
@@ -13,7 +14,9 @@ from pathlib import Path
 from typing import IO
 
 from robodata.errors import LFS_POINTER, DataError
-from robodata.readers.ros.containers.index import ZSTD_MAGIC, Container
+from robodata.readers.ros.containers.index import MCAP_MAGIC, ROS1_MAGIC, SQLITE_MAGIC, ZSTD_MAGIC, Container
+
+_KINDS = {MCAP_MAGIC: ("mcap", "Mcap"), ROS1_MAGIC: ("ros1", "Ros1Bag"), SQLITE_MAGIC: ("db3", "Db3")}
 
 
 def open_container(path: Path) -> Container:
@@ -31,12 +34,10 @@ def open_container(path: Path) -> Container:
 
 
 def _open(path: Path, file: IO[bytes]) -> Container:
-    from robodata.readers.ros.containers import db3, mcap, ros1
-
     start = file.read(64)
-    for magic, kind in ((mcap.MAGIC, mcap.Mcap), (ros1.MAGIC, ros1.Ros1Bag), (db3.MAGIC, db3.Db3)):
+    for magic, (module, kind) in _KINDS.items():
         if start.startswith(magic):
-            return kind(path, file)
+            return getattr(importlib.import_module(f"{__name__}.{module}"), kind)(path, file)
     file.close()
     if start.startswith(LFS_POINTER):
         raise DataError.at(path, "is a Git LFS pointer, not the bag itself", "run git lfs pull")

@@ -10,8 +10,6 @@ from typing import IO
 from robodata.errors import DataError
 from robodata.readers.ros.containers.index import Channel, Container, Payload
 
-MAGIC = b"SQLite format 3\0"
-
 
 class Db3(Container):
     def __init__(self, path: Path, file: IO[bytes]) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from robodata.errors import DataError
 
+MCAP_MAGIC, ROS1_MAGIC, SQLITE_MAGIC = b"\x89MCAP0\r\n", b"#ROSBAG V2.0\n", b"SQLite format 3\0"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 MAX_CHUNK_BYTES = 1 << 30
 CACHE_BYTES = 48 << 20

@@ -14,9 +14,7 @@ from mcap.opcode import Opcode
 from mcap.stream_reader import get_chunk_data_stream
 
 from robodata.errors import DataError
-from robodata.readers.ros.containers.index import MAX_CHUNK_BYTES, Channel, Container, Payload
-
-MAGIC = b"\x89MCAP0\r\n"
+from robodata.readers.ros.containers.index import MAX_CHUNK_BYTES, MCAP_MAGIC, Channel, Container, Payload
 
 _RECORD = struct.Struct("<BQ")  # opcode, length
 _MESSAGE = struct.Struct("<HIQQ")  # channel, sequence, log time, publish time
@@ -44,7 +42,7 @@ class Mcap(Container):
 
     def _walk(self) -> bool:
         """Go through the records outside chunks. Return whether they lead to the footer."""
-        position = len(MAGIC)
+        position = len(MCAP_MAGIC)
         while position + _RECORD.size <= self.size:
             opcode, length = _RECORD.unpack(self.read_at(position, _RECORD.size))
             if not opcode or position + _RECORD.size + length > self.size:

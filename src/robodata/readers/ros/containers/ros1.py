@@ -11,9 +11,7 @@ import numpy as np
 from rosbags.rosbag1.reader import Header, ReaderError, RecordType, decompressors, read_uint32
 
 from robodata.errors import DataError
-from robodata.readers.ros.containers.index import MAX_CHUNK_BYTES, Channel, Container, Payload
-
-MAGIC = b"#ROSBAG V2.0\n"
+from robodata.readers.ros.containers.index import MAX_CHUNK_BYTES, ROS1_MAGIC, Channel, Container, Payload
 
 _LENGTH = struct.Struct("<I")
 
@@ -22,7 +20,7 @@ class Ros1Bag(Container):
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         super().__init__(path, file)
         self._indexed: dict[int, list[tuple[int, bytes]]] = {}  # each chunk, with the indexes that follow it
-        header, length = self._record_at(len(MAGIC))
+        header, length = self._record_at(len(ROS1_MAGIC))
         if header.get("encryptor"):
             raise DataError.at(path, "is encrypted", "decrypt it with rosbag decrypt")
         summaries = self._walk(file.tell() + length)
