@@ -23,6 +23,7 @@ SAVED = {
     "repeated heading": CLEAN.replace("0.25,1.1", "t,q0,coudé\n0.25,1.1").encode(),
     "numpy.savetxt": ("# " + CLEAN.replace(",", " ")).encode(),
     "typographic minus": CLEAN.replace("-", "\N{MINUS SIGN}").encode(),
+    "full-width digits": CLEAN.replace("0.25,2", "\uff10\uff0e25,2").encode(),
 }
 
 

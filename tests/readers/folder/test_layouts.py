@@ -233,3 +233,8 @@ def test_a_real_dataset_of_json_beside_videos():
     stored, episode = json.loads((root / "annotation/val/0009.json").read_text()), source.read(source.episodes[2])
     assert episode.columns[STATE].tolist() == stored["states"] and episode.tasks[0] == stored["texts"][0]
     assert source.schema.fps == 4 and len(episode.cameras) == 3 and episode.ref.fields["success"] is True
+
+
+def test_numbered_columns_that_are_not_mapped_go_by_their_numbers():
+    write_table("raw/ep0/log.csv", dict.fromkeys(("q10", "q2", "q1", "gripper"), ROWS))
+    assert opened().schema.features[STATE].names == ("q1", "q2", "q10", "gripper")

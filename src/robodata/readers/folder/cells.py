@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _TRUTH = {"true": True, "false": False}
-_PLAIN = str.maketrans({"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " ", "\N{NARROW NO-BREAK SPACE}": " "})
 _NUMBER = re.compile(r"[-+]?([.,]?\d[\d.,]*([eE][-+]?\d+)?|inf|infinity)", re.IGNORECASE)
 _SPACED = re.compile(r"[-+]?\d{1,3}([ '’]\d{3})+([.,]\d+)?")  # noqa: RUF001
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
@@ -66,7 +66,7 @@ def _numbers(cells: Sequence[str], table_mark: str | None) -> np.ndarray:
 
 
 def _plain(cell: str) -> str:
-    cell = cell.translate(_PLAIN).strip()
+    cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-").strip()
     return re.sub(r"[ '’]", "", cell) if _SPACED.fullmatch(cell) else cell  # noqa: RUF001
 
 

@@ -11,6 +11,7 @@ from pathlib import PurePosixPath as Name
 
 from robodata.episode import ACTION, CAMERA_PREFIX, STATE
 from robodata.errors import DataError, UsageError
+from robodata.readers.files import natural
 from robodata.readers.folder.cameras import CameraFiles
 from robodata.readers.folder.contents import Contents
 from robodata.readers.folder.table import Table, is_clock_name
@@ -54,7 +55,7 @@ def choose(contents: Contents, keymap: KeyMap, clocks: Sequence[Column]) -> Choi
     taken = {*clocks, *(column for feature in choice.features for column in choice.columns(feature))}
     for role, columns in _guess(contents.tables, taken).items():
         if role not in choice.features and role not in choice.missing:
-            choice.features[role] = [columns]
+            choice.features[role] = [_in_number_order(columns)]
     for camera in [camera for camera in contents.cameras if camera not in choice.cameras.values()]:
         choice.cameras.setdefault(CAMERA_PREFIX + camera.name, camera)
     choice.features = dict(sorted(choice.features.items(), key=lambda item: (item[0] != STATE, item[0] != ACTION)))
@@ -111,7 +112,7 @@ def _matching(pattern: str, table: Table, clocks: Sequence[Column]) -> list[str]
 
 
 def _guess(tables: Sequence[Table], taken: set[Column]) -> dict[str, list[Column]]:
-    """Return the state and the action, each only if there is one way to read the names. Columns keep their order."""
+    """Return the state and the action, each only if there is one way to read the names."""
     free = [(table, name) for table in tables for name in table.data_columns() if (table, name) not in taken]
     keyed = {f"{Name(table.name).stem}/{name}".lower(): (table, name) for table, name in free}
     arrays = {key: Array(table.columns[name].shape, table.columns[name].dtype) for key, (table, name) in keyed.items()}
@@ -122,6 +123,15 @@ def _guess(tables: Sequence[Table], taken: set[Column]) -> dict[str, list[Column
     if STATE in roles:
         roles[STATE] += _gripper_beside(roles[STATE], free)
     return roles
+
+
+def _in_number_order(columns: list[Column]) -> list[Column]:
+    """Sort columns such as q2, q10 by their numbers, within the places that they have among the others."""
+    numbered = [column for column in columns if re.search(r"\d", column[1])]
+    if len({re.sub(r"\d+", "", name) for _, name in numbered}) != 1:
+        return columns
+    ordered = iter(sorted(numbered, key=lambda column: natural(column[1])))
+    return [next(ordered) if column in numbered else column for column in columns]
 
 
 def _gripper_beside(state: list[Column], free: Sequence[Column]) -> list[Column]:

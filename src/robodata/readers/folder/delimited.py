@@ -30,6 +30,8 @@ def read_delimited(path: Path, name: str, notices: list[str]) -> Table:
         rows = list(_rows(text, delimiter))
     except csv.Error as error:
         raise DataError.at(path, f"is not a table: {error}") from None
+    if not rows:
+        notices.append(f"{name} is empty in some episodes")
     header, body = _header_and_body(rows)
     if skipped := [cells for _, cells in rows[: len(rows) - len(body)] if cells is not header]:
         notices.append(f"{name}: what stands above the rows is left out, apart from the heading: {skipped[0][0]!r:.60}")
