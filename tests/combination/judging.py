@@ -1,11 +1,14 @@
 """Compares what a command did with what the model predicts."""
 
+import io
 import json
 from dataclasses import replace
 from pathlib import Path
 
+import av
 import numpy as np
 from support import official
+from support.inline import drop_real_time_priority
 from support.stamps import cells
 
 from combination.model import predict
@@ -38,6 +41,7 @@ def judge(command, outcome, datasets):
     assert (summary["episodes"], summary["frames"]) == (len(expected.episodes), sum(map(len, expected.episodes)))
     assert summary["units"] > 1 or len(expected.episodes) == 1
     written = read_output(expected.name, expected.format)
+    expected = _with_encoder_errors(expected, written, command)
     _check_dataset(written, expected)
     if expected.format.startswith("lerobot"):
         whole, by_episode = read_statistics(expected.name, expected.format)
@@ -45,6 +49,36 @@ def judge(command, outcome, datasets):
         for statistics, episode in zip(by_episode, written.episodes, strict=True):
             _check_statistics(statistics, [episode], f"{expected.name}, episode {episode.number}")
     return expected
+
+
+def _with_encoder_errors(expected, written, command):
+    """PyAV 15's AV1 encoder now and then misplaces a block. Where colours are off, expect just what it alone gives."""
+
+    def corrected(model, episode):
+        images = dict(model.images)
+        for key, found in episode.images.items():
+            is_av1 = key in images and expected.cameras[key].storage == "av1" and found.shape == images[key].shape
+            if is_av1 and np.abs(found - images[key])[:, 3].max() >= _COLOUR_TOLERANCE:
+                images[key] = _through_av1(images[key], expected.cameras[key].size, command.get("--gop", 2))
+        return replace(model, images=images)
+
+    assert len(written.episodes) == len(expected.episodes)
+    return replace(expected, episodes=tuple(map(corrected, expected.episodes, written.episodes)))
+
+
+def _through_av1(frames, size, gop):
+    """Return the cells of stamps after PyAV has encoded them with lerobot's settings."""
+    width, height = size
+    images = frames[:, np.arange(height)[:, None] * 4 // height, np.arange(width) * 8 // width].round().astype(np.uint8)
+    with av.open(file := io.BytesIO(), "w", format="mp4") as container:
+        options = {"g": str(gop), "crf": "30", "preset": "12", "svtav1-params": "lp=1"}
+        stream = container.add_stream("libsvtav1", 30, options, width=width, height=height, pix_fmt="yuv420p")
+        for image in images:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")))
+        container.mux(stream.encode())
+    drop_real_time_priority()
+    with av.open(io.BytesIO(file.getvalue())) as container:
+        return np.array([cells(frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)])
 
 
 def _check_refusal(refusal, command, outcome):
