@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,7 +26,7 @@ class ContainerVideo:
     path: Path
     size: tuple[int, int]  # (width, height)
     stamps: np.ndarray  # by frame, in units of `time_base`
-    time_base: Fraction
+    time_base: float  # seconds
     has_display_times: bool  # AVI stamps packets in decoding order only
     other_tracks: tuple[str, ...]
 
@@ -37,7 +36,7 @@ class ContainerVideo:
     @property
     def times(self) -> np.ndarray:
         """Seconds, by frame."""
-        return self.stamps * float(self.time_base)
+        return self.stamps * self.time_base
 
     def read(self, indices: Sequence[int] | np.ndarray) -> Iterator[VideoFrame]:
         wanted = np.asarray(indices, np.int64)
@@ -83,7 +82,8 @@ def index_video(path: Path) -> ContainerVideo:
             raise DataError.at(path, "has frames without times" if stamps else "holds no frames")
         others = tuple("sound" if s.type == "audio" else s.type for s in container.streams if s.index != stream.index)
         size = stream.codec_context.width, stream.codec_context.height
-        return ContainerVideo(path, size, np.sort(np.array(stamps)), stream.time_base, has_display_times, others)
+        time_base = float(stream.time_base)
+        return ContainerVideo(path, size, np.sort(np.array(stamps)), time_base, has_display_times, others)
 
 
 @contextmanager

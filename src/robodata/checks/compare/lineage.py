@@ -55,7 +55,7 @@ class Link:
     def reading(self) -> str:
         """Equal for links whose sources are opened in the same way."""
         describe = self.options["describe"]
-        how = {name: describe.get(name) for name in ("src_fps", "color", "orient", "map")}
+        how: dict[str, Any] = {name: describe.get(name) for name in ("src_fps", "color", "orient", "map")}
         how["src_option"] = self.source.get("src_option", [])
         if "grid_fps" in self.source:  # whether it was given or measured
             how.update(src_fps=None, src_option=[*how["src_option"], f"fps={self.source['grid_fps']}"])
