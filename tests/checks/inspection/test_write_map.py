@@ -41,10 +41,10 @@ WRITERS = {
 def test_the_unedited_file_changes_no_feature(form):
     Path("data").mkdir()
     WRITERS[form]()
-    source = rd.open("data")
-    write_map(source, summarize(source), rd.Describe(), Path("map.toml"))
-    assert source.format == form and "action" in [mapped.feature for mapped in read_map(["map.toml"]).features]
-    mapped = rd.open("data", rd.Describe(map=("map.toml",)))
+    source = rd.open("data", rd.Describe(src=form))
+    write_map(source, summarize(source), rd.Describe(src=form), Path("map.toml"))
+    assert "action" in [mapped.feature for mapped in read_map(["map.toml"]).features]
+    mapped = rd.open("data", rd.Describe(src=form, map=("map.toml",)))
     assert mapped.schema == source.schema
     before, after = (one.read(one.episodes[0]) for one in (source, mapped))
     assert all(np.array_equal(after.columns[key], values) for key, values in before.columns.items())

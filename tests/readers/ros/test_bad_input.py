@@ -95,6 +95,7 @@ def test_an_array_that_changes_its_size():
 @pytest.mark.parametrize("form", [bags.raw, bags.compressed])
 def test_an_image_that_changes_its_size(form):
     messages = [("/top", t, *form(t, stamp(0, 0, size=(32, 24) if t == TIMES[5] else (64, 48)))) for t in TIMES[:10]]
+    messages += joints(times=TIMES[:10])
     assert "/top at 0.500 s: the image size changes from 64x48 to 32x24" in error_of(bags.write_bag("take", messages))
 
 

@@ -36,7 +36,7 @@ def field_names(message: Any) -> Sequence[str]:
     """Return a message's fields; none for a number, a text or a list."""
     if isinstance(message, dict):
         return _XYZW if message.keys() == set(_XYZW) else list(message)
-    return _fields_of_class(type(message))
+    return _fields_of_class(message.__class__)
 
 
 @functools.cache
@@ -51,7 +51,7 @@ def _fields_of_class(kind: Any) -> tuple[str, ...]:
 def get(message: Any, name: str, default: Any = None) -> Any:
     if isinstance(message, dict):
         return message.get(name, default)
-    return getattr(message, name) if name in _fields_of_class(type(message)) else default
+    return getattr(message, name) if name in _fields_of_class(message.__class__) else default
 
 
 def _is_list(value: Any) -> bool:

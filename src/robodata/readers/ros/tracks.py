@@ -79,7 +79,8 @@ def read_features(
     reading = Reading()
     for one in wanted:
         for part in ((one.name, at) for at in range(len(one.keys))):
-            collector, names = collectors.pop(part), ()
+            collector = collectors.pop(part)
+            names: tuple[str, ...] = ()
             if not one.is_camera:
                 reading.columns[part] = collector.columns()
                 names = order.get(part, reading.columns[part].names)
@@ -169,7 +170,7 @@ def without_pauses_around(track: Track, window: Window, options: Options, where:
 
 def _topic_ends(bag: Bag, reading: Reading, stretch: Stretch, clock: Clock) -> dict[str, int]:
     """Return the time of the last message of each topic whose messages do not all hold the same columns."""
-    ends = {}
+    ends: dict[str, int] = {}
     for _, series in reading.series:
         if series.partial and series.due_ns is None:
             topic = bag.topics[series.topic]
