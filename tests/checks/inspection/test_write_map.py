@@ -25,7 +25,7 @@ def npz():
 
 def folder():
     Path("data/0").mkdir()
-    Path("data/0/log.csv").write_text("time,state,action\n0.0,1,2\n0.1,2,3\n0.2,3,4\n")
+    Path("data/0/log.csv").write_text("state,action\n1,2\n2,3\n3,4\n")
 
 
 WRITERS = {
