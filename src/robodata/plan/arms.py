@@ -25,10 +25,10 @@ from robodata.resampling.roles import (
     holds_velocities,
     motion_and_grippers,
     named_changes,
-    rotations_of,
     size,
 )
 from robodata.transforms.fields import FieldKinds, find_kinds
+from robodata.transforms.interpolation import rotations_of
 
 _MOST_FRAMES_FROM_ONE = 1000
 _MOST_FRAMES = 2_000_000  # of an episode that --fps or a speed below 1 makes longer
@@ -211,7 +211,7 @@ def _summable(source: Source, deltas: Sequence[str], step: Fraction, report: Rep
             report.fault(source.name, f"{key} holds velocities, which are right at any --fps as they are", remedy)
         elif not feature.dtype.startswith("float"):
             report.fault(source.name, f"{key} is {feature.dtype}, and only continuous actions can be added up", remedy)
-        elif not rotations_of(key, feature) and size(feature) > 3:
+        elif not rotations_of(feature) and size(feature) > 3:
             report.notice(
                 f"the form of any rotation in {key} is unknown, so its columns are added like the others: "
                 "exact for joints and translations, and close only for small turns"

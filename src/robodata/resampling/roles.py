@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robodata.episode import ACTION, STATE, Feature, Rotation
+from robodata.episode import ACTION, STATE, Feature
 from robodata.errors import Report, unknown
 from robodata.options import Arms, comma_list
+from robodata.transforms.interpolation import rotations_of
 
 Features = Mapping[str, Feature]
 Column = tuple[str, int]  # a feature, and a place among its flattened values
@@ -106,21 +107,6 @@ def majority(verdicts: list[bool | None]) -> bool | None:
     return next((verdict for verdict in (True, False) if 2 * verdicts.count(verdict) > len(verdicts)), None)
 
 
-def rotations_of(key: str, feature: Feature) -> tuple[Rotation, ...]:
-    """Return a feature's rotations: as declared, or else the quaternions that its column names show."""
-    if feature.rotations:
-        return feature.rotations
-    names = [name.lower() for name in column_names(key, feature)]
-    found = []
-    for start in range(len(names) - 3):
-        four = names[start : start + 4]
-        if len({name[:-1] for name in four}) == 1 and re.search(r"q|ori|rot", four[0]):
-            order = "".join(name[-1:] for name in four)
-            if order in ("xyzw", "wxyz"):
-                found.append(Rotation(start, "quat_xyzw" if order == "xyzw" else "quat_wxyz"))
-    return tuple(found)
-
-
 def motion_and_grippers(features: Features, options: Arms, report: Report | None) -> Roles:
     """The motion's columns and the grippers'. With a `report`, a gripper that is only assumed is said there."""
     if options.motion is None and not (STATE in features and features[STATE].numeric):
@@ -181,7 +167,7 @@ def _listed(options: Arms) -> list[str]:
 
 def _found_grippers(key: str, feature: Feature, report: Report | None) -> tuple[int, ...]:
     last = size(feature) - 1
-    ends_in_rotation = any(r.start + (3 if "quat" in r.form else 2) == last for r in rotations_of(key, feature))
+    ends_in_rotation = any(r.start + (3 if "quat" in r.form else 2) == last for r in rotations_of(feature))
     if (named := named_grippers(key, feature)) or not last or ends_in_rotation:
         return named
     if report:

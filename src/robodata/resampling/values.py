@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import math
 import re
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from robodata.episode import Feature
 from robodata.resampling import rotations
 from robodata.resampling.commands import carry_commands, command_columns, drops_switch
-from robodata.resampling.roles import column_names, is_action, named_grippers, rotations_of
+from robodata.resampling.roles import column_names, is_action, named_grippers
+from robodata.transforms import interpolation
+from robodata.transforms.interpolation import interpolate, rotations_of
 
 _START_FLAG = re.compile(r"(^|[._/])(is_)?first$")
 _END_FLAG = re.compile(r"(^|[._/])(is_)?(last|dones?|terminals?|terminated?|truncated|success|rewards?)(_episode)?$")
 _DISCOUNT = re.compile(r"(^|[._/])discounts?$")  # 0 marks the last frame
 _FEW_FRAMES = 3  # in so short an episode, having just two values says nothing about a column
-_WRAP = 0.75  # of a full turn: an angle that jumps by more in one frame has wrapped
 
 
 def nearest(positions: np.ndarray) -> np.ndarray:
@@ -62,16 +61,9 @@ def _labels(key: str, feature: Feature, columns: list[int]) -> list[str]:
 def _interpolated(
     key: str, feature: Feature, values: np.ndarray, positions: np.ndarray, grippers: tuple[int, ...]
 ) -> np.ndarray:
-    before, weight = positions.astype(np.int64), (positions % 1)[:, None]
-    a, b = values[before], values[before + 1]
+    before = positions.astype(np.int64)
     switches = _switches(key, values, (*grippers, *named_grippers(key, feature)))
-    held = switches | _wraps(values, a, b)
-    result = np.where(held, np.where(weight < 0.5, a, b), a + weight * (b - a))
-    known: list[tuple[int, str]] = [(r.start, r.form) for r in rotations_of(key, feature)]
-    for start, form in known or _unit_quaternions(values, switches):
-        span = slice(start, start + rotations.width(form))
-        result[:, span] = rotations.between(a[:, span], b[:, span], weight, form)
-    return result
+    return interpolate(values, before, before + 1, positions % 1, rotations_of(feature), switches)
 
 
 def _switches(key: str, values: np.ndarray, grippers: tuple[int, ...]) -> np.ndarray:
@@ -80,36 +72,6 @@ def _switches(key: str, values: np.ndarray, grippers: tuple[int, ...]) -> np.nda
     is_gripper = np.isin(np.arange(values.shape[1]), grippers)
     telling = len(values) > _FEW_FRAMES or bool(_END_FLAG.search(key) or _START_FLAG.search(key))
     return (two_valued & (is_gripper | telling)) | (is_gripper & np.isin(values, (-1, 0, 1)).all(axis=0))
-
-
-def _wraps(values: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Where a column of unknown meaning behaves like an angle that wraps between `a` and `b`."""
-    wraps = np.zeros(a.shape, bool)
-    low, high = values.min(axis=0), values.max(axis=0)
-    for period in (2 * math.pi, 360.0):
-        edge = 1.001 * period
-        one_turn = (np.maximum(-low, high) <= edge / 2) | ((low >= 0) & (high <= edge))
-        wraps |= one_turn & (np.abs(b - a) > _WRAP * period)
-    if values.shape[1] >= 3:  # at half a turn, a rotation vector turns into its opposite
-        before, after = sliding_window_view(a, 3, axis=1), sliding_window_view(b, 3, axis=1)
-        flips = (np.abs(np.linalg.norm(before, axis=2) - math.pi) < 0.3) & (
-            np.linalg.norm(before + after, axis=2) < 0.5
-        )
-        for offset in range(3):
-            wraps[:, offset : offset + flips.shape[1]] |= flips
-    return wraps
-
-
-def _unit_quaternions(values: np.ndarray, switches: np.ndarray) -> list[tuple[int, str]]:
-    """Runs of four columns whose norm is 1 in every frame."""
-    if values.shape[1] < 4:
-        return []
-    errors = np.abs(sliding_window_view(values**2, 4, axis=1).sum(axis=2) - 1).max(axis=0)
-    starts: list[int] = []
-    for start in sorted(np.flatnonzero(errors < 2e-3).tolist(), key=errors.__getitem__):
-        if all(abs(start - other) >= 4 for other in starts) and not switches[start : start + 4].all():
-            starts.append(start)
-    return [(start, "quat_xyzw") for start in starts]  # the order makes no difference to interpolation
 
 
 def _carry_flag(key: str, values: np.ndarray, result: np.ndarray) -> None:
@@ -143,8 +105,8 @@ def summed(
     whole = np.minimum(bounds.astype(np.int64), len(values) - 1)
     reached = (np.cumsum(flat, axis=0) - flat)[whole] + (bounds - whole)[:, None] * flat[whole]
     result = np.diff(reached, axis=0)
-    for rotation in rotations_of(key, feature):
-        span = slice(rotation.start, rotation.start + rotations.width(rotation.form))
+    for rotation in rotations_of(feature):
+        span = slice(rotation.start, rotation.start + interpolation.width(rotation.form))
         result[:, span] = rotations.composed(flat[:, span], bounds, rotation.form)
     last = np.maximum(np.ceil(bounds[1:]).astype(np.int64) - 1, whole[:-1])
     result[:, list(grippers)] = flat[last][:, list(grippers)]
