@@ -53,5 +53,7 @@ def test_the_images_of_only_so_many_episodes_are_compared(monkeypatch):
     monkeypatch.setattr("robodata.plan.duplicates._MAX_DECODED", 2)
     for name in "ab":
         record(name, [3, 4, 5])
-    (warning,) = warnings("a", "b")
+    assert warnings("a", "b")[0].startswith("3 duplicate episodes")  # equal packets need no decoding
+    robodata.convert("b", "encoded", change=robodata.Change(crf=20))
+    (warning,) = warnings("a", "encoded", run=Run(overwrite=True))
     assert warning.startswith("1 duplicate episode") and "2 more have an earlier episode's values" in warning

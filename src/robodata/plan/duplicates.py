@@ -1,7 +1,7 @@
 """Finds episodes that are written twice.
 
 Workers digest each episode's values. Only episodes with equal digests have images compared, since a scripted motion
-can repeat in another scene.
+can repeat in another scene. Copies of the same video packets need no decoding for that.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import numpy as np
 
 from robodata.episode import Episode, EpisodeRef, Source
 from robodata.errors import DataError, Report, count, some
+from robodata.video.decode import VideoClip
 
 _MAX_DECODED = 64  # episodes whose images are compared, which bounds the time that this adds
 _GRID = 24  # the most cells along a side of a thumbnail
@@ -42,7 +43,28 @@ def _places(source: Source, refs: Iterable[EpisodeRef]) -> list[tuple[str, str]]
     return [(f"{root}/{ref.file}", ref.key) for ref in refs]
 
 
-def values_digest(episode: Episode) -> str:
+def digests_of(episode: Episode) -> dict[str, str | None]:
+    """Return what a worker records of an episode for `note_duplicates`."""
+    return {"digest": _values_digest(episode), "packets": _packets_digest(episode)}
+
+
+def _packets_digest(episode: Episode) -> str | None:
+    """A digest of the size of every video packet, and of the bytes of a few. None unless all cameras are videos."""
+    digest = hashlib.sha1(usedforsecurity=False)
+    for _, clip in sorted(episode.cameras.items()):
+        if not isinstance(clip, VideoClip):
+            return None
+        track = clip.track
+        samples = track.sample_of[clip.first : clip.first + clip.length]
+        digest.update(track.sizes[samples].astype(np.int64).tobytes())
+        with track.path.open("rb") as file:
+            for sample in samples[[0, len(samples) // 2, -1]]:
+                file.seek(int(track.offsets[sample]))
+                digest.update(file.read(int(track.sizes[sample])))
+    return digest.hexdigest()[:24]
+
+
+def _values_digest(episode: Episode) -> str:
     """A digest of an episode's measurements, whatever their number type. Counters and texts count only if alone."""
     numeric = {key: values for key, values in episode.columns.items() if values.dtype.kind in "fiub"}
     measured = {key: values for key, values in numeric.items() if values.dtype.kind == "f"} or numeric
@@ -56,8 +78,11 @@ def note_duplicates(sources: Sequence[Source], rows: Iterable[Mapping[str, Any]]
     """Warn of written episodes with the values and images of an earlier one. `rows` are the workers' records."""
     pairs: list[tuple[Listed, Listed]] = []
     budget, unchecked = _MAX_DECODED, 0
-    for group in sorted(_equal_in_values(sources, rows), key=len):
-        if not _colour_cameras(group[0][0]):
+    groups, packets = _equal_in_values(sources, rows)
+    for equal_in_values in sorted(groups, key=len):
+        copies, group = _equal_in_packets(equal_in_values, packets)
+        pairs += copies
+        if len(group) == 1 or not _colour_cameras(group[0][0]):
             pairs += [(group[0], later) for later in group[1:]]
             continue
         # Copies of a dataset number their episodes alike, so this keeps them together where the budget cuts a group.
@@ -81,27 +106,46 @@ def _name(listed: Listed) -> str:
     return f"episode {_number(listed)} ({listed[0].name})"
 
 
-def _equal_in_values(sources: Sequence[Source], rows: Iterable[Mapping[str, Any]]) -> list[list[Listed]]:
-    """Groups of episodes with one digest, without those that `note_repeated_sources` has named."""
-    by_digest: dict[str, list[tuple[int, int]]] = {}
+def _equal_in_values(
+    sources: Sequence[Source], rows: Iterable[Mapping[str, Any]]
+) -> tuple[list[list[Listed]], dict[int, str | None]]:
+    """Return the groups of episodes with one digest of values, and the packets' digest of each, by its number.
+
+    Episodes that `note_repeated_sources` has named are left out.
+    """
+    by_digest: dict[str, list[tuple[int, int, str | None]]] = {}
     for row in rows:
-        by_digest.setdefault(row["digest"], []).append((row["source"], row["source_episode"]))
+        by_digest.setdefault(row["digest"], []).append((row["source"], row["source_episode"], row["packets"]))
     repeated = [members for members in by_digest.values() if len(members) > 1]
     if not repeated:
-        return []
+        return [], {}
     listed = {
         (at, ref.number): (place, (source, ref))
         for at, source in enumerate(sources)
         for ref, place in zip(source.episodes, _places(source, source.episodes))
     }
-    groups = []
+    groups, packets = [], {}
     for members in repeated:
         distinct: dict[tuple[str, str], Listed] = {}
-        for member in sorted(members):
-            distinct.setdefault(*listed[member])
+        for at, number, digest in sorted(members, key=lambda member: member[:2]):
+            place, episode = listed[at, number]
+            distinct.setdefault(place, episode)
+            packets[_number(episode)] = digest
         if len(distinct) > 1:
             groups.append(list(distinct.values()))
-    return groups
+    return groups, packets
+
+
+def _equal_in_packets(
+    group: Sequence[Listed], packets: Mapping[int, str | None]
+) -> tuple[list[tuple[Listed, Listed]], list[Listed]]:
+    """Return each episode that has an earlier one's video packets, after that one; and the remaining episodes."""
+    copies, first_with = [], dict[str | int, Listed]()
+    for listed in group:
+        first = first_with.setdefault(packets[_number(listed)] or _number(listed), listed)
+        if first is not listed:
+            copies.append((first, listed))
+    return copies, list(first_with.values())
 
 
 def _colour_cameras(source: Source) -> list[str]:

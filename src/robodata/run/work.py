@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robodata.errors import DataError, Problem, RobodataError, some
-from robodata.plan.duplicates import values_digest
 from robodata.run import disk, remedies
 
 if TYPE_CHECKING:
@@ -123,6 +122,8 @@ def run_task(task: UnitTask, observe: Observer) -> None:
 
 
 def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str, Any]:
+    from robodata.plan.duplicates import digests_of  # the driver imports this module before it starts a worker
+
     writer = task.writer.unit(folder)
     episodes, skipped, done = [], [], 0
     notices: dict[str, list[str]] = {}
@@ -141,9 +142,8 @@ def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str
             if episode.length < task.min_frames:
                 episode = replace(episode, notices=(f"left out for having under {task.min_frames} frames",))
             else:
-                digest = values_digest(episode)
-                episode = writer.add(episode, progress)
-                episodes.append({**_origin(at, episode), "digest": digest})
+                loaded, episode = episode, writer.add(episode, progress)
+                episodes.append({**_origin(at, episode), **digests_of(loaded)})
                 streams.append([asdict(use) for use in episode.streams])
             for notice in episode.notices:
                 notices.setdefault(notice, []).append(where)
