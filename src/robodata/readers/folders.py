@@ -13,6 +13,7 @@ from robodata.readers import find_reader
 from robodata.readers.files import natural
 
 _MAX_DEPTH = 6
+_RAW_FORMATS = ("ros", "folder")  # beside datasets, these are what they were made from, or logs of an evaluation
 
 
 def find_members(
@@ -30,8 +31,18 @@ def find_members(
     if not (datasets := [path for path in datasets if path not in derived]):
         return [], notices
     beside = [path for path in _members(folder, datasets) if path not in derived and not _is_same(path, output)]
-    members, unknown = _sort_out(beside, datasets, form)
+    members, raw, unknown = _sort_out(beside, datasets, form)
+    if raw:
+        notices.append(f"left out, as raw recordings are read only when they are named as a source: {some(raw)}")
     return members, notices + _left_out_notices(unknown, also_used)
+
+
+def _sort_out(paths: list[Path], datasets: list[Path], form: str | None) -> tuple[list[Path], list[Path], list[Path]]:
+    """Return the datasets of any format, the raw recordings, and the paths that cannot be read."""
+    formats = {path: "lerobot" if path in datasets else None if form else _format_of(path) for path in paths}
+    members = [path for path in paths if formats[path] not in (None, *_RAW_FORMATS)]
+    raw = [path for path in paths if formats[path] in _RAW_FORMATS]
+    return members, raw, [path for path in paths if formats[path] is None]
 
 
 def _left_out_notices(unknown: list[Path], also_used: Iterable[str | Path]) -> list[str]:
@@ -42,17 +53,6 @@ def _left_out_notices(unknown: list[Path], also_used: Iterable[str | Path]) -> l
     if files := [path for path in unknown if not path.is_dir() and not any(_is_same(path, own) for own in named)]:
         notices.append(f"left out, as part of no dataset: {some(files)}")
     return notices
-
-
-def _sort_out(paths: list[Path], datasets: list[Path], form: str | None) -> tuple[list[Path], list[Path]]:
-    """Return the paths that can be read, and those that cannot."""
-    members, unknown = [], []
-    for path in paths:
-        if path in datasets or (form is None and _is_readable(path)):
-            members.append(path)
-        else:
-            unknown.append(path)
-    return members, unknown
 
 
 def _is_same(path: Path, other: Path | None) -> bool:
@@ -84,12 +84,12 @@ def _members(folder: Path, datasets: list[Path]) -> Iterator[Path]:
         yield from _members(path, datasets) if path in holders else [path]
 
 
-def _is_readable(path: Path) -> bool:
+def _format_of(path: Path) -> str | None:
     try:
-        find_reader(path, None)
+        name, _ = find_reader(path, None)
     except DataError:
-        return False
-    return not (path / RECORD).exists()  # one of our exports in another format
+        return None
+    return None if (path / RECORD).exists() else name  # one of our exports in another format
 
 
 def _made_from_within(dataset: Path, folder: Path) -> bool:

@@ -13,6 +13,7 @@ from support.stamps import read_stamp, stamps
 
 import robodata
 from robodata import Change, Choose, Describe, RobodataError, Run
+from robodata.readers.folders import find_members
 
 STATE, TOP = "observation.state", "observation.images.top"
 ROWS = np.arange(6)
@@ -238,3 +239,87 @@ def test_a_real_dataset_of_json_beside_videos():
 def test_numbered_columns_that_are_not_mapped_go_by_their_numbers():
     write_table("raw/ep0/log.csv", dict.fromkeys(("q10", "q2", "q1", "gripper"), ROWS))
     assert opened().schema.features[STATE].names == ("q1", "q2", "q10", "gripper")
+
+
+def faults(source):
+    return " ".join(f"{fault.cause} {fault.remedy}" for ref in source.episodes for fault in ref.faults)
+
+
+@pytest.mark.parametrize(("rate", "count"), [(30, 29), (30, 22), (100, 22)])
+def test_a_video_that_lost_frames_is_not_timed_by_its_own_clock(rate, count):
+    log(rows=np.arange(rate), t=np.arange(rate) / rate)
+    write_video("raw/ep0/top.mp4", stamps(0, count), 30)
+    assert "cannot be paired" in faults(opened())
+
+
+def test_trim_does_not_pair_a_fast_log_with_a_slow_video():
+    log(rows=np.arange(30), t=np.arange(30) / 90)
+    write_video("raw/ep0/top.mp4", stamps(0, 10), 30)
+    assert first(opened("pair=trim")).columns["action"].ravel().tolist() == list(range(-1, 29, 3))
+
+
+@pytest.mark.parametrize("stride", [3, 10, 100])
+def test_strided_image_numbers_are_times_only_if_they_last_as_long_as_the_log(stride):
+    log(rows=np.arange(30), t=np.arange(30) / 50)
+    write_images("raw/ep0/top", stamps(0, 6), [f"frame_{stride * n:04d}.png" for n in ROWS])
+    if stride == 100:
+        assert first(opened()).columns["action"].ravel().tolist() == [-1, 4, 9, 14, 19, 24]
+    else:
+        assert "time_unit=top:UNIT" in faults(opened())
+        assert frames(first(opened("time_unit=top:ms", f"fps={1000 / stride + 0.01}", "sync=nearest"))) == list(
+            range(6)
+        )
+
+
+@pytest.mark.parametrize("mark", "._")
+def test_nanoseconds_without_leading_zeros_in_names(mark):
+    times = 805_000_000 + ROWS * 100_000_000
+    names = [f"{1_700_000_000 + time // 10**9}{mark}{time % 10**9}.png" for time in times]
+    write_images("raw/ep0/top", stamps(0, 6), names)
+    log(time_ns=1_700_000_000 * 10**9 + times)
+    assert frames(first(opened())) == list(range(6))
+
+
+def test_the_only_numbers_in_a_cameras_table_of_times_are_its_times():
+    log(t=ROWS / 10)
+    write_images("raw/ep0/top", stamps(0, 6))
+    write_table("raw/ep0/top_timestamps.csv", {"frame": ROWS, "pc_clock": (ROWS + 2) / 10})
+    episode = first(opened())
+    assert frames(episode) == [0, 1, 2, 3] and episode.columns["action"].ravel().tolist() == [1, 2, 3, 4]
+
+
+def test_a_first_row_of_nan_is_not_a_row_of_units():
+    write_images("raw/ep0/top", stamps(0, 3))
+    Path("raw/ep0/log.csv").write_text("state,action\nnan,nan\n1,1\n2,2\n3,3\n")
+    assert "has 4 rows" in faults(opened())
+
+
+def test_json_with_the_keys_of_a_table_need_not_be_one():
+    log(t=ROWS / 10)
+    write_images("raw/ep0/top", stamps(0, 6))
+    Path("raw/ep0/screen.json").write_text('{"columns": 3, "data": 4}')
+    assert first(opened()).length == 6
+
+
+def test_recordings_beside_datasets_and_broken_datasets_are_not_read():
+    log(t=ROWS / 10)
+    write_images("raw/ep0/top", stamps(0, 6))
+    convert()
+    Path("all").mkdir()
+    Path("out").rename("all/a")
+    Path("all/a/meta/robodata.json").unlink()
+    Path("raw").rename("all/evaluation")
+    assert find_members(Path("all"), None, None) == (
+        [Path("all/a")],
+        ["left out, as raw recordings are read only when they are named as a source: all/evaluation"],
+    )
+    Path("all/a/meta/info.json").unlink()
+    with pytest.raises(RobodataError, match="no dataset of a known format"):
+        opened(path="all")
+
+
+def test_a_log_that_stops_early_is_not_stretched_to_fit_the_camera():
+    log(rows=np.arange(11), t=np.arange(11) * 50)
+    write_images("raw/ep0/top", stamps(0, 6))
+    write_table("raw/ep0/top_timestamps.csv", {"time_s": ROWS * 4.0})
+    assert any("log.csv:t (ms)" in notice for notice in opened().notices)

@@ -24,6 +24,7 @@ from robodata.formats.provenance import RECORD
 from robodata.options import Describe
 from robodata.readers.common_schema import common_schema
 from robodata.readers.files import episode_numbers, walk
+from robodata.readers.folder.alignment import STEADY_SECONDS
 from robodata.readers.folder.discovery import SUFFIXES, EpisodeFiles, find_episodes, looks_like_recordings
 from robodata.readers.folder.listing import Listed, Listing
 from robodata.readers.folder.options import Options
@@ -36,14 +37,14 @@ from robodata.readers.timestamps import timing_notices
 __all__ = ["Options", "detect", "scan"]
 
 _FILES_SNIFFED = 20_000
-_STEADY_SECONDS = 0.002  # by which the frames of a video at a constant rate differ in duration
 
 
 def detect(path: Path) -> bool:
     """What is left of a LeRobot dataset, or one of robodata's exports, is not taken for raw recordings."""
-    if not path.is_dir() or (path / RECORD).exists() or any(path.glob("data/chunk-*")):
+    if not path.is_dir() or (path / RECORD).exists():
         return False
-    return looks_like_recordings(list(itertools.islice(_files(path), _FILES_SNIFFED)))
+    files = list(itertools.islice(_files(path), _FILES_SNIFFED))
+    return not any(file.match("data/chunk-*/*") for file in files) and looks_like_recordings(files)
 
 
 def scan(path: Path, describe: Describe) -> Source:
@@ -157,7 +158,7 @@ class _Loader:
             episode = paired_episode(tracks)
             for series in alignment.cameras.values():
                 seconds = series.footage.seconds if series.footage else None
-                if seconds is not None and len(seconds) > 2 and np.ptp(np.diff(seconds)) > _STEADY_SECONDS:
+                if seconds is not None and len(seconds) > 2 and np.ptp(np.diff(seconds)) > STEADY_SECONDS:
                     notices += timing_notices(series.name, seconds, self.fps)
         columns = dict(episode.columns)
         tasks = columns.pop(TASK, episode.tasks)

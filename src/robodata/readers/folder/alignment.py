@@ -16,7 +16,10 @@ from robodata.readers.folder.table import Table
 from robodata.readers.folder.times import NO_TIMES, ClockFinder, clock_in_names
 from robodata.readers.streams.clocks import Clock, nanoseconds, units_of
 from robodata.readers.streams.options import NS
+from robodata.readers.streams.tracks import measured_rate
 from robodata.video.sources import file_frames
+
+STEADY_SECONDS = 0.002  # by which the frames of a video at a constant rate differ in duration
 
 _TRIM = "if they start together, pass --src-option pair=trim to leave out the end of the longer"
 _SAME_SPAN_NS = NS // 2  # a video whose own times start and end this near to the logs' is on their clock
@@ -83,10 +86,11 @@ def _camera_series(feature: str, footage: Footage, finder: ClockFinder, result: 
         footage = replace(footage, files=files, frames=file_frames(files.files))
     series = Series(files.key, len(footage.frames), feature, footage)
     if is_timed:
+        logs = [table.clock for table in result.tables.values() if table.clock]
         series.clock = (
             finder.of_camera(files, series.count)
             or (finder.of_table(listed_in) if listed_in else None)
-            or clock_in_names(files, [table.rows for table in result.tables])
+            or clock_in_names(files, logs, result.options, result.where)
             or finder.shared(series.count)
         )
     numbers = files.numbers
@@ -134,13 +138,14 @@ def _borrowed_times(result: Alignment, series: Series, timed: Sequence[Series]) 
     known = {other: other.times_ns for other in timed if other.times_ns is not None}
     nearest = min(known, key=lambda other: abs(other.count - series.count))
     pair, seconds = result.options.pair, series.footage.seconds if series.footage else None
-    if seconds is not None and (pair == "start" or (nearest.count != series.count and pair == "exact")):
+    is_paired = nearest.count == series.count or (pair == "trim" and _counts_are_close(series, nearest))
+    if seconds is not None and (pair == "start" or not is_paired):
         own = np.rint(seconds * NS).astype(np.int64)
         start, end = min(times[0] for times in known.values()), max(times[-1] for times in known.values())
         if pair == "start":
             result.notices.append(f"{series.name} is timed by its own clock, from the first row of the logs")
             return own - own[0] + start
-        if max(abs(own[0] - start), abs(own[-1] - end)) <= _SAME_SPAN_NS:
+        if _is_on_clock(own, known[nearest], start, end):
             result.notices.append(
                 f"{series.name} has no table of times, and is taken to be on the logs' clock, as both cover the same "
                 "seconds; --src-option latency=NAME:SECONDS corrects an offset"
@@ -155,6 +160,23 @@ def _borrowed_times(result: Alignment, series: Series, timed: Sequence[Series]) 
     return known[nearest][: series.count]
 
 
+def _is_on_clock(video: np.ndarray, log: np.ndarray, start: int, end: int) -> bool:
+    """Whether a video's own times can be taken for those of logs that run from `start` to `end`.
+
+    A video at a constant rate does not show where it lost frames, so it must last as long as they do, and not be meant
+    to have a frame for each row.
+    """
+    apart = max(abs(int(video[0]) - start), abs(int(video[-1]) - end))
+    rate, log_rate = measured_rate(video), measured_rate(log)
+    if not rate or not log_rate or np.ptp(np.diff(video)) > STEADY_SECONDS * NS:
+        return apart <= _SAME_SPAN_NS
+    return abs(rate / log_rate - 1) > 0.1 and apart <= min(2 * NS / min(rate, log_rate), _SAME_SPAN_NS)
+
+
+def _counts_are_close(series: Series, other: Series) -> bool:
+    return abs(series.count - other.count) <= max(2, series.count // 50)
+
+
 def _untimed_remedy(series: Series, nearest: Series) -> str:
     if series.footage is None:
         remedy = f"name its column of times with --src-option time={series.name}:COLUMN"
@@ -162,5 +184,7 @@ def _untimed_remedy(series: Series, nearest: Series) -> str:
         remedy = f"put the time of each frame in {series.footage.files.name}_timestamps.csv"
         if series.footage.seconds is not None:
             remedy += "; if the video starts with the first row, pass --src-option pair=start"
-    is_close = abs(series.count - nearest.count) <= max(2, series.count // 50)
-    return f"{remedy}; {_TRIM}" if is_close else remedy
+        elif series.footage.files.numbers:
+            flag = shlex.quote(f"time_unit={series.name}:UNIT")
+            remedy += f"; if the images' names are times, pass --src-option {flag}"
+    return f"{remedy}; {_TRIM}" if _counts_are_close(series, nearest) else remedy

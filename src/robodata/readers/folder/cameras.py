@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _MP4 = (".mp4", ".m4v", ".mov")
 _NUMBER = re.compile(r"(\d{10}[-_]\d{9}(?!\d)|\d+(?:\.\d+)?)")  # the first form is seconds and nanoseconds
+_UNIX_STAMP = re.compile(r"(?<!\d)(\d{10}[-_.])(\d{1,9})(?!\d)")
 _PLAIN_WORDS = re.compile(r"videos?|images?|imgs?|im|frames?|cameras|cams|obs|observations?|data|\*|", re.IGNORECASE)
 
 
@@ -103,8 +104,8 @@ def _named_apart(cameras: list[CameraFiles]) -> list[CameraFiles]:
 def _image_runs(images: Sequence[Name]) -> Iterator[tuple[str, list[Name], tuple[Decimal, ...]]]:
     """Yield a label, the files in order, and their numbers, for each camera whose images lie in one folder."""
     by_words: dict[tuple[str, ...], list[tuple[list[str], Name]]] = {}
-    for image in images:
-        pieces = _NUMBER.split(image.stem)
+    for image, stem in zip(images, _padded_stems(images)):
+        pieces = _NUMBER.split(stem)
         by_words.setdefault(tuple(pieces[::2]), []).append((pieces[1::2], image))
     for words, named in by_words.items():
         places = list(zip(*(numbers for numbers, _ in named)))
@@ -119,6 +120,15 @@ def _image_runs(images: Sequence[Name]) -> Iterator[tuple[str, list[Name], tuple
         for label, run in runs.items():
             run.sort()
             yield label, [image for _, image in run], tuple(values[frame] for values, _ in run)
+
+
+def _padded_stems(images: Sequence[Name]) -> list[str]:
+    """Restore the zeros that f"{sec}.{nanosec}" leaves out. As a decimal, 5 ms would be read as half a second."""
+    stems = [image.stem for image in images]
+    fractions = [match[2] for stem in stems if (match := _UNIX_STAMP.search(stem))]
+    if max(map(len, fractions), default=0) < 9 or any(text.startswith("0") and text != "0" for text in fractions):
+        return stems
+    return [_UNIX_STAMP.sub(lambda match: match[1] + match[2].zfill(9), stem) for stem in stems]
 
 
 def _is_camera_number(word: str, texts: Sequence[str]) -> bool:

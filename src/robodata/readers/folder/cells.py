@@ -29,6 +29,10 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(_plain(cell)))
 
 
+def is_missing(cell: str) -> bool:
+    return _plain(cell).lower() in _MISSING
+
+
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """Return the decimal mark if the cells show just one. 1,234 shows none, as its comma may group thousands."""
     marks = set()

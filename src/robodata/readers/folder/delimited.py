@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from robodata.errors import LFS_POINTER, DataError
-from robodata.readers.folder.cells import decimal_mark, is_number, parse_column
+from robodata.readers.folder.cells import decimal_mark, is_missing, is_number, parse_column
 from robodata.readers.folder.table import Table, is_clock_name
 from robodata.readers.text import read_text
 
@@ -86,7 +86,7 @@ def _header_and_body(rows: list[Row]) -> tuple[list[str] | None, list[Row]]:
     filled = [sum(bool(cell.strip()) for cell in cells) for cells in first]
     usual = sorted(filled)[len(filled) // 2] if filled else 0
     wide = [at for at in range(len(first)) if 2 * filled[at] > usual]
-    headings = [at for at in wide if not any(map(is_number, first[at]))]
+    headings = [at for at in wide if _is_text(first[at])]
     if headings:
         at = max(headings, key=lambda at: (filled[at], any(map(is_clock_name, first[at])), -at))
         has_units = at + 1 in headings and at + 2 in wide and at + 2 not in headings
@@ -95,6 +95,11 @@ def _header_and_body(rows: list[Row]) -> tuple[list[str] | None, list[Row]]:
         return first[wide[0]], rows[wide[0] + 1 :]
     start = next((at for at, cells in enumerate(first) if any(map(is_number, cells))), 0)
     return None, rows[start:]
+
+
+def _is_text(cells: list[str]) -> bool:
+    """A row of NaN is data, though it holds no number."""
+    return not any(map(is_number, cells)) and not all(map(is_missing, cells))
 
 
 def _is_numbered_heading(cells: list[str], below: list[str]) -> bool:

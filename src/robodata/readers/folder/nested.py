@@ -28,7 +28,7 @@ def read_json_tables(path: Path, name: str, notices: list[str], describes: bool)
         return [_table(path, name, _columns_of(content))], {}
     if not isinstance(content, dict):
         return [], {}
-    if {"columns", "data"} <= content.keys() <= {"columns", "data", "index"}:  # pandas, with orient="split"
+    if _is_split_frame(content):
         content = dict(zip(map(str, content["columns"]), map(list, zip(*content["data"]))))
     facts = dict(_flattened(content))
     by_length: dict[int, list[str]] = {}
@@ -44,6 +44,14 @@ def read_json_tables(path: Path, name: str, notices: list[str], describes: bool)
             tables.append(table)
             facts = {key: value for key, value in facts.items() if key not in keys}
     return tables, facts
+
+
+def _is_split_frame(content: dict[str, Any]) -> bool:
+    """Whether it is a table as pandas writes it with orient="split"."""
+    names, rows = content.get("columns"), content.get("data")
+    if not (content.keys() <= {"columns", "data", "index"} and isinstance(names, list) and isinstance(rows, list)):
+        return False
+    return all(isinstance(row, list) and len(row) == len(names) for row in rows)
 
 
 def read_json_lines(path: Path, name: str, notices: list[str]) -> Table:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,11 +19,12 @@ from robodata.readers.folder.choice import Column, find_columns
 from robodata.readers.folder.contents import Contents
 from robodata.readers.folder.discovery import IMAGES, TIMES_WORD
 from robodata.readers.folder.table import Table, is_clock_name
-from robodata.readers.streams.clocks import Clock, stored_clock, unit_named
-from robodata.readers.streams.options import NS
+from robodata.readers.streams.clocks import UNITS, Clock, ClockOptions, nanoseconds, stored_clock, unit_named, units_of
+from robodata.readers.streams.options import NS, pairs
 
 NO_TIMES = "none"  # as the option `time`
 
+_SMALL_STRIDE = 5  # as milliseconds, such steps would be 200 images a second or more
 _PLAIN_CLOCK = re.compile(r"\W*(t|ts|time|time_?stamps?)([\W_]+\w{1,2}\W*)?", re.IGNORECASE)
 
 
@@ -120,7 +122,12 @@ class ClockFinder:
         names = list(table.columns)
         if names == ["0", "1"] and (np.diff(table.values("0")) == 1).all():
             return self._clock(table, ["1"])
-        return self.of_table(table) or (self._clock(table, names) if names == ["0"] else None)
+        if clock := self.of_table(table):
+            return clock
+        is_named = re.search("time|stamp", table.path.stem, re.IGNORECASE)
+        if names == ["0"] or (is_named and len(names := table.data_columns()) == 1):
+            return self._clock(table, names)
+        return None
 
     def _clock(self, table: Table, names: Sequence[str]) -> Clock:
         if (key := (table, tuple(names))) not in self._clocks:
@@ -133,18 +140,35 @@ class ClockFinder:
         return self._clocks[key]
 
 
-def clock_in_names(camera: CameraFiles, rows: Sequence[int]) -> Clock | None:
-    """Return the numbers in images' names, unless they count frames. `rows` are the lengths of the logs."""
+def clock_in_names(camera: CameraFiles, logs: Sequence[Clock], options: ClockOptions, where: str) -> Clock | None:
+    """Return the numbers in images' names, unless they may count frames. `logs` are the clocks of the tables."""
     numbers = camera.numbers
-    steps = [after - before for before, after in itertools.pairwise(numbers)]
-    if not steps or min(steps) < 0:
+    steps = sorted(after - before for before, after in itertools.pairwise(numbers))
+    if not steps or steps[0] < 0 or numbers[-1] >= 2**63:
         return None
-    if any(number.as_tuple().exponent for number in numbers) and max(numbers) < 4 * NS:
+    if any(number.as_tuple().exponent for number in numbers) and numbers[-1] < 4 * NS:
         return Clock(camera.key, np.array(numbers, np.float64), None, (camera.name,))
-    is_stride = len(set(steps)) == 1 and len(numbers) in rows and numbers[0] < NS
-    if sorted(steps)[len(steps) // 2] <= 1 or is_stride or max(numbers) >= 2**63:
+    clock = Clock(camera.key, np.array([int(number) for number in numbers]), None, (camera.name,))
+    if any(name in (camera.key, camera.name) for name, _ in pairs(options.time_unit)):
+        return clock
+    usual = steps[len(steps) // 2]
+    if usual <= 1:
         return None
-    return Clock(camera.key, np.array([int(number) for number in numbers]), None, (camera.name,))
+    if numbers[0] >= NS or (usual > _SMALL_STRIDE and any(step % usual for step in steps)):
+        return clock
+    # 0, 100, 200 may be milliseconds, or every hundredth frame.
+    unit = _unit_like_logs(int(numbers[-1] - numbers[0] + usual), logs, options, where)
+    return replace(clock, unit=unit) if unit else None
+
+
+def _unit_like_logs(duration: int, logs: Sequence[Clock], options: ClockOptions, where: str) -> str | None:
+    """Return the unit in which a duration is about that of one of the logs."""
+    for log, log_unit in units_of(logs, options, where).items():
+        log_ns = int(np.ptp(nanoseconds(log, log_unit, where)))
+        for unit, ns in UNITS.items():
+            if math.isclose(duration * ns, log_ns, rel_tol=0.25):
+                return unit
+    return None
 
 
 def _is_clock_of(column: str, camera: CameraFiles) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from robodata.errors import DataError, unknown
 from robodata.readers.streams.options import NS, SyncOptions, pairs, value_for
 
-_UNITS = {"s": NS, "ms": 1_000_000, "us": 1000, "ns": 1}
+UNITS = {"s": NS, "ms": 1_000_000, "us": 1000, "ns": 1}
 _SPELLINGS = {
     "s": "s|secs?|seconds?",
     "ms": "ms|msecs?|millis|milliseconds?",
@@ -23,6 +23,7 @@ _UNIX_TIMES = (1e9, 4e9)  # seconds, from 2001 to 2096
 _RATES = (0.25, 4000)  # samples a second at which robots record
 _LEAST_SAMPLES = 4  # for a rate to say anything
 _ALIKE = 30  # streams of one recording differ in duration by less than this factor; units differ by 1,000
+_MUCH_ALIKE = 2  # the factor for a unit that gives an unlikely rate
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class ClockOptions(SyncOptions):
         super().__post_init__()
         for _, text in pairs(self.time_unit):
             if not unit_named(text):
-                raise unknown("time_unit value", text, _UNITS)
+                raise unknown("time_unit value", text, UNITS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,7 @@ def units_of(clocks: Sequence[Clock], options: ClockOptions, where: str) -> dict
 
 
 def nanoseconds(clock: Clock, unit: str, where: str) -> np.ndarray:
-    values, scale = clock.values, _UNITS[unit]
+    values, scale = clock.values, UNITS[unit]
     if float(np.abs(values).max()) * scale > _UNIX_TIMES[1] * NS:
         raise DataError.at(where, f"{clock.name} reaches {np.abs(values).max():.4g}, which is too large for {unit}")
     if values.dtype.kind != "f":
@@ -113,7 +114,7 @@ def _stated_unit(clock: Clock, options: ClockOptions) -> str | None:
 def _unix_unit(clock: Clock) -> str | None:
     """A count from a computer's start can be as large as a date in another unit, but then its rate does not fit."""
     first, by_rate = float(clock.values[0]), _units_by_rate(clock)
-    unit = next((unit for unit, ns in _UNITS.items() if _UNIX_TIMES[0] <= first * ns / NS <= _UNIX_TIMES[1]), None)
+    unit = next((unit for unit, ns in UNITS.items() if _UNIX_TIMES[0] <= first * ns / NS <= _UNIX_TIMES[1]), None)
     return unit if unit in by_rate or not by_rate else None
 
 
@@ -122,20 +123,24 @@ def _units_by_rate(clock: Clock) -> list[str]:
     if len(clock.values) < _LEAST_SAMPLES or not (steps > 0).any():
         return []
     step = float(np.median(steps[steps > 0]))
-    return [unit for unit, ns in _UNITS.items() if _RATES[0] <= NS / (step * ns) <= _RATES[1]]
+    return [unit for unit, ns in UNITS.items() if _RATES[0] <= NS / (step * ns) <= _RATES[1]]
 
 
 def _units_beside(clock: Clock, known: dict[Clock, str]) -> list[str]:
     """Return the units in which a clock overlaps the longest known one, and lasts about as long."""
-    spans = [(float(c.values.min()) * _UNITS[unit], float(c.values.max()) * _UNITS[unit]) for c, unit in known.items()]
+    spans = [(float(c.values.min()) * UNITS[unit], float(c.values.max()) * UNITS[unit]) for c, unit in known.items()]
     if not spans:
         return []
     start, end = max(spans, key=lambda span: span[1] - span[0])
     first, last, slack = float(clock.values.min()), float(clock.values.max()), end - start
-    near = [unit for unit, ns in _UNITS.items() if first * ns <= end + slack and last * ns >= start - slack]
+    near = [unit for unit, ns in UNITS.items() if first * ns <= end + slack and last * ns >= start - slack]
     if last == first:  # one sample, whose unit makes no difference if it is 0
         return near if first else near[:1]
-    return [unit for unit in near if slack / _ALIKE <= (last - first) * _UNITS[unit] <= slack * _ALIKE]
+    by_rate = _units_by_rate(clock)
+    factors = {unit: _ALIKE if unit in by_rate or not by_rate else _MUCH_ALIKE for unit in near}
+    return [
+        unit for unit, factor in factors.items() if slack / factor <= (last - first) * UNITS[unit] <= slack * factor
+    ]
 
 
 def _unclear(clock: Clock, where: str) -> DataError:
