@@ -1,5 +1,6 @@
 """Writes a drawn source in its format, with the tests' own code. Each function takes a `sources.Source`."""
 
+import csv
 import itertools
 import json
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL import Image
+from support import bags as ros
 from support import hdf5, recordings
 from support import rlds as tfrecords
 from support.stamps import stamps
@@ -117,6 +120,50 @@ def rlds(source):
         records.setdefault(episode.split, []).append({"steps": steps, **metadata})
     shards = {split: [own[at : at + 2] for at in range(0, len(own), 2)] for split, own in records.items()}
     tfrecords.write(source.dataset.name, shards)
+
+
+def _recordings(source):
+    """Yield each episode with the RGB image of each sample of its cameras' streams, by their keys."""
+    for stamp, episode in enumerate(source.dataset.episodes, source.first_stamp):
+        cameras = enumerate(source.dataset.cameras.items())
+        yield episode, {key: stamps(stamp, len(episode.streams[key].times), at, c.size) for at, (key, c) in cameras}
+
+
+def bags(source, container):
+    """One bag an episode. Every message lists the joints in another order."""
+    dataset, random = source.dataset, np.random.default_rng(source.first_stamp)
+    for episode, images in _recordings(source):
+        first = min(stream.times[0] for stream in episode.streams.values())
+        messages = [("/task", first, "std_msgs/msg/String", {"data": str(episode.tasks[0])})]
+        for key, topic in ((STATE, "/joint_states"), (ACTION, "/joint_commands")):
+            stream, names = episode.streams[key], np.array(dataset.features[key])
+            for time, values in zip(stream.times, stream.values):
+                order = random.permutation(len(names))
+                message = ros.joint_state(time, names[order].tolist(), values[order])
+                messages.append((topic, time + stream.log_delay, *message))
+        for key, frames in images.items():
+            stream, name = episode.streams[key], key.removeprefix(CAMERA_PREFIX)
+            topic, pack = (f"/{name}/compressed", ros.compressed) if source.jpeg else (f"/{name}/image_raw", ros.raw)
+            messages += [(topic, t + stream.log_delay, *pack(t, image)) for t, image in zip(stream.times, frames)]
+        ros.write_bag(Path(dataset.name, f"episode_{episode.number}"), messages, container)
+
+
+def folder(source):
+    """One folder an episode, with a table for each feature, and images that are named by their times."""
+    dataset = source.dataset
+    for episode, images in _recordings(source):
+        root = Path(dataset.name, f"episode_{episode.number}")
+        for key, frames in images.items():
+            camera = root / key.removeprefix(CAMERA_PREFIX)
+            camera.mkdir(parents=True)
+            for time, image in zip(episode.streams[key].times, frames):
+                Image.fromarray(image).save(camera / f"{time}.{'jpg' if source.jpeg else 'png'}", quality=90)
+        for key, name in ((STATE, "state.csv"), (ACTION, "action.csv")):
+            stream = episode.streams[key]
+            rows = ([time, *values] for time, values in zip(stream.times.tolist(), stream.values.tolist()))
+            with (root / name).open("w", newline="") as file:
+                csv.writer(file).writerows([("timestamp_ns", *dataset.features[key]), *rows])
+        (root / "metadata.json").write_text(json.dumps({"task": str(episode.tasks[0]), **episode.fields}))
 
 
 def lerobot(source, version):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from combination.model.data import ACTION, CAMERA_PREFIX, STATE
 from combination.model.selection import numbered
+from combination.model.synchronising import METHODS
 from combination.model.writers import WRITERS
 from combination.sources import RATES, SIZES
 
@@ -112,10 +113,26 @@ def _no_blend(dice, inputs, options):
     return "--fps" in options or options.get("--arm", "").startswith("speed")
 
 
+def _src_options(dice, inputs, options):
+    """How streams are synchronised: a method for all, another for one of them, a latency, and a bag's clock."""
+    timed = [dataset for dataset in inputs if dataset.has_streams]
+    if not timed:
+        return None
+    settings = [
+        f"sync={dice.pick(METHODS)}",
+        f"sync={dice.pick(['state', 'action'])}:{dice.pick(METHODS)}",
+        f"latency={dice.pick(['state', 'action'])}:{dice.pick([0.012, -0.005])}",
+    ]
+    if any(dataset.format.startswith("ros") for dataset in timed):
+        settings.append(f"clock={dice.pick(['log', 'log', 'header'])}")
+    return list(dice.subset(settings, 0.6))
+
+
 # In the order in which they are drawn.
 OPTIONS = {
     "--to": Option(0.5, _one_of(*WRITERS)),
     "--src-fps": Option(0.03, _one_of(*RATES)),
+    "--src-option": Option(0.9, _src_options),
     "--robot": Option(0.03, _one_of("lab_arm")),
     "--task": Option(0.1, _one_of("tidy up")),
     "--tasks": Option(0.2, _task_table),

@@ -9,8 +9,10 @@ from support.stamps import cells, stamp
 
 from combination import formats
 from combination.dice import Dice
-from combination.model.data import ACTION, CAMERA_PREFIX, STATE, Camera, Dataset, Episode
+from combination.model.data import ACTION, CAMERA_PREFIX, STATE, Camera, Command, Dataset, Episode
+from combination.model.synchronising import synchronise
 from combination.robots import ALOHA, EXTRAS, PANDA, XARM, Robot, draw_motion
+from combination.streams import draw_streams
 
 RATES = (10, 12.5, 15, 20, 30, 50)
 SIZES = ((64, 48), (48, 32), (64, 64))
@@ -35,10 +37,15 @@ class Kind:
     has_partial_marks: bool = True  # some episodes may have a success mark while others have none
     field_prefix: str | None = None  # each field of an episode is also a feature, named with this prefix
     task_fields: Callable = lambda task: {}  # the fields of an episode in which the format keeps its task
+    has_streams: bool = False  # each feature and camera has its own times
+    is_bag: bool = False  # it also has log times, and its joints, whose order varies, are sorted by name
+    has_marks: bool = True  # of success
     tasks: str = "frame"  # there is one task for each "frame", "episode" or "folder"
 
 
 _LEROBOT = {"has_names": True, "has_video": True, "has_splits": True, "has_numbers": False}
+_TIMED = {"has_streams": True, "tasks": "episode"}
+_BAG = {**_TIMED, "is_bag": True, "has_marks": False}
 KINDS = {
     "lerobot-v2.0": Kind(partial(formats.lerobot, version="v2.0"), **_LEROBOT),
     "lerobot-v2.1": Kind(partial(formats.lerobot, version="v2.1"), **_LEROBOT),
@@ -57,6 +64,10 @@ KINDS = {
         has_partial_marks=False,
         field_prefix="episode_metadata.",
     ),
+    "ros-bag": Kind(partial(formats.bags, container="bag"), **_BAG),
+    "ros-db3": Kind(partial(formats.bags, container="db3"), **_BAG),
+    "ros-mcap": Kind(partial(formats.bags, container="mcap"), **_BAG),
+    "folder": Kind(formats.folder, **_TIMED),
 }
 
 
@@ -100,27 +111,34 @@ def draw_source(dice: Dice, setup, name, first_stamp):
     kind, setup = KINDS[kind_name], setup.varied(dice)
     if not kind.robot and dice.chance(0.12):
         setup = replace(setup, cameras=(OTHER_CAMERA, *setup.cameras[1:]))
+    if kind.is_bag:
+        joints = tuple(sorted(setup.robot.state))
+        setup = replace(setup, robot=replace(setup.robot, state=joints, action=joints))
     robot, is_named = setup.robot, bool(kind.robot) or (kind.has_names and dice.chance(0.85))
-    names = {STATE: robot.state, ACTION: robot.action} if is_named else {}
+    names = {STATE: robot.state, ACTION: robot.action} if is_named or kind.has_streams else {}
     camera = Camera(setup.size, setup.codec if kind.has_video else "raw")
-    episodes = _draw_episodes(dice, kind, setup, name, first_stamp)
+    episodes = (_draw_recordings if kind.has_streams else _draw_episodes)(dice, kind, setup, name, first_stamp)
     dataset = Dataset(
         name=name,
         format=kind_name,
         fps=(kind.fps or setup.fps) if kind.has_fps else None,
         robot=robot.name if is_named else None,
-        features={key: names.get(key) for key in episodes[0].columns},
+        features={key: names.get(key) for key in episodes[0].columns or (STATE, ACTION)},
         cameras={CAMERA_PREFIX + name: camera for name in setup.cameras},
         episodes=episodes,
         actions="targets" if not robot.deltas else "deltas" if kind.robot else "unmarked",
     )
+    if kind.has_streams:
+        dataset = _with_frames(dataset)
     if kind.has_names and is_named:
         dataset = _as_another_lab_names_it(dice, dataset)
     return Source(kind_name, dataset, first_stamp, dice.pick([1, 2, 5, 12]), dice.chance(0.5), dice.chance(0.5))
 
 
 def _weight(kind, robot):
-    """A format that suits only one robot is drawn more often for it."""
+    """A format that suits only one robot is drawn more often for it. Deltas cannot be synchronised."""
+    if kind.has_streams and robot.deltas:
+        return 0
     return 1 if kind.robot is None else 4 if kind.robot == robot else 0
 
 
@@ -147,6 +165,26 @@ def _draw_episodes(dice, kind, setup, folder, first_stamp):
         split = "train" if at < training else "test"
         episodes.append(Episode(number, columns, images, tasks, split, fields, recording=folder))
     return tuple(episodes)
+
+
+def _draw_recordings(dice, kind, setup, folder, first_stamp):
+    """Return episodes that have streams, and no frames yet."""
+    episodes = []
+    for at, number in enumerate(sorted(dice.sample(range(12), dice.between(3, 4)))):
+        streams = draw_streams(setup, dice.numpy(), dice.between(7, 16), first_stamp + at)
+        if not kind.is_bag:
+            streams = {key: replace(stream, log_delay=0) for key, stream in streams.items()}
+        fields = {"success": dice.chance(0.6)} if kind.has_marks and dice.chance(0.6) else {}
+        tasks = np.array([dice.pick(TASKS)])
+        episodes.append(Episode(number, {}, {}, tasks, fields=fields, recording=folder, streams=streams))
+    return tuple(episodes)
+
+
+def _with_frames(dataset):
+    """Add the frames that a command without options reads, since options are drawn to suit them."""
+    (plain,) = synchronise([dataset], Command("convert", (dataset.name,), "", {}))
+    episodes = (replace(episode, streams=raw.streams) for episode, raw in zip(plain.episodes, dataset.episodes))
+    return replace(plain, episodes=tuple(episodes))
 
 
 def _draw_tasks(dice, kind, length):

@@ -12,6 +12,7 @@ from combination.chains import draw_chain
 from combination.judging import check_through_lerobot, check_validate, judge
 from combination.model.data import Refusal
 from combination.model.resampling import ARMS
+from combination.model.synchronising import METHODS
 from combination.model.writers import WRITERS
 from combination.options import OPTIONS
 from combination.running import Runner
@@ -64,6 +65,7 @@ def traits(chain):
             yield "refusal"
             continue
         yield from (command.verb, *command.options, command.get("--to", "lerobot"), command.get("--actions"))
+        yield from command.get("--src-option", [])
         yield command.get("--arm", "").partition("_")[0]
         if mixes_copied_and_encoded_video(command, chain.datasets):
             yield "copied and encoded"
@@ -81,6 +83,7 @@ def mixes_copied_and_encoded_video(command, datasets):
 def test_the_ci_seeds_cover_every_source_and_option():
     wanted = {*KINDS, *CODECS, *OPTIONS, *ARMS, *WRITERS, "convert", "merge", "resample", "sum", "next-state"}
     wanted |= {"installed", "refusal", "copied and encoded", "validate against inputs", "validate against recordings"}
+    wanted |= {"clock=log", *(f"sync={method}" for method in METHODS)}
     assert wanted - {trait for seed in CI_SEEDS for trait in traits(draw_chain(seed))} == set()
 
 

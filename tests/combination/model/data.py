@@ -6,6 +6,7 @@ import numpy as np
 
 STATE, ACTION, DONE = "observation.state", "action", "next.done"
 CAMERA_PREFIX = "observation.images."
+NS = 10**9
 
 
 class Refusal(Exception):
@@ -36,6 +37,16 @@ class Camera:
 
 
 @dataclass(frozen=True)
+class Stream:
+    """What a raw recording holds of one feature or camera."""
+
+    times: np.ndarray  # in nanoseconds
+    values: np.ndarray
+    rate: float
+    log_delay: int  # how many nanoseconds after its time a bag logs each sample
+
+
+@dataclass(frozen=True)
 class Episode:
     number: int
     columns: dict[str, np.ndarray]  # each (frames, width)
@@ -46,6 +57,7 @@ class Episode:
     origin: tuple[str, int] | None = None  # the dataset and episode that the last command took it from
     positions: np.ndarray | None = None  # of each frame in that episode
     recording: str = ""  # the source that it came from at the start of the chain
+    streams: dict[str, Stream] = field(default_factory=dict)  # if any, the frames depend on the command that reads it
 
     def __len__(self):
         return len(self.tasks)
@@ -69,7 +81,11 @@ class Dataset:
 
     @property
     def estimates_lengths(self):
-        return self.format == "rlds"
+        return self.format.startswith(("rlds", "ros"))
+
+    @property
+    def has_streams(self):
+        return bool(self.episodes[0].streams)
 
     def map(self, change, **changes):
         """Return the dataset with `change` applied to each episode."""

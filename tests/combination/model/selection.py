@@ -68,19 +68,24 @@ def long_enough(dataset, command):
     return dataset.filter(lambda episode: len(episode) >= command.get("--min-frames", 1))
 
 
+def _renames(command):
+    return dict(pair.split("=") for pair in command.get("--rename", []))
+
+
+def is_chosen(key, command):
+    """Whether --drop and --cameras keep a feature or camera."""
+    if any(fnmatchcase(key, pattern) for pattern in command.get("--drop", [])):
+        return False
+    cameras = command.get("--cameras")
+    if cameras is None or not key.startswith(CAMERA_PREFIX):
+        return True
+    return any(name.removeprefix(CAMERA_PREFIX) in cameras for name in (key, _renames(command).get(key, key)))
+
+
 def choose_features(datasets, command):
     """--drop goes by the names before --rename, and --common-features by those after it."""
-    renames = dict(pair.split("=") for pair in command.get("--rename", []))
-
-    def is_kept(key):
-        if any(fnmatchcase(key, pattern) for pattern in command.get("--drop", [])):
-            return False
-        cameras = command.get("--cameras")
-        if cameras is None or not key.startswith(CAMERA_PREFIX):
-            return True
-        return any(name.removeprefix(CAMERA_PREFIX) in cameras for name in (key, renames.get(key, key)))
-
-    datasets = [_keep(d, {key: renames.get(key, key) for key in d.keys if is_kept(key)}) for d in datasets]
+    renames = _renames(command)
+    datasets = [_keep(d, {key: renames.get(key, key) for key in d.keys if is_chosen(key, command)}) for d in datasets]
     if command.get("--common-features"):
         common = set.intersection(*(set(dataset.keys) for dataset in datasets))
         datasets = [_keep(dataset, {key: key for key in common}) for dataset in datasets]
