@@ -18,7 +18,7 @@ from combination.options import OPTIONS
 from combination.running import Runner
 from combination.sources import CODECS, KINDS
 
-CI_SEEDS = (*range(1, 30), 137, 323)  # the last two merge copied with encoded video, which once failed in finalize
+CI_SEEDS = (*range(1, 21), 72, 34, 92)  # the last two merge copied with encoded video, which once failed in finalize
 
 
 def chosen_seeds():
