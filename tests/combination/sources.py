@@ -106,7 +106,7 @@ class Source:
         KINDS[self.kind].write(self)
 
 
-def draw_source(dice: Dice, setup, name, first_stamp):
+def _draw_kind_and_setup(dice, setup):
     kind_name = dice.pick([name for name, kind in KINDS.items() for _ in range(_weight(kind, setup.robot))])
     kind, setup = KINDS[kind_name], setup.varied(dice)
     if not kind.robot and dice.chance(0.12):
@@ -114,6 +114,12 @@ def draw_source(dice: Dice, setup, name, first_stamp):
     if kind.is_bag:
         joints = tuple(sorted(setup.robot.state))
         setup = replace(setup, robot=replace(setup.robot, state=joints, action=joints))
+    return kind_name, setup
+
+
+def draw_source(dice: Dice, setup, name, first_stamp):
+    kind_name, setup = _draw_kind_and_setup(dice, setup)
+    kind = KINDS[kind_name]
     robot, is_named = setup.robot, bool(kind.robot) or (kind.has_names and dice.chance(0.85))
     names = {STATE: robot.state, ACTION: robot.action} if is_named or kind.has_streams else {}
     camera = Camera(setup.size, setup.codec if kind.has_video else "raw")

@@ -22,11 +22,12 @@ def _on_grid(dataset, command):
 
 
 def _sampled(episode, fps, chosen, command):
-    """An episode covers the time in which all streams exist."""
+    """An episode covers the time in which all streams exist. Like the samples, frames lie on whole nanoseconds."""
     times = {key: _times(key, stream, command) for key, stream in episode.streams.items()}
     start, end = max(times[key][0] for key in chosen), min(times[key][-1] for key in chosen)
     period = NS / Fraction(fps)
-    ticks = start + np.array([round(period * frame) for frame in range(int(int(end - start) / period) + 1)])
+    ticks = start + np.array([round(period * frame) for frame in range(int(int(end - start) / period) + 2)])
+    ticks = ticks[ticks <= end]
     columns, images = {}, {}
     for key, stream in episode.streams.items():
         method = _setting("sync", key, command, "hold")
