@@ -12,11 +12,10 @@ from pathlib import Path
 
 from robodata.episode import EpisodeRef, Source, as_rate, episode_id
 from robodata.errors import DataError, UsageError, some, unknown
-from robodata.format_options import option_name, option_names, options_of
+from robodata.format_options import NoOptions, option_name, option_names, options_of
 from robodata.options import Describe
 from robodata.readers import PlugInReader, Reader, find_reader, reader_options
 from robodata.readers.folders import find_members
-from robodata.readers.streams.options import SyncOptions
 from robodata.readers.tasks import apply_tasks
 from robodata.readers.unread_files import unread_files
 from robodata.storage import Location, is_remote
@@ -126,12 +125,19 @@ def _without_effect(reader: Reader, source: Source, own_options: Sequence[str]) 
     """Return the notice for options of synchronising that were given for a source without times."""
     if "grid_fps" in source.record or not synchronises(reader) or all(ref.faults for ref in source.episodes):
         return []
+    from robodata.readers.streams import SyncOptions
+
     idle = [item for item in own_options if option_name(item) in set(option_names(SyncOptions)) - {"ignore"}]
     return [f"no times are read, so {some(idle)} has no effect; --src-option time=KEY names them"] if idle else []
 
 
 def synchronises(reader: Reader) -> bool:
-    return issubclass(options_of(reader), SyncOptions)
+    """Whether a reader takes the options for timed streams. One without options does not load their modules."""
+    if (options := options_of(reader)) is NoOptions:
+        return False
+    from robodata.readers.streams import SyncOptions
+
+    return issubclass(options, SyncOptions)
 
 
 def _options_for(reader: Reader, describe: Describe) -> tuple[str, ...]:

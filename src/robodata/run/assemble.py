@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,6 @@ from robodata.formats import provenance
 from robodata.formats.columns import table_of
 from robodata.plan.build import Plan
 from robodata.plan.duplicates import note_duplicates
-from robodata.readers.streams.report import stream_totals, summary_lines
 from robodata.readers.task_table import read_task_table
 from robodata.readers.text import read_text
 from robodata.run.staging.folder import Staging
@@ -37,11 +37,46 @@ def _records(plan: Plan, staging: Staging) -> Iterator[tuple[Written, dict[str, 
         yield Written(folder, record["episodes"], record["data"], unit.fills_files), record
 
 
+@dataclass
+class _Totals:
+    """What the units' records add up to."""
+
+    episodes: int = 0
+    frames: int = 0
+    notices: dict[str, list[str]] = field(default_factory=dict)  # the episodes that each is true of
+    skipped: list[Problem] = field(default_factory=list)
+    has_streams: bool = False
+
+    def add(self, record: dict[str, Any]) -> None:
+        self.episodes += len(record["episodes"])
+        self.frames += sum(row["length"] for row in record["episodes"])
+        self.skipped += (Problem(*skipped) for skipped in record["skipped"])
+        self.has_streams = self.has_streams or any(record["streams"])
+        for notice, places in record["notices"].items():
+            self.notices.setdefault(notice, []).extend(places)
+
+
 def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
     """Build the whole output in `out`. Returns its numbers of episodes and frames."""
-    episodes = frames = 0
-    notices: dict[str, list[str]] = {}
-    rows: list[dict[str, Any]] = []
+    totals = _write_origins(plan, staging, out)
+    plan.report.skipped += totals.skipped
+    _report_episode_notices(totals.notices, plan.report)
+    if not totals.episodes:
+        raise DataError("no episode is left to write", plan.report.skipped)
+
+    note_duplicates(plan.sources, (row for unit, _ in _records(plan, staging) for row in unit.episodes), plan.report)
+    written = (unit for unit, _ in _records(plan, staging) if unit.episodes)
+    plan.writer.finalize(written, totals.frames, out, plan.report)
+    streams = _report_streams(plan, staging) if totals.has_streams else {}
+    write_json(out / provenance.RECORD, {**_record(plan, totals.notices, _carry_ancestors(plan, out)), **streams})
+    if build := next((source.record["build"] for source in plan.sources if "build" in source.record), None):
+        write_json(out / "build.json", {**build, "episodes": totals.episodes, "frames": totals.frames})
+    return totals.episodes, totals.frames
+
+
+def _write_origins(plan: Plan, staging: Staging, out: Path) -> _Totals:
+    """Write the provenance row of each episode, and add up the units' records on the way."""
+    totals, rows = _Totals(), list[dict[str, Any]]()
     given = {
         (at, provenance.storable(ref.id)): ref.task
         for at, source in enumerate(plan.sources)
@@ -50,38 +85,23 @@ def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
     }
     with pq.ParquetWriter(created(out / provenance.ORIGINS), provenance.ORIGINS_SCHEMA) as origins:
         for unit, record in _records(plan, staging):
-            plan.report.skipped += (Problem(*skipped) for skipped in record["skipped"])
-            for notice, places in record["notices"].items():
-                notices.setdefault(notice, []).extend(places)
             rows += (
                 {**row, "episode_index": at, "given_task": given.get((row["source"], row["source_id"]))}
-                for at, row in enumerate(unit.episodes, episodes)
+                for at, row in enumerate(unit.episodes, totals.episodes)
             )
-            episodes += len(unit.episodes)
-            frames += sum(row["length"] for row in unit.episodes)
+            totals.add(record)
             if len(rows) >= _ORIGINS_A_GROUP:
                 origins.write_table(table_of(rows, provenance.ORIGINS_SCHEMA))
                 rows = []
         origins.write_table(table_of(rows, provenance.ORIGINS_SCHEMA))
-    _report_episode_notices(notices, plan.report)
-    if not episodes:
-        raise DataError("no episode is left to write", plan.report.skipped)
-
-    note_duplicates(plan.sources, (row for unit, _ in _records(plan, staging) for row in unit.episodes), plan.report)
-    written = (unit for unit, _ in _records(plan, staging) if unit.episodes)
-    plan.writer.finalize(written, frames, out, plan.report)
-    record = _record(plan, notices, _carry_ancestors(plan, out))
-    write_json(out / provenance.RECORD, {**record, **_report_streams(plan, staging)})
-    if build := next((source.record["build"] for source in plan.sources if "build" in source.record), None):
-        write_json(out / "build.json", {**build, "episodes": episodes, "frames": frames})
-    return episodes, frames
+    return totals
 
 
 def _report_streams(plan: Plan, staging: Staging) -> dict[str, Any]:
     """Say how well synchronised streams fit the frames, and return that as an entry of the record."""
-    totals = stream_totals(uses for _, record in _records(plan, staging) for uses in record.get("streams", ()))
-    if not totals:
-        return {}
+    from robodata.readers.streams.report import stream_totals, summary_lines
+
+    totals = stream_totals(uses for _, record in _records(plan, staging) for uses in record["streams"])
     plan.report.notice("\n  ".join(["the streams fit the frames as follows:", *summary_lines(totals)]))
     return {"streams": totals}
 
