@@ -323,3 +323,21 @@ def test_a_log_that_stops_early_is_not_stretched_to_fit_the_camera():
     write_images("raw/ep0/top", stamps(0, 6))
     write_table("raw/ep0/top_timestamps.csv", {"time_s": ROWS * 4.0})
     assert any("log.csv:t (ms)" in notice for notice in opened().notices)
+
+
+def test_a_rising_column_with_a_unit_of_time_is_the_clock():
+    log(**{"Zeit (ms)": ROWS * 50, "exposure (ms)": ROWS % 2, "speed (m/s)": ROWS * 0.1})
+    write_video("raw/ep0/top.mp4", stamps(0, 6), 30)
+    assert opened().schema.fps == 20
+
+
+def test_the_recorded_mapping_refuses_the_same_empty_cell():
+    write_table("raw/ep0/log.csv", {"t": ROWS / 10, "state_a": np.where(ROWS == 3, np.nan, ROWS), "state_b": ROWS})
+    keys = "+".join(opened().record["mapping"][STATE])
+    assert "has no number in state_a" in faults(opened(map=(f"state={keys}",)))
+
+
+def test_strided_images_with_one_for_each_row_are_paired():
+    log(t=ROWS / 30)
+    write_images("raw/ep0/top", stamps(0, 6), [f"{30 * n}.png" for n in ROWS])
+    assert frames(first(opened())) == list(range(6)) and opened().schema.fps == 30

@@ -33,6 +33,7 @@ def states(source):
     [
         (0, 0, "auto", 0, "times are header stamps"),
         (0, 0, "log", 2, ""),
+        (0, -5 * STEP, "auto", -5, "/joint_cmd are over 250 ms older"),
         (-bags.START + STEP, -bags.START + STEP, "auto", 0, "share one clock"),
         (6 * 86_400 * 10**9, 0, "auto", 2, "/joint_states is stamped 6.0 days ahead"),
     ],

@@ -68,7 +68,7 @@ def scan(path: Path, describe: Describe) -> Source:
     if len(refs) > len(episodes):
         refs = [replace(ref, number=number) for number, ref in enumerate(refs)]
     robots = Counter(item.robot for item in listing.items if item.robot)
-    record: dict[str, Any] = {"mapping": {feature: list(own) for feature, own in keys.items()}}
+    record: dict[str, Any] = {"mapping": listing.mapping(keys)}
     return replace(
         source,
         schema=replace(schema, fps=fps, robot=keymap.robot or max(robots, key=robots.__getitem__, default=None)),

@@ -184,7 +184,7 @@ def _untimed_remedy(series: Series, nearest: Series) -> str:
         remedy = f"put the time of each frame in {series.footage.files.name}_timestamps.csv"
         if series.footage.seconds is not None:
             remedy += "; if the video starts with the first row, pass --src-option pair=start"
-        elif series.footage.files.numbers:
+        elif (numbers := series.footage.files.numbers) and numbers[-1] - numbers[0] >= 2 * (len(numbers) - 1):
             flag = shlex.quote(f"time_unit={series.name}:UNIT")
             remedy += f"; if the images' names are times, pass --src-option {flag}"
     return f"{remedy}; {_TRIM}" if _counts_are_close(series, nearest) else remedy

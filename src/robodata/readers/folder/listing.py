@@ -167,6 +167,15 @@ class Listing:
         remedy = "say which, as in --map 'state=FILE:q*'; the --write-map of inspect writes a file to edit"
         return [Problem(str(self.root), cause, remedy)]
 
+    def mapping(self, usual: dict[str, tuple[str, ...]]) -> dict[str, list[str]]:
+        """Return keys that read the same way again. Columns under one key must be filled in the same rows."""
+        keys = {feature: list(own) for feature, own in usual.items()}
+        for role in (STATE, ACTION):
+            if (own := usual.get(role)) and "+" not in _joined(own) and "," not in "".join(own):
+                keys[role] = [_joined(own)]
+        keys.update({mapped.feature: list(mapped.keys) for mapped in self.keymap.features if mapped.feature in usual})
+        return keys
+
     def paired_rate(self, is_given: bool) -> Fraction | None:
         """Return the rate of most episodes. Any other is a fault, unless the user gives the rate of all."""
         counts = Counter(item.fps for item in self.items if item.fps)

@@ -58,10 +58,17 @@ class Table:
             bool(_COUNTER.fullmatch(name)) and values.dtype.kind in "iu" and bool((np.diff(values, axis=0) == 1).all())
         )
 
+    def is_clock(self, name: str) -> bool:
+        """Whether a column is named like times, or rises under a heading such as `Zeit (ms)`."""
+        values, unit = self.columns[name], re.search(r"[(\[](\w+)[)\]]$", name)
+        if unit and unit_named(unit[1]) and values.dtype.kind in "iuf" and values.ndim == 1 and len(values) > 3:
+            return is_clock_name(name) or bool((values[1:] > values[:-1]).all())
+        return is_clock_name(name) or values.dtype.kind == "M"
+
     def data_columns(self) -> list[str]:
         """Return the columns of numbers that are neither times nor row numbers."""
         numeric = (name for name, values in self.columns.items() if values.dtype.kind in "biuf")
-        return [name for name in numeric if not is_clock_name(name) and not _COUNTER.fullmatch(name)]
+        return [name for name in numeric if not self.is_clock(name) and not _COUNTER.fullmatch(name)]
 
 
 def is_clock_name(name: str) -> bool:

@@ -18,7 +18,7 @@ from robodata.readers.folder.cameras import CameraFiles
 from robodata.readers.folder.choice import Column, find_columns
 from robodata.readers.folder.contents import Contents
 from robodata.readers.folder.discovery import IMAGES, TIMES_WORD
-from robodata.readers.folder.table import Table, is_clock_name
+from robodata.readers.folder.table import Table
 from robodata.readers.streams.clocks import UNITS, Clock, ClockOptions, nanoseconds, stored_clock, unit_named, units_of
 from robodata.readers.streams.options import NS, pairs
 
@@ -51,7 +51,7 @@ class ClockFinder:
     def of_table(self, table: Table) -> Clock | None:
         names = [name for own, name in self._named if own is table]
         if not names:
-            timed = [name for name, values in table.columns.items() if is_clock_name(name) or values.dtype.kind == "M"]
+            timed = filter(table.is_clock, table.columns)
             cameras = self._contents.cameras
             names = [name for name in timed if not any(_is_clock_of(name, camera) for camera in cameras)]
             plain = [name for name in names if _PLAIN_CLOCK.fullmatch(name)]
@@ -156,13 +156,16 @@ def clock_in_names(camera: CameraFiles, logs: Sequence[Clock], options: ClockOpt
         return None
     if numbers[0] >= NS or (usual > _SMALL_STRIDE and any(step % usual for step in steps)):
         return clock
-    # 0, 100, 200 may be milliseconds, or every hundredth frame.
-    unit = _unit_like_logs(int(numbers[-1] - numbers[0] + usual), logs, options, where)
+    unit = _unit_like_logs(clock.values, logs, options, where)
     return replace(clock, unit=unit) if unit else None
 
 
-def _unit_like_logs(duration: int, logs: Sequence[Clock], options: ClockOptions, where: str) -> str | None:
-    """Return the unit in which a duration is about that of one of the logs."""
+def _unit_like_logs(numbers: np.ndarray, logs: Sequence[Clock], options: ClockOptions, where: str) -> str | None:
+    """0, 100, 200 may count frames. Return the unit in which they last as long as a log, unless each has its row."""
+    steps = np.diff(numbers)
+    if not np.ptp(steps) and any(len(log.values) == len(numbers) for log in logs):
+        return None
+    duration = float(steps.sum() + np.median(steps))
     for log, log_unit in units_of(logs, options, where).items():
         log_ns = int(np.ptp(nanoseconds(log, log_unit, where)))
         for unit, ns in UNITS.items():

@@ -13,6 +13,7 @@ from robodata.readers.ros.series import Series
 
 # Stamps are on the recorder's clock if their messages are usually logged between these two times after them.
 _EARLIEST_NS, _LATEST_NS = -NS // 20, NS
+_USUAL_DELAY_NS = NS // 4  # by which one topic, such as a camera's, may be logged later than another
 _USE_LOG = "pass --src-option clock=log"
 
 
@@ -66,10 +67,22 @@ def _by_stamps(bag: Bag, series: Sequence[Series], insist: bool) -> Clock:
     if not elsewhere:
         but = f"; log time for {some(unstamped)}, without stamps" if unstamped else ""
         said = f"times are header stamps, as they agree with the recorder's clock{but}"
-        return Clock(topics, said if unstamped or not insist else "")
+        return Clock(topics, said + _doubt(stamped) if not insist else said if unstamped else "")
     if unstamped:
         return _log_time(bag, f"{unstamped[0]} has no stamps, and {_offset_text(elsewhere[0])}", insist)
     return Clock(topics, "", stamped[0]) if insist else _by_other_clock(bag, stamped, elsewhere)
+
+
+def _doubt(stamped: Sequence[Series]) -> str:
+    """Times alone cannot tell a long delay from a publisher's clock that is a little behind."""
+    least = min(map(_usual_offset, stamped))
+    late = sorted({one.topic for one in stamped if _usual_offset(one) - least > _USUAL_DELAY_NS})
+    if not late:
+        return ""
+    return (
+        f". The stamps of {some(late)} are over {span_text(_USUAL_DELAY_NS)} older than the others' when logged, which "
+        f"is taken for a delay; if their clock is behind instead, {_USE_LOG}"
+    )
 
 
 def _by_other_clock(bag: Bag, stamped: Sequence[Series], elsewhere: Sequence[Series]) -> Clock:
