@@ -1,10 +1,12 @@
 """The mapping that `inspect --write-map` writes reads the source as before, and can be edited."""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import bags, hdf5, rlds, robodata
+from support.plain import Plain
 from support.stamps import stamps
 
 import robodata as rd
@@ -64,3 +66,13 @@ def test_a_doubtful_bag_is_inspected_and_its_file_filled_in():
     assert source.schema.features["action"].names == ("left.b", "right.b")
     with pytest.raises(rd.UsageError, match="is not overwritten"):
         write_map(source, summarize(source), rd.Describe(), Path("map.toml"))
+
+
+def test_the_command_in_the_file_keeps_the_flags_that_describe_the_source():
+    arrays = {"state": hdf5.values(0, 5, 2), "action": hdf5.values(1, 5, 2), "t": np.array([0, 0.1, 0.2, 0.33, 0.4])}
+    hdf5.write("raw/a.h5", arrays)
+    robodata("inspect", "raw", "--src-option", "time=t", "--task", "a b", "--write-map", "m.toml")
+    _, *words = shlex.split(Path("m.toml").read_text().splitlines()[0].partition("run: ")[2])
+    robodata(*words)
+    out = Plain("raw_lerobot")
+    assert np.array_equal(out.column("action"), arrays["action"][[0, 1, 2, 2, 4]]) and out.task_table == ["a b"]

@@ -280,6 +280,20 @@ def test_nanoseconds_without_leading_zeros_in_names(mark):
     assert frames(first(opened())) == list(range(6))
 
 
+@pytest.mark.parametrize("form", ["20231114_2213{}_{:03}", "top-2023-11-14T22-13-{}.{:03}000"])
+def test_dates_in_names(form):
+    milliseconds = 20_800 + ROWS * 100
+    write_images("raw/ep0/top", stamps(0, 6), [form.format(*divmod(time, 1000)) + ".png" for time in milliseconds])
+    log(time_ms=1_699_999_980_000 + 210 + milliseconds)
+    assert frames(first(opened())) == [2, 3, 4]
+
+
+def test_a_frame_number_after_a_date_is_no_fraction():
+    write_images("raw/ep0/top", stamps(0, 6), [f"20231114_221320_{row:03}.png" for row in ROWS])
+    log(t=ROWS / 10)
+    assert frames(first(opened())) == list(range(6))
+
+
 def test_the_only_numbers_in_a_cameras_table_of_times_are_its_times():
     log(t=ROWS / 10)
     write_images("raw/ep0/top", stamps(0, 6))

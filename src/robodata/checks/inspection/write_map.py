@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robodata.checks.findings import printable
+from robodata.checks.findings import flags_of, printable
 from robodata.checks.inspection.summary import camera_text, feature_text
 from robodata.episode import ACTION, STATE, Source, rate_number
 from robodata.errors import DataError, RobodataError, UsageError, some
@@ -36,11 +36,13 @@ def write_map(source: Source, summary: Mapping[str, Any], describe: Describe, pa
     if path.suffix.lower() != ".toml":
         raise UsageError(f"--write-map writes TOML, so {path} must end in .toml")
     keymap, keys = read_map(describe.map), _keys_in_use(source)
+    flags = flags_of("describe", vars(replace(describe, map=(str(path),))))
+    command = shlex.join(["robodata", "convert", source.name, *flags])
     try:
-        path.write_text(_text(source, summary, keymap, keys, path, off=()), "utf-8")
+        path.write_text(_text(source, summary, keymap, keys, command, off=()), "utf-8")
         if off := _changed_by(path, source, describe, keys):
             own = {mapped.feature for mapped in keymap.features}
-            path.write_text(_text(source, summary, keymap, keys, path, off=set(off) - own), "utf-8")
+            path.write_text(_text(source, summary, keymap, keys, command, off=set(off) - own), "utf-8")
     except OSError as error:
         raise DataError.at(path, f"cannot be written: {error.strerror}") from None
 
@@ -80,9 +82,8 @@ def _changed_by(path: Path, source: Source, describe: Describe, keys: Keys) -> l
 
 
 def _text(
-    source: Source, summary: Mapping[str, Any], keymap: KeyMap, keys: Keys, path: Path, off: Collection[str]
+    source: Source, summary: Mapping[str, Any], keymap: KeyMap, keys: Keys, command: str, off: Collection[str]
 ) -> str:
-    command = f"robodata convert {shlex.quote(source.name)} --map {shlex.quote(str(path))}"
     lines = [_comment(f"Edit this, then run: {command}"), _HEADING + _ROS_HELP * (source.format == "ros")]
     lines += [f"fps = {rate_number(keymap.fps)}"] if keymap.fps else []
     lines += [f"robot = {_toml(keymap.robot)}"] if keymap.robot else []

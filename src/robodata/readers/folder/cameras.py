@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import calendar
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from pathlib import PurePosixPath as Name
@@ -30,6 +33,10 @@ if TYPE_CHECKING:
 _MP4 = (".mp4", ".m4v", ".mov")
 _NUMBER = re.compile(r"(\d{10}[-_]\d{9}(?!\d)|\d+(?:\.\d+)?)")  # the first form is seconds and nanoseconds
 _UNIX_STAMP = re.compile(r"(?<!\d)(\d{10}[-_.])(\d{1,9})(?!\d)")
+_DATE = re.compile(
+    r"(?<!\d)(20\d\d)-?(\d\d)-?(\d\d)[-_T ]?"  # the day, then the time and its fraction
+    r"(\d\d)[-_:.]?(\d\d)[-_:.]?(\d\d)[-_.,]?(\d{9}|\d{6}|\d{3})(?!\d)"
+)
 _PLAIN_WORDS = re.compile(r"videos?|images?|imgs?|im|frames?|cameras|cams|obs|observations?|data|\*|", re.IGNORECASE)
 
 
@@ -104,7 +111,7 @@ def _named_apart(cameras: list[CameraFiles]) -> list[CameraFiles]:
 def _image_runs(images: Sequence[Name]) -> Iterator[tuple[str, list[Name], tuple[Decimal, ...]]]:
     """Yield a label, the files in order, and their numbers, for each camera whose images lie in one folder."""
     by_words: dict[tuple[str, ...], list[tuple[list[str], Name]]] = {}
-    for image, stem in zip(images, _padded_stems(images)):
+    for image, stem in zip(images, _dates_as_unix_times(_padded_stems(images))):
         pieces = _NUMBER.split(stem)
         by_words.setdefault(tuple(pieces[::2]), []).append((pieces[1::2], image))
     for words, named in by_words.items():
@@ -129,6 +136,22 @@ def _padded_stems(images: Sequence[Name]) -> list[str]:
     if max(map(len, fractions), default=0) < 9 or any(text.startswith("0") and text != "0" for text in fractions):
         return stems
     return [_UNIX_STAMP.sub(lambda match: match[1] + match[2].zfill(9), stem) for stem in stems]
+
+
+def _dates_as_unix_times(stems: list[str]) -> list[str]:
+    """Write dates such as 20231114_221320_100 as seconds, counted in UTC like the dates in a table."""
+    dates = sorted(match.groups() for stem in stems if (match := _DATE.search(stem)))
+    # A frame number after the date never falls, where a fraction of a second does at each new second.
+    has_fraction = any(later[-1] < earlier[-1] for earlier, later in itertools.pairwise(dates))
+
+    def unix_time(match: re.Match[str]) -> str:
+        try:
+            moment = datetime.strptime("".join(match.groups()[:6]), "%Y%m%d%H%M%S")
+        except ValueError:
+            return match[0]
+        return f"{calendar.timegm(moment.timetuple())}.{match[7]}"
+
+    return [_DATE.sub(unix_time, stem) for stem in stems] if has_fraction else stems
 
 
 def _is_camera_number(word: str, texts: Sequence[str]) -> bool:
