@@ -186,3 +186,11 @@ def test_an_error_of_several_lines_is_printed_as_lines_and_stays_inert():
     summary = summarize(api.open(dataset()))
     summary["faults"] = [{"where": "a\nb", "cause": "one:\n  \x1b[2Jtwo", "remedy": "", "episodes": []}]
     assert as_text(summary).endswith("faults\n  a\\nb: one:\n        \\x1b[2Jtwo")
+
+
+def test_a_source_that_came_in_by_two_ways_is_not_said_to_be_left_out():
+    write_npz("raw", [reach(10, seed) for seed in range(3)])
+    for output, episode in (("a", "0"), ("b", "1")):
+        convert("raw", output, describe=Describe(src_fps=10), choose=api.Choose(episodes=episode))
+    api.merge(["a", "b"], "both")
+    assert "In raw but not in the dataset: 1 episode." in validate("both", "raw").checked

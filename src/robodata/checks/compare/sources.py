@@ -132,8 +132,11 @@ class Comparison:
 
     def _left_out(self, work: Sequence[tuple[_Opened, _Trace]]) -> str:
         """What would be lost with the source, whether or not it was left out on purpose."""
-        used = {(opened, trace.hops[-1].number) for opened, trace in work}
-        episodes = sum(len(opened.source.episodes) for opened in {opened for opened, _ in work}) - len(used)
+        # One source is opened once for each way by which its episodes came into the dataset.
+        sources = [opened.source for opened in {opened for opened, _ in work}]
+        listed = {(source.root, ref.id) for source in sources for ref in source.episodes}
+        used = {(opened.source.root, ref.id) for opened, trace in work if (ref := opened.find(trace.hops[-1]))}
+        episodes = len(listed - used)
         routes = {(opened, trace.hops[-1].link): (opened.source, trace.hops) for opened, trace in work}
         return self._values.left_out(episodes, list(routes.values()))
 
