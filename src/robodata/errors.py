@@ -54,8 +54,8 @@ class Problem:
     remedy: str = ""
     feature: str | None = None
     # --common-features also settles an absent feature, and --size a size. "throughout" is in every episode sampled.
-    # "no_footer" is a parquet file that may be salvaged.
-    kind: Literal["", "absent", "size", "throughout", "no_footer"] = ""
+    # "no_footer" is a parquet file that may be salvaged. "cut_short" is a recording whose whole part can be written.
+    kind: Literal["", "absent", "size", "throughout", "no_footer", "cut_short"] = ""
     holders: frozenset[tuple[str, str]] = frozenset()  # of a feature that few episodes have: their files and keys
     part: str = ""  # the camera, key or other file within `where`
 

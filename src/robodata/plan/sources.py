@@ -36,7 +36,7 @@ def open_job_sources(job: Job, report: Report) -> list[Source]:
             for source, wanted in zip(sources, wanted_of(sources, job))
         )
     sources = _without_dropped_streams(sources, job)
-    if any(fault.kind == "no_footer" for source in sources for ref in source.episodes for fault in ref.faults):
+    if any(fault.kind == "cut_short" for source in sources for ref in source.episodes for fault in ref.faults):
         sources = [_salvaged(*pair, job, report) for pair in zip(sources, wanted_of(sources, job))]
     _report_notices(sources, report)
     table_notices: list[str] = []
@@ -77,12 +77,12 @@ def _may_have_streams(source: Source) -> bool:
 def _salvaged(source: Source, wanted: Wanted, job: Job, report: Report) -> Source:
     """A recording that was cut short is written as far as it goes with --on-error skip, and is otherwise an error."""
     chosen = set(wanted.episodes or ())
-    for fault in (f for ref in source.episodes if ref.number in chosen for f in ref.faults if f.kind == "no_footer"):
+    for fault in (f for ref in source.episodes if ref.number in chosen for f in ref.faults if f.kind == "cut_short"):
         if job.run.on_error == "skip":
             report.notice(str(fault))
         else:
             report.faults.append(fault)
-    episodes = [replace(r, faults=tuple(f for f in r.faults if f.kind != "no_footer")) for r in source.episodes]
+    episodes = [replace(r, faults=tuple(f for f in r.faults if f.kind != "cut_short")) for r in source.episodes]
     return replace(source, episodes=episodes)
 
 

@@ -315,7 +315,10 @@ def test_bgr_by_name_and_timestamps(opened):
     arrays = {"action": ACTIONS[:4], "top_bgr": PICTURES[..., ::-1], "time_ms": [0, 100, 900, 1000]}
     episode = first_episode(opened(arrays, src_fps=10))
     assert np.array_equal(images(episode), PICTURES)
-    assert episode.notices == ("time_ms has gaps (0.8 s before frame 2); the frames are written evenly spaced",)
+    remedy = "--src-option time=time_ms places the frames by their times"
+    assert episode.notices == (
+        f"time_ms has gaps (0.8 s before frame 2); the frames are written evenly spaced; {remedy}",
+    )
     assert np.array_equal(images(first_episode(opened(arrays, color="rgb"))), PICTURES[..., ::-1])
 
 

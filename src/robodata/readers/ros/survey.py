@@ -96,14 +96,14 @@ def _damage(bag: Bag) -> list[Problem]:
         whole = "" if end is None else f"; the whole part of the bag lasts {bag.seconds(end)}"
         remedy = "" if end is None else "pass --on-error skip to convert that part"
         cause = f"is cut short, as by a crash or an unfinished copy{whole}"
-        problems.append(Problem(str(container.path), cause, remedy, kind="" if end is None else "no_footer"))
+        problems.append(Problem(str(container.path), cause, remedy, kind="" if end is None else "cut_short"))
     stated = {topic_name(name): number for name, number in bag.recording.stated_counts.items()}
     held = {name: len(topic) for name, topic in bag.topics.items()}
     if not problems and (short := [name for name, number in stated.items() if held.get(name, 0) < number]):
         name = short[0]
         cause = f"lists {count(stated[name], 'message')} on {name}, but the bag's files hold {held.get(name, 0):,}"
         remedy = "pass --on-error skip to convert what they hold"
-        problems.append(Problem(str(bag.recording.metadata_file), cause, remedy, kind="no_footer"))
+        problems.append(Problem(str(bag.recording.metadata_file), cause, remedy, kind="cut_short"))
     return problems
 
 
