@@ -56,7 +56,7 @@ class Runner:
             process = subprocess.run([*self._launcher, *arguments], capture_output=True, text=True, env=environment)
             assert "Traceback" not in process.stderr, process.stderr
             return Outcome(process.returncode, process.stdout, process.stderr)
-        # Each suggestion is followed once in a session, so following them would make a chain depend on earlier tests.
+        # Each suggestion is followed once in a test run, which would make a chain depend on earlier tests.
         with small_units(self._chain.units), advice.paused():
             return _run_here(arguments)
 

@@ -25,7 +25,7 @@ _PLACEHOLDER = re.compile(r"\b(N|KEY|KEYS|TEXT|FILE|DIR|NAME|NEW|PATH|WxH|COLUMN
 _ANY_VALUE = {("--src-fps", "N"): "10", ("--task", "TEXT"): "pick"}  # placeholders for which any value will do
 _MOST_ROUNDS = 8
 
-followed = set()  # each distinct suggestion is run once in a session
+followed = set()  # each distinct suggestion is run once in a test run
 failures = []
 _paused = False
 
