@@ -1,4 +1,9 @@
-"""Errors and notices: what went wrong or was assumed, where, and what fixes it."""
+"""Errors and notices: what went wrong or was assumed, where, and what fixes it.
+
+A notice is a note (something was done for the user) or a warning (the result may not be what the user wants).
+Plain text is a note, and `WarningText` is a warning. In the log, a note is `log.info`, a warning is `log.warning`,
+and `log.debug` is detail for --verbose.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +18,7 @@ from types import ModuleType
 from typing import Literal
 
 log = logging.getLogger("robodata")
+log.setLevel(log.level or logging.INFO)  # so that a program's handlers get the notes too
 
 LFS_POINTER = b"version https://git-lfs"  # how a file starts that Git LFS has not fetched
 _PROBLEMS_SHOWN = 25
@@ -108,6 +114,30 @@ class UsageError(RobodataError):
     exit_status = 2
 
 
+class WarningText(str):
+    """The text of a warning. It can stand wherever a notice can, such as in `Source.notices` or `Episode.notices`."""
+
+    __slots__ = ()
+
+
+def reworded(notice: str, text: str) -> str:
+    """Return `text` as a warning if `notice` is one. Formatting a warning into other text would make it a note."""
+    return WarningText(text) if isinstance(notice, WarningText) else text
+
+
+def warnings_in(notices: Iterable[str]) -> list[str]:
+    return [notice for notice in notices if isinstance(notice, WarningText)]
+
+
+def with_warnings(notices: Iterable[str], warnings: Collection[str]) -> list[str]:
+    """Mark the warnings among notices again, after both were stored as JSON."""
+    return [WarningText(notice) if notice in warnings else notice for notice in notices]
+
+
+def log_notice(notice: str) -> None:
+    log.log(logging.WARNING if isinstance(notice, WarningText) else logging.INFO, notice)
+
+
 @dataclass
 class Report:
     """Collects what planning finds, so that each notice is said once and all faults are raised together."""
@@ -119,9 +149,15 @@ class Report:
     muted: Collection[str] = ()  # the codes of notices that do not apply to this run
 
     def notice(self, text: str, code: str = "") -> None:
+        """Add a note, or a warning if the text is a `WarningText`."""
         if text not in self.notices and code not in self.muted:
             self.notices.append(text)
-            log.log(logging.DEBUG if self.quiet else logging.WARNING, text)
+            if not self.quiet:
+                log_notice(text)
+
+    def warn(self, text: str, code: str = "") -> None:
+        """Add a warning: the result may not be what the user wants."""
+        self.notice(WarningText(text), code)
 
     def fault(self, where: object, cause: str, remedy: str = "") -> None:
         self.faults.append(Problem(str(where), cause, remedy))

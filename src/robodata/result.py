@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from robodata.errors import warnings_in, with_warnings
+
 
 @dataclass(frozen=True)
 class Result:
@@ -17,7 +19,7 @@ class Result:
     frames: int
     seconds: float
     published: bool
-    notices: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()  # both the notes and the warnings
     skipped: tuple[str, ...] = ()
     message: str = ""  # what was done instead of publishing; after a dry run, the plan
     units: int = 0  # the parts that the work was divided into; of a shard, its own
@@ -25,10 +27,16 @@ class Result:
     workers: int = 0
     stage_seconds: dict[str, float] = field(default_factory=dict, compare=False)  # plan, work, finalize, and so on
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The notices that say that the output may not be what was wanted."""
+        return tuple(warnings_in(self.notices))
+
     def to_json(self) -> dict[str, Any]:
-        return {**dataclasses.asdict(self), "output": str(self.output)}
+        return {**dataclasses.asdict(self), "output": str(self.output), "warnings": self.warnings}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Result:
-        texts = {name: tuple(data[name]) for name in ("notices", "skipped")}
-        return cls(**{**data, **texts, "output": Path(data["output"])})
+        fields = {**data, "output": Path(data["output"]), "skipped": tuple(data["skipped"])}
+        fields["notices"] = tuple(with_warnings(data["notices"], fields.pop("warnings", ())))
+        return cls(**fields)

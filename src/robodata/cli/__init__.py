@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import logging
 import os
 import sys
 from typing import Annotated
@@ -12,13 +11,14 @@ import typer
 
 from robodata._version import __version__
 from robodata.cli import checks, hub, writing
-from robodata.errors import RobodataError, log
+from robodata.cli.messages import messages_on_stderr, with_verbosity
+from robodata.errors import RobodataError
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 for _command in (*writing.COMMANDS, *checks.COMMANDS, *hub.COMMANDS):
-    app.command()(_command)
+    app.command()(with_verbosity(_command))
 
 
 def _print_version(asked: bool) -> None:
@@ -38,14 +38,11 @@ def main() -> None:
     # Start-up is a large part of a short job: no pool of BLAS threads, and fewer collections while modules load.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(20_000)
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("note: %(message)s"))
-    log.addHandler(handler)
-    log.propagate = False
     for stream in (sys.stdout, sys.stderr):  # a task or file name must never be what ends a run
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="robodata")
+        with messages_on_stderr():
+            app(prog_name="robodata")
     except KeyboardInterrupt:
         sys.exit(130)
     except RobodataError as error:
