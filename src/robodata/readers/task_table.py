@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import re
 import unicodedata
@@ -13,7 +11,8 @@ from pathlib import Path
 from typing import Literal
 
 from robodata.errors import DataError, short_path, some
-from robodata.readers.text import read_text
+from robodata.formats.sheets import TITLE_ROWS, Cells, csv_rows, heading_key, one_line
+from robodata.formats.text import read_text
 
 MAX_BYTES = 64 << 20
 
@@ -34,11 +33,7 @@ _KEY_HEADINGS: dict[str, NumberMeans] = {
 }
 _TASK_HEADINGS = ("task", "tasks", "text", "instruction", "language_instruction", "label", "description", "new")
 _TASK_NUMBER_HEADINGS = ("task_index", "task_id")
-_SEPARATORS = "\t;,"  # on a tie the first wins, since a task may hold commas
-_TITLE_ROWS = 10  # the heading is looked for this far down
 _SURROGATE = re.compile("[\ud800-\udfff]")
-
-_Cells = tuple[int, list[str]]  # a line number, and the cells of the row that starts there
 
 
 @dataclass(frozen=True)
@@ -74,7 +69,7 @@ def read_rows(path: Path, notices: list[str]) -> list[Row]:
     is_json = suffix == ".json" or start == "{" or (start == "[" and suffix not in (".csv", ".tsv"))
     rows: dict[tuple[Key, ...], Row] = {}
     for keys, task in _json_entries(text, path) if is_json else _csv_entries(text, path, notices):
-        row = Row(keys, _one_line(task) if isinstance(task, str) else "")
+        row = Row(keys, one_line(task) if isinstance(task, str) else "")
         if not row.task:
             raise DataError.at(path, f"{str(row)!r} has no task text")
         if _SURROGATE.search(str(row) + row.task):
@@ -93,11 +88,6 @@ def by_key(rows: list[Row]) -> dict[str, str]:
 
 def read_task_table(path: Path) -> dict[str, str]:
     return by_key(read_rows(path, []))
-
-
-def _one_line(task: str) -> str:
-    """Texts that look alike become one task."""
-    return " ".join(unicodedata.normalize("NFC", task).replace("\0", "").split())
 
 
 def _json_entries(text: str, path: Path) -> Iterator[tuple[tuple[Key, ...], object]]:
@@ -121,7 +111,7 @@ class _Columns:
 
 
 def _csv_entries(text: str, path: Path, notices: list[str]) -> Iterator[tuple[tuple[Key, ...], object]]:
-    rows = _csv_rows(text, path, notices)
+    rows = csv_rows(text, path, notices)
     heading_at = _find_heading(rows)
     if heading_at is None:
         columns = _Columns({0: "either"}, 1, 2)
@@ -139,55 +129,19 @@ def _csv_entries(text: str, path: Path, notices: list[str]) -> Iterator[tuple[tu
         yield keys, cells[columns.task]
 
 
-def _csv_rows(text: str, path: Path, notices: list[str]) -> list[_Cells]:
-    """Split the text at the separator that divides the most lines."""
-    lines = [line.rstrip(" \n") + "\n" for line in io.StringIO(text, newline=None)]
-    separator = max(_SEPARATORS, key=lambda mark: sum(mark in line.strip() for line in lines if not _is_comment(line)))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    rows: list[_Cells] = []
-    line = 1
-    try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells and not _is_comment(lines[line - 1]):
-                rows.append((line, cells))
-            if any(separator in cell.partition("\n")[2] for cell in cells):
-                notices.append(
-                    f"{short_path(str(path))}: lines {line} to {reader.line_num} are read as one row, "
-                    "because a quote is open across them"
-                )
-            line = reader.line_num + 1
-    except csv.Error as error:
-        remedy = 'close the quote; inside a quoted text, write a quote as ""'
-        raise DataError.at(f"{path}, line {line}", f"a quoted text is not closed properly ({error})", remedy) from None
-    return rows
-
-
-def _is_comment(line: str) -> bool:
-    """Excel's `sep=` line, or a comment. A folder may be called #1, so a row of two values needs a space after #."""
-    is_one_value = not any(mark in line for mark in _SEPARATORS)
-    return line.startswith(("sep=", "# ")) or (line.startswith("#") and is_one_value)
-
-
-def _heading(cell: str) -> str:
-    return "_".join(cell.lower().split())
-
-
-def _find_heading(rows: list[_Cells]) -> int | None:
+def _find_heading(rows: list[Cells]) -> int | None:
     """The position of the row that names a task column and, unless it is the first of its width, a key column."""
-    for at, (_, cells) in enumerate(rows[:_TITLE_ROWS]):
-        headings = set(map(_heading, cells))
+    for at, (_, cells) in enumerate(rows[:TITLE_ROWS]):
+        headings = set(map(heading_key, cells))
         is_first = all(len(above) == 1 for _, above in rows[:at])
         if len(cells) > 1 and headings & set(_TASK_HEADINGS) and (is_first or headings & set(_KEY_HEADINGS)):
             return at
     return None
 
 
-def _columns(heading_row: _Cells, path: Path, notices: list[str]) -> _Columns:
+def _columns(heading_row: Cells, path: Path, notices: list[str]) -> _Columns:
     line, cells = heading_row
-    headings = [_heading(cell) for cell in cells]
+    headings = [heading_key(cell) for cell in cells]
     tasks = [at for at, heading in enumerate(headings) if heading == "task"]
     tasks = tasks or [at for at, heading in enumerate(headings) if heading in _TASK_HEADINGS]
     if len(tasks) > 1:
