@@ -10,14 +10,14 @@ from typing import Annotated
 import typer
 
 from robodata._version import __version__
-from robodata.cli import checks, hub, writing
+from robodata.cli import checks, demo, hub, writing
 from robodata.cli.messages import messages_on_stderr, with_verbosity
 from robodata.errors import RobodataError
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _command in (*writing.COMMANDS, *checks.COMMANDS, *hub.COMMANDS):
+for _command in (*writing.COMMANDS, *checks.COMMANDS, *hub.COMMANDS, *demo.COMMANDS):
     app.command()(with_verbosity(_command))
 
 
