@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
-from robodata.errors import DataError, Problem, short_path
+from robodata.errors import DataError, Problem, WarningText, short_path
 from robodata.inventory import Inventory
 
 if TYPE_CHECKING:
@@ -252,7 +252,9 @@ class Source:
             tasks = np.full(episode.length, ref.task or "", object)
         if episode.ref.fields:  # some formats show them only when the episode is loaded
             if episode.ref.fields.get(SUCCESS) is False and SUCCESS not in ref.fields:
-                episode = replace(episode, notices=(*episode.notices, "marked as failed, and written like the others"))
+                episode = replace(
+                    episode, notices=(*episode.notices, WarningText("marked as failed, and written like the others"))
+                )
             ref = replace(ref, fields={**ref.fields, **episode.ref.fields})
         episode = replace(
             episode, tasks=tasks, ref=ref, where=where, source_length=episode.source_length or episode.length

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from robodata.episode import Camera, Episode, EpisodeRef, Feature, Schema, Source, Transform
-from robodata.errors import Report
+from robodata.errors import Report, WarningText
 from robodata.format_options import parse_options
 from robodata.options import Job
 from robodata.readers.streams import Stream, synchronize
@@ -25,6 +25,7 @@ __all__ = [
     "Stream",
     "Transform",
     "UnitWriter",
+    "WarningText",
     "Writer",
     "Written",
     "array_frames",

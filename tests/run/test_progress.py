@@ -45,7 +45,9 @@ def test_a_terminal_gets_one_bar_that_notices_do_not_garble(site, columns):
     text = data.decode()
     assert max(len(bar) for bar in re.findall(r"[^\r\n]*% \|[^\r\n]*", text)) <= (columns or 80)
     left_on_screen = [line.rstrip("\r").rpartition("\r")[2].strip() for line in text.split("\n")]
-    notices = [line for line in left_on_screen if line and not line.startswith(("listing", "finalizing", "writing"))]
+    notices = [
+        line for line in left_on_screen if line and not line.startswith(("listing", "finalizing", "writing", "next: "))
+    ]
     assert [line[:41] for line in notices] == (["note: a worker died on h2r/episode_3.hdf5"] if columns else [])
 
 

@@ -106,7 +106,7 @@ def _context(said, line):
     """A remedy with the cause above it, or a notice; without the place that they start with."""
     lines = [text.strip() for text in said.splitlines()]
     cause = line if not _SUGGESTION.match(line) else lines[max(0, lines.index(line) - 1)]
-    return cause.removeprefix("note: ").split(": ", 1)[-1]
+    return re.sub("^(note|warning): ", "", cause).split(": ", 1)[-1]
 
 
 def _without_numbers(text):

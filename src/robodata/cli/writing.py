@@ -1,8 +1,6 @@
 """The commands that write a dataset."""
 
-import json
-import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,16 +8,14 @@ import typer
 
 from robodata import api
 from robodata.cli.flags import SWITCH, with_groups
-from robodata.errors import count, tally
-from robodata.options import GROUPS, Run
-from robodata.result import Result
+from robodata.cli.summary import print_results
+from robodata.options import GROUPS
 
 _OUTPUT = typer.Option("--output", "-o", metavar="OUT", help="Output folder.", show_default="beside the source")
 To = Annotated[
     str, typer.Option("--to", metavar="FORMAT", help="lerobot (v3), lerobot-v2.1, robometer, tokens or npz.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", metavar=SWITCH, help="Print the closing summary as JSON.")]
-_SKIPPED_SHOWN = 50
 _ISR_VARIABLES = {
     "keeps": "ISR_KEEPS",
     "trajs": "ISR_TRAJS",
@@ -44,7 +40,7 @@ def convert(
 
     Example: robodata convert --src h2r --workers 24
     """
-    _print_results([api.convert(paths or (), output, to=to, **options)], as_json)
+    print_results([api.convert(paths or (), output, to=to, **options)], as_json)
 
 
 @with_groups(*GROUPS)
@@ -59,7 +55,7 @@ def merge(
 
     Example: robodata merge a/ b/ -o out/ --min-frames 32
     """
-    _print_results([api.merge(paths, output, to=to, **options)], as_json)
+    print_results([api.merge(paths, output, to=to, **options)], as_json)
 
 
 @with_groups(*GROUPS, environment=_ISR_VARIABLES)
@@ -79,7 +75,7 @@ def resample(
 
     Example: robodata resample my_dataset --arm isr_d4 --plot kept.png
     """
-    _print_results(api.resample(path, output, plan_only=plan_only, to=to, **options), as_json)
+    print_results(api.resample(path, output, plan_only=plan_only, to=to, **options), as_json)
 
 
 def finalize(
@@ -90,50 +86,7 @@ def finalize(
 
     Example: robodata finalize out/
     """
-    _print_results([api.finalize(output)], as_json)
+    print_results([api.finalize(output)], as_json)
 
 
-def demo(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put it.")] = Path("robodata-demo"),
-) -> None:
-    """Draw a small H2R recording and convert it. Nothing is downloaded.
-
-    Example: robodata demo
-    """
-    from robodata.demo import draw_recording
-
-    source = draw_recording(folder / "h2r")
-    print(f"Drew a recording of a moving arm in {source}")
-    result = api.convert(source, run=Run(overwrite=True))
-    _print_results([result], as_json=False)
-    raw, out, merged = (shlex.quote(str(path)) for path in (source, result.output, folder / "merged"))
-    print(
-        "\nTry next:\n"
-        f"  robodata inspect {out} --html report.html\n"
-        f"  robodata validate {out} --against {raw}\n"
-        f"  robodata resample {out} --arm isr_keep40 --plot kept.png\n"
-        f"  robodata merge {out} {out} -o {merged}"
-    )
-
-
-def _print_results(results: Sequence[Result], as_json: bool) -> None:
-    """With --json, one line of JSON for each output."""
-    for result in results:
-        if as_json:
-            print(json.dumps(result.to_json()))
-            continue
-        if result.skipped:
-            lines = tally(result.skipped)
-            more = [f"... and {len(lines) - _SKIPPED_SHOWN:,} more; meta/robodata.json lists all"] * (
-                len(lines) > _SKIPPED_SHOWN
-            )
-            print(f"Skipped {count(len(result.skipped), 'episode')}:", *lines[:_SKIPPED_SHOWN], *more, sep="\n  ")
-        if result.published:
-            amount = f"{count(result.episodes, 'episode')}, {count(result.frames, 'frame')}"
-            speed = f"{result.seconds:.1f} s ({result.frames / result.seconds:,.0f} frames/s)"
-            print(f"Wrote {amount} in {speed} to {result.output}")
-        else:
-            print(result.message)
-
-
-COMMANDS: tuple[Callable[..., None], ...] = (convert, merge, resample, finalize, demo)
+COMMANDS: tuple[Callable[..., None], ...] = (convert, merge, resample, finalize)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
 from robodata.episode import Feature, Rotation
+from robodata.errors import WarningText
 
 MEANINGS = "meta/robodata_features.json"
 
@@ -39,14 +40,14 @@ def with_meanings(features: Mapping[str, Feature], root: Path, notices: list[str
     except FileNotFoundError:
         return result
     except (OSError, ValueError, AttributeError, RecursionError):
-        notices.append(f"{MEANINGS} cannot be read, and is ignored")
+        notices.append(WarningText(f"{MEANINGS} cannot be read, and is ignored"))
         return result
     for key, entry in entries:
         if key in features:
             try:
                 result[key] = _with_meaning(features[key], entry)
             except (KeyError, TypeError, ValueError):
-                notices.append(f"what {MEANINGS} says of {key} does not fit its columns, and is ignored")
+                notices.append(WarningText(f"what {MEANINGS} says of {key} does not fit its columns, and is ignored"))
     return result
 
 

@@ -8,7 +8,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from robodata.errors import DataError, short_path
+from robodata.errors import DataError, WarningText, short_path
 
 TITLE_ROWS = 10  # the heading is looked for this far down
 _SEPARATORS = "\t;,"  # on a tie the first wins, since a task may hold commas
@@ -34,8 +34,10 @@ def csv_rows(text: str, path: Path, notices: list[str]) -> list[Cells]:
                 rows.append((line, cells))
             if any(separator in cell.partition("\n")[2] for cell in cells):
                 notices.append(
-                    f"{short_path(str(path))}: lines {line} to {reader.line_num} are read as one row, "
-                    "because a quote is open across them"
+                    WarningText(
+                        f"{short_path(str(path))}: lines {line} to {reader.line_num} are read as one row, "
+                        "because a quote is open across them"
+                    )
                 )
             line = reader.line_num + 1
     except csv.Error as error:

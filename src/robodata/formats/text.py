@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from pathlib import Path
 
-from robodata.errors import DataError, short_path
+from robodata.errors import DataError, WarningText, short_path
 
 _SAMPLE_LENGTH = 120
 
@@ -26,8 +26,10 @@ def read_text(path: Path, notices: list[str]) -> str:
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
     if decoded.contains_replacement_characters or not encoding.startswith("utf"):
         notices.append(
-            f"{short_path(str(path))} is not Unicode text, and is read as {encoding}: {_non_ascii_line(text)!r}. "
-            "If that is not what it says, save the file as UTF-8"
+            WarningText(
+                f"{short_path(str(path))} is not Unicode text, and is read as {encoding}: {_non_ascii_line(text)!r}. "
+                "If that is not what it says, save the file as UTF-8"
+            )
         )
     return text
 

@@ -48,7 +48,7 @@ def push(root: Path, repo: str, public: bool, overwrite: bool) -> str:
         entries = api.list_repo_tree(repo, repo_type="dataset", recursive=True)
         there = {entry.path: entry for entry in entries if hasattr(entry, "blob_id")}
         if _CARD in there and isinstance(files[_CARD], bytes) and not _card_is_ours(api, repo):
-            log.warning(f"{repo} has a card of its own, which is kept")
+            log.info(f"{repo} has a card of its own, which is kept")
             del files[_CARD]
         changes = _changes(files, there)
         if not overwrite:
@@ -105,7 +105,7 @@ def _commit(api: Any, repo: str, changes: list[Change]) -> str:
     hub, head = client(), ""
     for start in range(0, len(changes), _FILES_A_COMMIT):
         batch = changes[start : start + _FILES_A_COMMIT]
-        log.warning(f"committing {count(len(batch), 'file')}, after {start:,} of {len(changes):,}")
+        log.info(f"committing {count(len(batch), 'file')}, after {start:,} of {len(changes):,}")
         operations = [
             hub.CommitOperationDelete(name) if content is None else hub.CommitOperationAdd(name, content)
             for name, content in batch

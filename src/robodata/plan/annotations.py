@@ -24,7 +24,7 @@ def with_new_instructions(source: Source, describe: Describe, report: Report) ->
     stored = {key: source.source_keys.get(key, key) for key in features if features[key].dtype == "task"}
     following = [key for key, name in stored.items() if _INSTRUCTION.search(name)]
     if others := [key for key, name in stored.items() if key not in following and not name.endswith(_VALIDITY)]:
-        report.notice(f"--task and --tasks leave the texts of these annotations as they are: {some(others)}")
+        report.warn(f"--task and --tasks leave the texts of these annotations as they are: {some(others)}")
     if not following:
         return source
     report.notice(f"the new task texts are also written to {some(following)}, where GR00T reads them")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Feature, Schema, Source, as_rate, rate_number
-from robodata.errors import Report, UsageError, count, some
+from robodata.errors import Report, UsageError, count, reworded, some
 from robodata.options import Arms, Job
 from robodata.plan.choice import Choice, choose_frames, find_arm, with_deltas_found
 from robodata.resampling.apply import Planned, Resampling, with_plans
@@ -101,7 +101,7 @@ def _field_kinds(source: Source, step: Resampling, options: Arms, report: Report
     if options.trajs or source.schema.fps is None:
         kinds = kinds.all_unclear()
     for notice in kinds.notices("the new frames"):
-        report.notice(f"{source.name}: {notice}")
+        report.notice(reworded(notice, f"{source.name}: {notice}"))
     return kinds
 
 
@@ -165,7 +165,7 @@ def _with_state_as_action(source: Source, report: Report) -> dict[str, Feature]:
 
 def _warn_of_deltas(keys: Sequence[str], report: Report) -> None:
     if keys:
-        report.notice(
+        report.warn(
             f"{', '.join(keys)} holds deltas, which no longer lead from one frame to the next once frames are "
             "dropped or added; pass --actions sum or --actions next-state"
         )
@@ -174,7 +174,7 @@ def _warn_of_deltas(keys: Sequence[str], report: Report) -> None:
 def _warn_of_mixed_actions(features: Features, deltas: Collection[str], report: Report) -> None:
     for key in action_keys(features):
         if key not in deltas and (places := named_changes(key, features[key])):
-            report.notice(
+            report.warn(
                 f"{key} has velocities or deltas among its targets "
                 f"({some(column_names(key, features[key])[at] for at in places)}), which no longer cover the same way "
                 "once frames are dropped or added; --arm idle and --arm trim keep every frame in which they act"
@@ -212,7 +212,7 @@ def _summable(source: Source, deltas: Sequence[str], step: Fraction, report: Rep
         elif not feature.dtype.startswith("float"):
             report.fault(source.name, f"{key} is {feature.dtype}, and only continuous actions can be added up", remedy)
         elif not rotations_of(feature) and size(feature) > 3:
-            report.notice(
+            report.warn(
                 f"the form of any rotation in {key} is unknown, so its columns are added like the others: "
                 "exact for joints and translations, and close only for small turns"
             )

@@ -62,7 +62,7 @@ def make_plan(job: Job) -> Plan:
     report.raise_faults(headline(job))
     _need_episodes(sources, job, report)
     if len(splits := dict.fromkeys(ref.split for source in sources for ref in source.episodes)) > 1:
-        report.notice(f"the splits {', '.join(splits)} are all written, one after another; --split chooses among them")
+        report.warn(f"the splits {', '.join(splits)} are all written, one after another; --split chooses among them")
     return Plan(job, sources, writer, divide(sources, writer), report, fingerprint(job, sources))
 
 
@@ -74,7 +74,7 @@ def _need_episodes(sources: list[Source], job: Job, report: Report) -> list[Sour
 
 def _note_missing_tasks(source: Source, report: Report) -> None:
     if guessed := dict.fromkeys(ref.task for ref in source.episodes if ref.task_from == "folder"):
-        report.notice(
+        report.warn(
             f"{source.name}: some episodes have no task text and take their folder's name: {some(guessed)}. "
             "Pass --task TEXT or --tasks FILE to label them"
         )

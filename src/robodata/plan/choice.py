@@ -82,9 +82,9 @@ def with_deltas_found(source: Source, options: Arms, report: Report) -> Source:
         return source
     seen = _action_follows_changes(source)
     if summing and seen is False:
-        report.notice(f"{ACTION} follows {STATE} as targets do, and the sum of targets means nothing; check --actions")
+        report.warn(f"{ACTION} follows {STATE} as targets do, and the sum of targets means nothing; check --actions")
     elif summing and seen is None and not declared:
-        report.notice(
+        report.warn(
             f"nothing shows whether {ACTION} is made of deltas, and the sum of targets means nothing; check --actions"
         )
     if declared or not seen:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from robodata.episode import rate_number
-from robodata.errors import count, tally
+from robodata.errors import count, tally, warnings_in
 from robodata.plan.build import Plan
 from robodata.readers.tasks import listed_task
 
@@ -32,6 +32,9 @@ def describe_plan(plan: Plan) -> str:
         lines.append(f"  {source.number_of(ref):>5}  {length:>6} frames  {source.where(ref)}  {task}".rstrip())
     if len(episodes) > _EPISODES_SHOWN:
         lines.append(f"  ... and {len(episodes) - _EPISODES_SHOWN:,} more")
-    if notes := [*plan.report.notices, *(f"skipped {problem}" for problem in tally(plan.report.skipped))]:
-        lines += ["", "left out, assumed or repaired", *(f"  {note}" for note in notes)]
+    warnings = warnings_in(plan.report.notices)
+    notes = [notice for notice in plan.report.notices if notice not in warnings]
+    warnings += (f"skipped {problem}" for problem in tally(plan.report.skipped))
+    for title, notices in (("notes", notes), ("warnings", warnings)):
+        lines += ["", title, *(f"  {notice}" for notice in notices)] if notices else []
     return "\n".join(lines)

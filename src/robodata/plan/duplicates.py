@@ -32,7 +32,7 @@ def note_repeated_sources(sources: Sequence[Source], report: Report) -> None:
     for at, source in enumerate(sources):
         holders = [first_holder.setdefault(place, at) for place in _places(source, source.episodes)]
         if repeated := [holder for holder in holders if holder != at]:
-            report.notice(
+            report.warn(
                 f"{source.name} repeats {count(len(repeated), 'episode')} of {sources[repeated[0]].name}, "
                 "from the same files; the duplicates are written too"
             )
@@ -95,7 +95,7 @@ def note_duplicates(sources: Sequence[Source], rows: Iterable[Mapping[str, Any]]
     pairs.sort(key=lambda pair: _number(pair[1]))
     named = some((f"{_name(later)} repeats {_name(first)}" for first, later in pairs), 3)
     more = f"; {unchecked:,} more have an earlier episode's values, but their images were not compared"
-    report.notice(f"{count(len(pairs), 'duplicate episode')} written: {named}{more if unchecked else ''}")
+    report.warn(f"{count(len(pairs), 'duplicate episode')} written: {named}{more if unchecked else ''}")
 
 
 def _number(listed: Listed) -> int:

@@ -77,7 +77,7 @@ def _note_label_tables(sources: Sequence[Source], report: Report) -> None:
         rows = [table.rows if table else None for table in tables]
         if any(own != rows[0] for own in rows):
             names = dict.fromkeys(table.name for table in tables if table)
-            report.notice(f"{key} keeps each source's own numbers, though the sources differ in {some(names)}")
+            report.warn(f"{key} keeps each source's own numbers, though the sources differ in {some(names)}")
 
 
 def _drop_from_all(key: str, sources: Sequence[Source]) -> str:

@@ -114,7 +114,7 @@ def _note_failed_episodes(sources: Sequence[Source], choose: Choose, report: Rep
         earlier = parse_ranges(choose.exclude, "--exclude") if choose.exclude else []
         spans = [str(span[0]) if len(span) == 1 else f"{span[0]}-{span[-1]}" for span in earlier]
         notice += f". To leave out those, pass --exclude {','.join([*spans, *map(str, failed)])}"
-    report.notice(notice)
+    report.warn(notice)
 
 
 def _dropped_features(sources: Sequence[Source], job: Job, report: Report) -> set[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from robodata.episode import Source
-from robodata.errors import DataError, Problem, Report, count, some
+from robodata.errors import DataError, Problem, Report, count, reworded, some
 from robodata.format_options import option_name
 from robodata.options import Job
 from robodata.plan.select import wanted_of
@@ -79,7 +79,7 @@ def _salvaged(source: Source, wanted: Wanted, job: Job, report: Report) -> Sourc
     chosen = set(wanted.episodes or ())
     for fault in (f for ref in source.episodes if ref.number in chosen for f in ref.faults if f.kind == "cut_short"):
         if job.run.on_error == "skip":
-            report.notice(str(fault))
+            report.warn(str(fault))
         else:
             report.faults.append(fault)
     episodes = [replace(r, faults=tuple(f for f in r.faults if f.kind != "cut_short")) for r in source.episodes]
@@ -93,4 +93,4 @@ def _report_notices(sources: list[Source], report: Report) -> None:
         for notice in source.notices:
             said_of.setdefault(notice, []).append(source.name)
     for notice, names in said_of.items():
-        report.notice(f"{some(names, 3)}: {notice}")
+        report.notice(reworded(notice, f"{some(names, 3)}: {notice}"))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from robodata.episode import CAMERA_PREFIX, Episode, EpisodeRef, Source
-from robodata.errors import DataError, Problem, count, some
+from robodata.errors import DataError, Problem, WarningText, count, some
 from robodata.inventory import Inventory
 from robodata.options import Describe
 from robodata.readers import hands
@@ -68,7 +68,9 @@ def scan(path: Path, describe: Describe) -> Source:
 
     notices = [f"steps are labelled frames, unevenly spaced in time; they count as {_FPS} a second"]
     if missing:
-        notices.append(f"left out, as full_scale/ lacks them: {count(len(missing), 'video')}: {some(missing, 3)}")
+        notices.append(
+            WarningText(f"left out, as full_scale/ lacks them: {count(len(missing), 'video')}: {some(missing, 3)}")
+        )
     if ruled := [f"{count(left_out[rule], noun)} {text}" for rule, (noun, text) in _RULES.items() if left_out[rule]]:
         notices.append(f"left out: {'; '.join(ruled)}")
     return listing.source(functools.partial(_load, path), _FPS, [labels], notices)

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from robodata.errors import DataError, some
+from robodata.errors import DataError, WarningText, some
 from robodata.formats.lerobot import is_dataset
 from robodata.formats.provenance import RECORD
 from robodata.readers import find_reader
@@ -48,7 +48,7 @@ def _sort_out(paths: list[Path], datasets: list[Path], form: str | None) -> tupl
 def _left_out_notices(unknown: list[Path], also_used: Iterable[str | Path]) -> list[str]:
     notices = []
     if folders := [path for path in unknown if path.is_dir()]:
-        notices.append(f"left out, as no dataset was found in it: {some(folders)}")
+        notices.append(WarningText(f"left out, as no dataset was found in it: {some(folders)}"))
     named = list(map(Path, also_used))
     if files := [path for path in unknown if not path.is_dir() and not any(_is_same(path, own) for own in named)]:
         notices.append(f"left out, as part of no dataset: {some(files)}")

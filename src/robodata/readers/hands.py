@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from robodata.episode import ACTION, HUMAN, STATE, Camera, Episode, EpisodeRef, Feature, FrameSource, Source
-from robodata.errors import DataError, Problem
+from robodata.errors import DataError, Problem, WarningText
 from robodata.inventory import Inventory
 from robodata.readers.common_schema import Entries, common_schema
 from robodata.video.decode import VideoClip
@@ -108,7 +108,7 @@ def episode(video: Path, camera: str, steps: Steps) -> Episode:
     frames = steps.frames.astype(np.int64)
     if (np.diff(frames) >= 0).all():
         return Episode(len(frames), columns, {camera: pick(clip, frames)})
-    notice = "some labelled frames are listed before earlier ones, and that order is kept"
+    notice = WarningText("some labelled frames are listed before earlier ones, and that order is kept")
     return Episode(len(frames), columns, {camera: _AsListed(clip, frames)}, notices=(notice,))
 
 

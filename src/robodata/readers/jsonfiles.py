@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from robodata.errors import LFS_POINTER, DataError
+from robodata.errors import LFS_POINTER, DataError, WarningText
 from robodata.readers.text import read_text
 
 MAX_NESTING = 32
@@ -38,13 +38,13 @@ def parse_lines(lines: Iterable[str], path: Path, notices: list[str]) -> Iterato
         except DataError:
             if line.endswith(("\n", "\r")) or _is_whole(line):
                 raise
-            notices.append(f"the last line of meta/{path.name} is cut off, and is ignored")
+            notices.append(WarningText(f"the last line of meta/{path.name} is cut off, and is ignored"))
             continue
         for row in value if isinstance(value, list) else [value]:
             if isinstance(row, dict):
                 yield row
             else:
-                notices.append(f"lines of meta/{path.name} that are not JSON objects are ignored")
+                notices.append(WarningText(f"lines of meta/{path.name} that are not JSON objects are ignored"))
 
 
 def _is_whole(line: str) -> bool:

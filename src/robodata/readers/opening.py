@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from robodata.episode import EpisodeRef, Source, as_rate, episode_id
-from robodata.errors import DataError, UsageError, some, unknown
+from robodata.errors import DataError, UsageError, WarningText, some, unknown
 from robodata.format_options import NoOptions, option_name, option_names, options_of
 from robodata.options import Describe
 from robodata.readers import PlugInReader, Reader, find_reader, reader_options
@@ -106,14 +106,18 @@ def _scan(name: str, describe: Describe, fps: float | None, path: Path) -> Sourc
     if isinstance(reader, PlugInReader):  # it may use more than it declares
         if unread:
             notices.append(
-                f"the {form} reader does not say that it uses these, so they may be left out: {some(unread)}"
+                WarningText(
+                    f"the {form} reader does not say that it uses these, so they may be left out: {some(unread)}"
+                )
             )
         if describe.map:
-            notices.append(f"--map is passed to the {form} reader, which may ignore it; --dry-run shows the features")
+            notices.append(
+                WarningText(f"--map is passed to the {form} reader, which may ignore it; --dry-run shows the features")
+            )
     else:
         source.inventory.account("file", unread)
         if describe.map and form in _UNMAPPED:
-            notices.append(f"--map does not apply to {form} datasets; use --rename and --drop")
+            notices.append(WarningText(f"--map does not apply to {form} datasets; use --rename and --drop"))
     return replace(source, notices=(*source.notices, *notices))
 
 
@@ -128,7 +132,11 @@ def _without_effect(reader: Reader, source: Source, own_options: Sequence[str]) 
     from robodata.readers.streams import SyncOptions
 
     idle = [item for item in own_options if option_name(item) in set(option_names(SyncOptions)) - {"ignore"}]
-    return [f"no times are read, so {some(idle)} has no effect; --src-option time=KEY names them"] if idle else []
+    return (
+        [WarningText(f"no times are read, so {some(idle)} has no effect; --src-option time=KEY names them")]
+        if idle
+        else []
+    )
 
 
 def synchronises(reader: Reader) -> bool:

@@ -45,7 +45,7 @@ def _fetch_and_scan(store: Store, numbers: set[int] | None, without: Collection[
         tables = [path for path in store.files if path.suffix.lower() in (".hdf5", ".h5")]
         if len(tables) > 1 and all(_EPISODE_FILE.fullmatch(path.name) for path in tables):
             return _episode_files(store, tables, numbers, scan)
-        log.warning(f"{store.address} keeps its metadata in its data files, so all of them are needed")
+        log.info(f"{store.address} keeps its metadata in its data files, so all of them are needed")
     store.fetch(store.files)
     return scan(store.path)
 

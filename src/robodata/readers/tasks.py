@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from robodata.episode import Episode, EpisodeRef, Source
-from robodata.errors import DataError, UsageError, some
+from robodata.errors import DataError, UsageError, WarningText, some
 from robodata.options import Describe
 from robodata.readers.task_table import Key, Row, by_key, read_rows, task_key
 
@@ -86,7 +86,7 @@ class _Matcher:
             for number, rank in matches.items():
                 self._prefer(best, number, (rank, -len(row.keys)), row)
         if unmatched:
-            self._notices.append(f"{self._table}: no folder, file or episode is called {some(unmatched)}")
+            self._notices.append(WarningText(f"{self._table}: no folder, file or episode is called {some(unmatched)}"))
         return {number: row.task for number, (_, row) in best.items()}
 
     def _prefer(
@@ -107,8 +107,10 @@ class _Matcher:
             names = []
         if both := [key.text for key in names if self._by_number(key).keys() not in (set(), self._by_name(key).keys())]:
             self._notices.append(
-                f"{self._table}: these are taken for names of folders or files, not for episode numbers: {some(both)}. "
-                "A CSV column headed episode_index holds numbers, and one headed folder holds names"
+                WarningText(
+                    f"{self._table}: these are taken for names of folders or files, not for episode numbers: "
+                    f"{some(both)}. A CSV column headed episode_index holds numbers, and one headed folder holds names"
+                )
             )
         return {key for key in keys if key.number_means != "name"} - set(names)
 

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from robodata.errors import some
+from robodata.errors import WarningText, some
 
 _NAME = re.compile(
     r"(.*[_-])?(time_?stamps?|stamps?)([_-].*)?"
@@ -40,12 +40,16 @@ def timing_notices(name: str, times: np.ndarray, fps: Fraction | float | None, k
         return []
     steps, resolution = clock
     if not np.isfinite(steps).all():
-        return [f"{name} is not a number in some frames, so their timing is not checked"]
+        return [WarningText(f"{name} is not a number in some frames, so their timing is not checked")]
     forward = steps[steps >= 0]
     usual = float(np.median(forward) or forward.mean()) if len(forward) else 0.0
     notices = []
     if len(backwards := np.flatnonzero(steps < 0)):
-        notices.append(f"{name} goes backwards at frame {some(backwards + 1, _PLACES_SHOWN)}; the stored order is kept")
+        notices.append(
+            WarningText(
+                f"{name} goes backwards at frame {some(backwards + 1, _PLACES_SHOWN)}; the stored order is kept"
+            )
+        )
     if not usual:
         return notices
 
@@ -57,12 +61,18 @@ def timing_notices(name: str, times: np.ndarray, fps: Fraction | float | None, k
     is_gap = _gaps(steps, usual, 0 if is_counter else resolution)
     if is_gap.any():
         places = (f"{steps[at] * unit:.2g} s before frame {at + 1}" for at in np.flatnonzero(is_gap))
-        notices.append(f"{name} has gaps ({some(places, _PLACES_SHOWN)}); the frames are written evenly spaced{remedy}")
+        notices.append(
+            WarningText(
+                f"{name} has gaps ({some(places, _PLACES_SHOWN)}); the frames are written evenly spaced{remedy}"
+            )
+        )
     steady = steps[~is_gap & (steps >= 0)] * unit
     if not is_counter and _is_other_rate(steady, expected, resolution * unit):
         notices.append(
-            f"{name} shows about {float(f'{1 / steady.mean():.2g}'):g} frames a second, but the episode is read as "
-            f"{float(fps):g} fps; if {name} is right, pass --src-fps N{remedy}"
+            WarningText(
+                f"{name} shows about {float(f'{1 / steady.mean():.2g}'):g} frames a second, but the episode is read as "
+                f"{float(fps):g} fps; if {name} is right, pass --src-fps N{remedy}"
+            )
         )
     return notices
 

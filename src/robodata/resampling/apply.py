@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Schema, Source, compose_positions
+from robodata.errors import WarningText
 from robodata.resampling.pictures import pictures_at
 from robodata.resampling.trajs import read_trajectory
 from robodata.resampling.values import nearest, summed, values_at
@@ -87,7 +88,9 @@ class Resampling:
 
 
 def _loss_notice(column: str) -> str:
-    return f"{column} loses a short command or flag: its frames are dropped, and no kept frame can take it over"
+    return WarningText(
+        f"{column} loses a short command or flag: its frames are dropped, and no kept frame can take it over"
+    )
 
 
 def with_plans(

@@ -71,7 +71,7 @@ def report_fit(name: str, arm: Arm | None, fits: Sequence[Fit], survey: Survey, 
     """Report the kept share and the deviation, and warn where they look wrong. `arm` is None for stored plans."""
     report.notice(_share_and_deviation(name, fits, bool(survey.roles.motion)))
     if arm and arm.follows_actions and (still := [f.take.where for f in fits if len(f.plan) == 1 < f.rows]):
-        report.notice(
+        report.warn(
             f"{name} leaves one frame of {count(len(still), 'episode')} in which nothing moves: {some(still, 3)}; "
             "--min-frames 2 leaves them out"
         )
@@ -81,9 +81,9 @@ def report_fit(name: str, arm: Arm | None, fits: Sequence[Fit], survey: Survey, 
             f"the exact optimum: {some(bounded, 3)}"
         )
     if survey.roles.motion and not any(fit.extent for fit in fits):
-        report.notice(f"{name}: {survey.roles.motion[0][0]} never changes; --motion KEY follows another feature")
+        report.warn(f"{name}: {survey.roles.motion[0][0]} never changes; --motion KEY follows another feature")
     elif amount := _suspect_amount(arm, fits):
-        report.notice(f"{name} keeps nearly {amount} of the frames{_advice(arm, survey, amount)}")
+        report.warn(f"{name} keeps nearly {amount} of the frames{_advice(arm, survey, amount)}")
     _warn_of_vanished_motion(name, arm, fits, report)
 
 
@@ -108,7 +108,7 @@ def _warn_of_vanished_motion(name: str, arm: Arm | None, fits: Sequence[Fit], re
     d = _VANISHED / 4 * min(fit.extent for fit in lost)
     first = "a smaller --idle-eps, or " if arm and arm.follows_actions else ""
     first = "a smaller d, a larger --lambda-acc, or " if arm and arm.kind.startswith("isr") else first
-    report.notice(
+    report.warn(
         f"{name}: a whole motion vanishes in {count(len(lost), 'episode')}, around {places}. "
         f"Try {first}--arm arc_d{float(f'{d:.2g}'):g} instead of --arm {name}; it cannot skip one of that size"
     )

@@ -171,7 +171,7 @@ def _found_grippers(key: str, feature: Feature, report: Report | None) -> tuple[
     if (named := named_grippers(key, feature)) or not last or ends_in_rotation:
         return named
     if report:
-        report.notice(
+        report.warn(
             f"no column of {key} is named as a gripper, so the last, {column_names(key, feature)[-1]}, is taken "
             "for one; --gripper COLUMN or --gripper none says otherwise"
         )

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from robodata._version import __version__
 from robodata.episode import Source
-from robodata.errors import DataError, Problem, Report, count, some
+from robodata.errors import DataError, Problem, Report, count, reworded, some, warnings_in, with_warnings
 from robodata.formats import provenance
 from robodata.formats.columns import table_of
 from robodata.plan.build import Plan
@@ -52,8 +52,8 @@ class _Totals:
         self.frames += sum(row["length"] for row in record["episodes"])
         self.skipped += (Problem(*skipped) for skipped in record["skipped"])
         self.has_streams = self.has_streams or any(record["streams"])
-        for notice, places in record["notices"].items():
-            self.notices.setdefault(notice, []).extend(places)
+        for notice in with_warnings(record["notices"], record.get("warnings", ())):
+            self.notices.setdefault(notice, []).extend(record["notices"][notice])
 
 
 def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
@@ -113,9 +113,11 @@ def _report_episode_notices(notices: dict[str, list[str]], report: Report) -> No
         kinds.setdefault(re.sub(r"[\d.,]+", "", notice), []).append(notice)
     for alike in kinds.values():
         for notice in alike[:_NOTICES_A_KIND]:
-            report.notice(f"{count(len(notices[notice]), 'episode')}: {notice}: {some(notices[notice], 3)}")
+            text = f"{count(len(notices[notice]), 'episode')}: {notice}: {some(notices[notice], 3)}"
+            report.notice(reworded(notice, text))
         if others := sum(len(notices[notice]) for notice in alike[_NOTICES_A_KIND:]):
-            report.notice(f"and the like in {count(others, 'more episode')}; {provenance.RECORD} lists them")
+            text = f"and the like in {count(others, 'more episode')}; {provenance.RECORD} lists them"
+            report.notice(reworded(alike[0], text))
 
 
 def _carry_ancestors(plan: Plan, out: Path) -> list[str | None]:
@@ -130,7 +132,7 @@ def _carry_ancestors(plan: Plan, out: Path) -> list[str | None]:
             try:
                 carried.update(provenance.read_ancestors(source.root))
             except ValueError:
-                plan.report.notice(f"{source.name}: {provenance.ANCESTORS} is damaged, so it is not carried over")
+                plan.report.warn(f"{source.name}: {provenance.ANCESTORS} is damaged, so it is not carried over")
     if carried:
         provenance.write_ancestors(carried, out)
     return ids
@@ -150,6 +152,7 @@ def _record(plan: Plan, episode_notices: dict[str, list[str]], ancestors: list[s
         "map_files": {item: read_text(Path(item), []) for item in describe.map if os.path.isfile(item)},  # noqa: PTH113
         "sources": [_source_record(*pair, plan.job.output) for pair in zip(plan.sources, ancestors)],
         "notices": plan.report.notices,
+        "warnings": warnings_in(plan.report.notices),
         "episode_notices": episode_notices,
         "skipped": [{"where": problem.where, "cause": problem.cause} for problem in plan.report.skipped],
     }

@@ -133,7 +133,7 @@ class _Run:
         if job.run.overwrite or self.staging.published() or written_by(job) != self.plan.fingerprint:
             check_output(job)
             return None
-        log.warning(f"{self._output} was finished by an earlier run of this command")
+        log.info(f"{self._output} was finished by an earlier run of this command")
         self._resumed = len(self._units)
         return self._result(*totals(job.output), True)
 
@@ -149,7 +149,7 @@ class _Run:
         with self.staging.lock(WHOLE, self._output) as lock:
             if (receipt := self.staging.published()) and receipt["plan"] == self.staging.plan:
                 self._state.staging = self.staging
-                log.warning("resuming: the interrupted run had finished the output, so only its staging is removed")
+                log.info("resuming: the interrupted run had finished the output, so only its staging is removed")
                 self.staging.clear(lock)
                 result = replace(Result.from_json(receipt["result"]), output=self._output)
             else:
@@ -166,7 +166,7 @@ class _Run:
     def one_shard(self, shard: Shard, executor: Executor) -> Result:
         self._units = [unit for unit in self.plan.units if shard.takes(unit.number)]
         if not self._units:
-            log.warning(f"{shard} has nothing to do: the job has only {count(len(self.plan.units), 'unit')}")
+            log.info(f"{shard} has nothing to do: the job has only {count(len(self.plan.units), 'unit')}")
         with self.staging.lock(shard.role, self._output) as lock:
             self._work(lock, executor, str(shard))
             lock.check()
@@ -195,7 +195,7 @@ class _Run:
         self._resumed = len(done)
         others = _other_unfinished_runs(staging, job)
         if done:
-            log.warning(f"resuming with {len(done):,} of {count(len(self._units), 'unit')} done")
+            log.info(f"resuming with {len(done):,} of {count(len(self._units), 'unit')} done")
         check_disk(lock.folder, _bytes_to_write(plan, present), self._output, [shown(o.work) for o in others])
         shards.record_start(job, len(plan.units), staging, lock)
 
@@ -272,7 +272,7 @@ def _other_unfinished_runs(staging: Staging, job: Job) -> list[Staging]:
     others = [other for other in staging.plans() if other != staging and other.has_work()]
     for other in others:
         for started in shards.run_records(other)[-1:]:
-            log.warning(
+            log.info(
                 f"not resuming an unfinished run that had {shards.difference(started, job.to_json())}; "
                 f"its work stays in {shown(other.work)} until the output is finished"
             )

@@ -127,14 +127,19 @@ def batch_line(text: str) -> None:
 
 
 def _print(line: str) -> None:
-    if sys.stderr is not None:
+    if _wanted():
         with contextlib.suppress(OSError, ValueError):  # a log that cannot be written does not end the work
             sys.stderr.write(f"{line}\n")
             sys.stderr.flush()
 
 
+def _wanted() -> bool:
+    """Progress is hidden along with the notes, as by --quiet."""
+    return sys.stderr is not None and log.isEnabledFor(logging.INFO)
+
+
 def _on_terminal() -> bool:
-    return sys.stderr is not None and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    return _wanted() and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def _has_size() -> bool:

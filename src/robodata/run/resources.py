@@ -32,7 +32,7 @@ def worker_count(run: Run, sizing: Sizing) -> int:
     asked, reason = run.workers or min(by_cores, sizing.most_workers or by_cores), min(limits, key=limits.__getitem__)
     workers = min(asked, limits[reason])
     if workers < asked:
-        log.warning(f"using {count(workers, 'worker')} instead of {asked}: {reason}")
+        log.info(f"using {count(workers, 'worker')} instead of {asked}: {reason}")
     return workers
 
 

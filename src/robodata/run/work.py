@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from robodata.errors import DataError, Problem, RobodataError, some
+from robodata.errors import DataError, Problem, RobodataError, some, warnings_in
 from robodata.run import disk, remedies
 
 if TYPE_CHECKING:
@@ -156,7 +156,8 @@ def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str
                 raise DataError("", _with_skip_remedy(problems, task, (at, ref), bool(episodes))) from None
             skipped.append([where, "; ".join(str(replace(problem, where="")) for problem in problems)])
         done += ref.length
-    return {"episodes": episodes, "skipped": skipped, "notices": notices, "streams": streams, "data": writer.close()}
+    said = {"skipped": skipped, "notices": notices, "warnings": warnings_in(notices)}
+    return {"episodes": episodes, **said, "streams": streams, "data": writer.close()}
 
 
 def _with_skip_remedy(

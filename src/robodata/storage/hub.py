@@ -75,7 +75,7 @@ class Snapshot:
     def fetch(self, paths: Iterable[Path]) -> None:
         """Download those of the files that the cache lacks, or raise."""
         if names := self._missing(paths):
-            log.warning(f"{self.address}: downloading {count(len(names), 'file')} into the Hugging Face cache")
+            log.info(f"{self.address}: downloading {count(len(names), 'file')} into the Hugging Face cache")
             self._download(names)
 
     def _is_metadata(self, path: Path) -> bool:

@@ -16,7 +16,7 @@ from typing import IO
 import numpy as np
 
 from robodata.episode import Episode, EpisodeRef, FrameSource, Source
-from robodata.errors import DataError, Problem, Report, UsageError, count, log, some
+from robodata.errors import DataError, Problem, Report, UsageError, count, log, log_notice, reworded, some
 from robodata.stats.numeric import DatasetStats
 from robodata.train.choose import INSTRUCTION, choose_cameras, choose_columns, choose_episodes, choose_source
 from robodata.train.normalize import Statistics, fit, shared_columns
@@ -70,7 +70,7 @@ def build_catalog(settings: Settings) -> Catalog:
     headline = f"cannot train on {source.name}"
     columns, cameras = _usable_features(source, settings, headline)
     for notice in source.notices:
-        log.warning(f"{source.name}: {notice}")
+        log_notice(reworded(notice, f"{source.name}: {notice}"))
     chosen = choose_episodes(source, settings)
     if settings.split is None and len(splits := dict.fromkeys(ref.split for ref in chosen)) > 1:
         log.warning(f"{source.name}: the splits {', '.join(splits)} are all used; split= chooses among them")
@@ -169,7 +169,7 @@ class _Survey:
             if counts_only:
                 continue
             for notice in episode.notices:
-                report.notice(f"{self.source.name}: {notice}")
+                report.notice(reworded(notice, f"{self.source.name}: {notice}"))
             if episode.length < 2:
                 short.append(ref.number)
             else:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from robodata.episode import EpisodeRef, Source
-from robodata.errors import some
+from robodata.errors import WarningText, some
 
 Path = tuple[str, ...]
 
@@ -54,7 +54,9 @@ class FieldKinds:
             notices.append(f"episode fields are adjusted to {change}: {some(map('.'.join, self.kinds), 12)}")
         if self.unclear:
             names = some(self.unclear, 12)
-            notices.append(f"left out, as their frame numbers or times cannot be adjusted to {change}: {names}")
+            notices.append(
+                WarningText(f"left out, as their frame numbers or times cannot be adjusted to {change}: {names}")
+            )
         return notices
 
 

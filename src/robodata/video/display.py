@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from robodata.errors import WarningText
+
 if TYPE_CHECKING:
     from robodata.video.mp4 import Track
 
@@ -57,9 +59,11 @@ def display_notices(key: str, track: Track) -> list[str]:
     notices = []
     if turned := orientation(track):
         notices.append(
-            f"{key} is tagged to be shown {turned}. Its pixels are read as stored: LeRobot video keeps the tag, "
-            "unless --orient turns them, and images and exports lose it. lerobot's pyav decoder ignores the tag, "
-            "while its torchcodec decoder rotates by it"
+            WarningText(
+                f"{key} is tagged to be shown {turned}. Its pixels are read as stored: LeRobot video keeps the tag, "
+                "unless --orient turns them, and images and exports lose it. lerobot's pyav decoder ignores the tag, "
+                "while its torchcodec decoder rotates by it"
+            )
         )
     if (aspect := pixel_aspect(track)) != 1:
         notices.append(
@@ -68,8 +72,10 @@ def display_notices(key: str, track: Track) -> list[str]:
         )
     if colours := _wide_colours(track):
         notices.append(
-            f"{key} is {colours} video. Unless it is copied, it becomes 8-bit with no tone mapping, as in lerobot's "
-            "decoders, and loses that tag"
+            WarningText(
+                f"{key} is {colours} video. Unless it is copied, it becomes 8-bit with no tone mapping, as in "
+                "lerobot's decoders, and loses that tag"
+            )
         )
     return notices
 

@@ -22,7 +22,7 @@ def test_the_main_job_as_typed():
 
     result = robodata("convert", "--src", "h2r", "--workers", 24)
     assert "Wrote 3 episodes, 18 frames" in result.stdout and result.stdout.rstrip().endswith("h2r_lerobot")
-    assert all(line.startswith("note: ") for line in result.stderr.splitlines())
+    assert all(line.startswith(("note: ", "warning: ", "next: ")) for line in result.stderr.splitlines())
     assert "take their folder's name: a." in result.stderr
     assert digests("h2r") == before
     assert sorted(path.name for path in Path().iterdir()) == ["h2r", "h2r_lerobot"]

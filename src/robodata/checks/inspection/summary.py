@@ -13,7 +13,7 @@ import numpy as np
 
 from robodata.checks.findings import indented, printable, ranges
 from robodata.episode import SUCCESS, Schema, Source, rate_number
-from robodata.errors import Problem, count, some
+from robodata.errors import Problem, count, some, warnings_in
 from robodata.storage import is_remote
 
 _TASKS_SHOWN, _FAULTS_SHOWN, _FIELDS_SHOWN = 10, 10, 30
@@ -46,6 +46,7 @@ def summarize(source: Source) -> dict[str, Any]:
         "fields": dict(Counter(name for ref in refs for name in ref.fields)),
         "success": _success(source),
         "notices": list(source.notices),
+        "warnings": warnings_in(source.notices),
         "faults": [
             {"where": fault.where, "cause": fault.cause, "remedy": fault.remedy, "episodes": numbers}
             for fault, numbers in faults.items()
@@ -149,7 +150,8 @@ def as_text(summary: Mapping[str, Any]) -> str:
         "features": _table(features),
         "episode fields": _table(fields, _FIELDS_SHOWN),
         "tasks": _table(tasks, _TASKS_SHOWN) or ["  none in the metadata"],
-        "notes": [line for notice in summary["notices"] for line in indented(notice)],
+        "notes": [line for text in summary["notices"] if text not in summary["warnings"] for line in indented(text)],
+        "warnings": [line for text in summary["warnings"] for line in indented(text)],
         "faults": _fault_lines(summary["faults"]),
     }
     return "\n\n".join("\n".join([title, *lines]) for title, lines in sections.items() if lines)

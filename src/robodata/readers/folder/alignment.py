@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from robodata.errors import DataError, Problem, some
+from robodata.errors import DataError, Problem, WarningText, some
 from robodata.readers.folder.cameras import Footage
 from robodata.readers.folder.options import Options
 from robodata.readers.folder.table import Table
@@ -95,7 +95,9 @@ def _camera_series(feature: str, footage: Footage, finder: ClockFinder, result: 
         )
     numbers = files.numbers
     if not series.clock and len(set(np.diff(np.array(numbers, object)))) > 1:
-        result.episode_notices.append(f"the numbers of the images of {files.key} are uneven, so some may be missing")
+        result.episode_notices.append(
+            WarningText(f"the numbers of the images of {files.key} are uneven, so some may be missing")
+        )
     return series
 
 
@@ -121,7 +123,9 @@ def _pair(result: Alignment, together: Sequence[Series]) -> None:
     if result.options.pair != "trim":
         raise _count_error(result, shortest, longest, _TRIM)
     for series in (series for series in together if series.count > shortest.count):
-        result.episode_notices.append(f"the last {series.count - shortest.count:,} of {series.name} are left out")
+        result.episode_notices.append(
+            WarningText(f"the last {series.count - shortest.count:,} of {series.name} are left out")
+        )
         series.count = shortest.count
 
 
@@ -147,14 +151,16 @@ def _borrowed_times(result: Alignment, series: Series, timed: Sequence[Series]) 
             return own - own[0] + start
         if _is_on_clock(own, known[nearest], start, end):
             result.notices.append(
-                f"{series.name} has no table of times, and is taken to be on the logs' clock, as both cover the same "
-                "seconds; --src-option latency=NAME:SECONDS corrects an offset"
+                WarningText(
+                    f"{series.name} has no table of times, and is taken to be on the logs' clock, as both cover "
+                    "the same seconds; --src-option latency=NAME:SECONDS corrects an offset"
+                )
             )
             return own
     if nearest.count != series.count and pair != "trim":
         raise _count_error(result, nearest, series, _untimed_remedy(series, nearest))
     if rivals := [o.name for o in known if o.count == nearest.count and not np.array_equal(known[o], known[nearest])]:
-        result.notices.append(f"{series.name} could also be paired with {some(rivals)}")
+        result.notices.append(WarningText(f"{series.name} could also be paired with {some(rivals)}"))
     result.notices.append(f"{series.name} has no times, and is paired row by row with {nearest.name}")
     _pair(result, [replace(nearest), series])
     return known[nearest][: series.count]

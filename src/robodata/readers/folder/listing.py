@@ -8,7 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from robodata.episode import ACTION, STATE, EpisodeRef, rate_number
-from robodata.errors import DataError, Problem, some, unknown
+from robodata.errors import DataError, Problem, WarningText, some, unknown
 from robodata.inventory import Inventory
 from robodata.readers.common_schema import Entries
 from robodata.readers.folder.alignment import Alignment
@@ -128,7 +128,9 @@ class Listing:
             self.notices.update(dict.fromkeys(footage.notices))
             self.inventory.account("track", (f"{track} of {footage.files.key}" for track in footage.other_tracks))
             if (unit := footage.camera.depth_unit) and feature not in choice.details:
-                notice = f"{footage.files.key} is taken for depth in {unit}; `depth_unit` in a --map file changes that"
+                notice = WarningText(
+                    f"{footage.files.key} is taken for depth in {unit}; `depth_unit` in a --map file changes that"
+                )
                 self.notices[notice] = None
 
     def check_map(self) -> None:
@@ -161,7 +163,9 @@ class Listing:
             self.notices[f"read as {', '.join(guessed)}; --map changes that"] = None
         unused = self.inventory.names().get("column", [])
         if STATE in usual or ACTION in usual or mapped or not unused:
-            self.notices.update({f"has no {role}": None for role in (STATE, ACTION) if usual and role not in usual})
+            self.notices.update(
+                {WarningText(f"has no {role}"): None for role in (STATE, ACTION) if usual and role not in usual}
+            )
             return []
         cause = f"cannot tell which columns are the state and the action. It holds {some(unused, _KEYS_SHOWN)}"
         remedy = "say which, as in --map 'state=FILE:q*'; the --write-map of inspect writes a file to edit"

@@ -10,7 +10,7 @@ from pathlib import Path
 import h5py
 
 from robodata.episode import ACTION, STATE, Source
-from robodata.errors import DataError, some
+from robodata.errors import DataError, WarningText, some
 from robodata.options import Describe
 from robodata.readers.hdf5 import access, core
 from robodata.readers.hdf5.detect import layout_of
@@ -68,7 +68,7 @@ def scan(path: Path, describe: Describe) -> Source:
     source = core.scan(path, describe, "aloha", survey, _FPS)
     if describe.color or not any(c.bgr for ref in source.episodes if ref.detail for c in ref.detail.layout.cameras):
         return source
-    notice = (
+    notice = WarningText(
         "red and blue are swapped back, as ALOHA's recorder swaps them in JPEGs; pass --color rgb if yours does not"
     )
     return replace(source, notices=(*source.notices, notice))

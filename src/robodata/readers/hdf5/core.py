@@ -12,7 +12,7 @@ from typing import Any
 import h5py
 
 from robodata.episode import ACTION, EpisodeRef, Schema, Source, as_rate, rate_number
-from robodata.errors import DataError, Problem, UsageError, some
+from robodata.errors import DataError, Problem, UsageError, WarningText, some
 from robodata.inventory import Inventory
 from robodata.options import Describe
 from robodata.readers.common_schema import Entries, common_schema
@@ -135,7 +135,7 @@ class _Listing:
         for feature in sorted({c.feature for layout in layouts for c in layout.columns if c.incidental}):
             if len({getattr(entries.get(feature), "shape", None) for _, entries in readable}) == 1:
                 continue
-            self.notices[f"{feature} is left out, as its size differs between episodes"] = None
+            self.notices[WarningText(f"{feature} is left out, as its size differs between episodes")] = None
             for item, entries in self.readable():
                 layout = item.layout
                 layout = replace(layout, columns=tuple(c for c in layout.columns if c.feature != feature))
@@ -164,7 +164,9 @@ class _Listing:
         robots = Counter(item.robot for item in self.items if item.robot)
         robot = self.keymap.robot or (robots.most_common(1)[0][0] if robots else None)
         if len(robots) > 1 and not (self.keymap.robot or self.describe.robot):
-            self.notices[f"the files name the robots {some(robots)}; {robot} is recorded, unless --robot says"] = None
+            self.notices[
+                WarningText(f"the files name the robots {some(robots)}; {robot} is recorded, unless --robot says")
+            ] = None
         return robot
 
     def one_kind_of_action(self) -> None:

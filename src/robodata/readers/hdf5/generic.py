@@ -13,7 +13,7 @@ from typing import Any
 import h5py
 
 from robodata.episode import ACTION, STATE, Rotation, Source
-from robodata.errors import DataError
+from robodata.errors import DataError, WarningText
 from robodata.options import Describe
 from robodata.readers.files import natural
 from robodata.readers.hdf5 import access, core
@@ -48,10 +48,10 @@ def scan(path: Path, describe: Describe) -> Source:
         return source
     layout = ref.detail.layout
     notices = _choices(layout)
-    notices += [f"has no {role}" for role in (STATE, ACTION) if role not in source.schema.features]
+    notices += [WarningText(f"has no {role}") for role in (STATE, ACTION) if role not in source.schema.features]
     plain = (c for c in layout.cameras if c.form != "files" and not c.bgr and not c.depth_unit)
     if describe.color is None and any(plain) and (source.root / ref.file).with_suffix(".json") not in source.files:
-        notices.append("pictures are taken for RGB; pass --color bgr if they came straight from OpenCV")
+        notices.append(WarningText("pictures are taken for RGB; pass --color bgr if they came straight from OpenCV"))
     return replace(source, notices=(*notices, *source.notices))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 
 from robodata.episode import EpisodeRef
-from robodata.errors import DataError
+from robodata.errors import DataError, WarningText
 from robodata.inventory import Inventory, Kind
 from robodata.options import Describe
 from robodata.readers.hdf5 import access
@@ -157,7 +157,7 @@ class FileLister:
         if key:
             rows = item.arrays[key].rows if item.arrays[key].shape else 1
             if rows != 1 and not 0 <= rows - length <= item.layout.spare_rows:
-                self.notices[f"{key} holds neither one text nor one a frame; its first is the task"] = None
+                self.notices[WarningText(f"{key} holds neither one text nor one a frame; its first is the task")] = None
             if not 0 <= rows - length <= item.layout.spare_rows:
                 item.layout = replace(item.layout, task=None)
             if text := next(filter(None, map(access.text_of, read(key, 0, min(rows, length)).ravel())), None):
@@ -176,7 +176,7 @@ class FileLister:
             item.ref = replace(item.ref, task=self.path.parent.name, task_from="folder")
         if found.environment and not (task or self.describe.task or self.describe.tasks):
             remedy = "Pass --task TEXT or --tasks FILE to label them"
-            self.notices[f"episodes without task text take their environment's name. {remedy}"] = None
+            self.notices[WarningText(f"episodes without task text take their environment's name. {remedy}")] = None
 
     def account_for_the_rest(self, groups: Sequence[Found]) -> None:
         """Report the members and attributes of the file that belong to no episode and were not used."""

@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 
 from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Episode, Rotation, Source
-from robodata.errors import DataError, some
+from robodata.errors import DataError, WarningText, some
 from robodata.options import Describe
 from robodata.readers.hdf5 import core
 from robodata.readers.hdf5.detect import layout_of
@@ -45,7 +45,7 @@ _KNOWN = Known(
 _WITHOUT_ACTION = replace(
     _KNOWN,
     columns={STATE: _STATE_KEYS, ACTION: _STATE_KEYS},
-    notes={ACTION: "files without an `action` array take observation.state as their action"},
+    notes={ACTION: WarningText("files without an `action` array take observation.state as their action")},
 )
 
 
@@ -87,5 +87,7 @@ def _note_skipped_steps(episode: Episode) -> Episode:
     steps = episode.columns.get(_STEP)
     if steps is None or steps.dtype == object or (np.diff(steps, axis=0) == 1).all():
         return episode
-    notice = f"the recorder's step counter skips, so frames are missing; the rest are evenly timed (see {_STEP})"
+    notice = WarningText(
+        f"the recorder's step counter skips, so frames are missing; the rest are evenly timed (see {_STEP})"
+    )
     return replace(episode, notices=(*episode.notices, notice))

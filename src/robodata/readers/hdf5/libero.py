@@ -12,6 +12,7 @@ from pathlib import Path
 import h5py
 
 from robodata.episode import ACTION, STATE, Rotation, Source
+from robodata.errors import WarningText
 from robodata.options import Describe
 from robodata.readers.hdf5 import access, core
 from robodata.readers.hdf5.detect import layout_of
@@ -37,11 +38,13 @@ _FLIPPED = (
     "pictures are flipped top to bottom, as LIBERO stores them upside down; "
     "--orient rotate gives the mirrored view that OpenVLA was trained on, and --orient keep leaves them"
 )
-_ONE_STEP_LATE = (
+_ONE_STEP_LATE = WarningText(
     "LIBERO's own files store in each row the observation from after that row's action, so a frame's action has "
     "already been carried out in its images and state. The rows are kept as stored"
 )
-_UNSURE = "files without LIBERO's attributes are regenerated, and may be upright already: look at a picture"
+_UNSURE = WarningText(
+    "files without LIBERO's attributes are regenerated, and may be upright already: look at a picture"
+)
 
 
 Options = core.Options

@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, FrameSource
-from robodata.errors import DataError, Problem, Within
+from robodata.errors import DataError, Problem, WarningText, Within
 from robodata.readers.hdf5.access import file_at, open_file, row_reader, text_of
 from robodata.readers.layout.arrays import WHOLE, Part
 from robodata.readers.layout.guesses import replaced_bytes
@@ -93,7 +93,7 @@ def _unwritten(blank: list[tuple[str, str]]) -> tuple[tuple[Problem, ...], list[
         if feature in (STATE, ACTION)
     )
     notices = [
-        f"some rows of {key} were never written, and hold HDF5's fill value"
+        WarningText(f"some rows of {key} were never written, and hold HDF5's fill value")
         for feature, key in blank
         if feature not in (STATE, ACTION)
     ]

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Rotation, Source
-from robodata.errors import DataError, some
+from robodata.errors import DataError, WarningText, some
 from robodata.options import Describe
 from robodata.readers.hdf5 import access, core
 from robodata.readers.hdf5.access import dig, text_of
@@ -130,10 +130,10 @@ def _masks(file: h5py.File, demos: list[str]) -> tuple[dict[str, set[str]], tupl
         notices.append(f"--split can also choose the masks {some(others, 12)}")
     for name, members in masks.items():
         if absent := sorted(members.difference(demos)):
-            notices.append(f"the mask {name} names demonstrations that the file lacks: {some(absent)}")
+            notices.append(WarningText(f"the mask {name} names demonstrations that the file lacks: {some(absent)}"))
     for first, second in itertools.combinations([name for name in _SPLITS if name in masks], 2):
         if both := sorted(masks[first] & masks[second]):
-            notices.append(f"in both {first} and {second}, and written once, as {first}: {some(both)}")
+            notices.append(WarningText(f"in both {first} and {second}, and written once, as {first}: {some(both)}"))
     return masks, tuple(notices)
 
 
@@ -172,9 +172,11 @@ def _known(action: Meaning, isaac_order: str, arrays: Arrays) -> Known:
     )
     notes = {}
     if not observations:
-        notes[ACTION] = "has no observations: only the simulator can make them from the recorded states"
+        notes[ACTION] = WarningText("has no observations: only the simulator can make them from the recorded states")
     elif not state:
-        notes[ACTION] = f"no key is known as the robot's state; pass --map state=KEY[+KEY...] to make an {STATE}"
+        notes[ACTION] = WarningText(
+            f"no key is known as the robot's state; pass --map state=KEY[+KEY...] to make an {STATE}"
+        )
     return Known(
         columns,
         tuple(cameras),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from robodata.errors import DataError, some
+from robodata.errors import DataError, WarningText, some
 from robodata.readers.layout.arrays import MAX_COLUMN_BYTES, MAX_EPISODES, Array, Arrays, Read
 
 EPISODE_WORD = "(?:episode|ep|trajectory|traj|demonstration|demo|rollout|trial)"
@@ -208,7 +208,7 @@ def _by_markers(markers: dict[str, _Marker], arrays: Arrays, read: Read, leading
         except _Mismatch as mismatch:
             if marker.certain:
                 raise misfit(f"{key} {mismatch}, and {leading} has {rows:,} rows") from None
-            notices.append(f"episodes are not cut at {key}, as it does not fit the rows of {leading}")
+            notices.append(WarningText(f"episodes are not cut at {key}, as it does not fit the rows of {leading}"))
             continue
         if not agreeing or np.array_equal(own, edges):
             edges = own
@@ -286,7 +286,7 @@ def _by_flags(flags: dict[str, np.ndarray], rows: int) -> Boundaries:
     is_certain = lengths.min() > 1 if has_time_limit else ends[-1] and lengths.min() >= _SHORTEST_BY_FLAGS
     marked = tuple(key for key, values in flags.items() if values.any())
     if not is_certain:
-        notice = (
+        notice = WarningText(
             f"{some(marked)} is set before the last row of a file, but does not clearly end episodes, so the file is "
             "written as one; if it holds several, add an array `episode_ends` with the row after each"
         )

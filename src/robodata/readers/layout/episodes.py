@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from robodata.episode import ACTION, STATE
-from robodata.errors import some
+from robodata.errors import WarningText, some
 from robodata.readers.layout import naming, roles
 from robodata.readers.layout.arrays import WHOLE, Arrays, Part, Read
 from robodata.readers.layout.boundaries import EPISODE_WORD, Boundaries, find_boundaries, misfit
@@ -197,7 +197,7 @@ def _numbered_split(arrays: Arrays, groups: dict[int, dict[str, str]], leading: 
         for at, (number, keys) in enumerate(groups.items())
     )
     example = next(iter(groups.values()))[leading]
-    notice = (
+    notice = WarningText(
         f"numbered arrays such as {example} are read as one episode for each number; "
         "if the numbers count robots, join them with --map action=KEY+KEY"
     )
@@ -211,12 +211,16 @@ def axes_notice(arrays: Arrays, state_keys: Sequence[str], action_keys: Sequence
     action = next((arrays[key].shape for key in action_keys or filter(roles.is_action_name, arrays)), ())
     if len(state) > 2 and len(action) > 2 and abs(state[1] - action[1]) <= 1:
         return [
-            "state and action have three axes, and the first is taken for time; "
-            "if it counts episodes, save one file for each"
+            WarningText(
+                "state and action have three axes, and the first is taken for time; "
+                "if it counts episodes, save one file for each"
+            )
         ]
     if len(state) == len(action) == 2 and state[1] == action[1] >= max(_LEAST_TRANSPOSED, 2 * action[0]):
         return [
-            "state and action have far more columns than rows, and the rows are taken for time; "
-            "if the columns are the frames, as MATLAB saves them, transpose the arrays"
+            WarningText(
+                "state and action have far more columns than rows, and the rows are taken for time; "
+                "if the columns are the frames, as MATLAB saves them, transpose the arrays"
+            )
         ]
     return []

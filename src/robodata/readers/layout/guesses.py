@@ -8,6 +8,8 @@ from typing import Literal
 
 import numpy as np
 
+from robodata.errors import WarningText
+
 # Last parts of keys, the likeliest first.
 WHOLE_STATES = ("state", "robot_state", "proprio", "proprioception", "robot_obs", "agent_pos")
 ARM_STATES = (  # these lack the gripper, if there is one beside them
@@ -46,12 +48,14 @@ def channels_first(shape: Sequence[int]) -> bool:
 def depth_unit(key: str, dtype: np.dtype) -> tuple[Literal["m", "mm"], str]:
     """The usual unit of depth of this type, and the notice that says so."""
     unit: Literal["m", "mm"] = "m" if dtype.kind == "f" else "mm"
-    return unit, f"{key} is taken for depth in {unit}; `depth_unit` in a --map file changes that"
+    return unit, WarningText(f"{key} is taken for depth in {unit}; `depth_unit` in a --map file changes that")
 
 
 def named_bgr(key: str) -> str | None:
     """The notice, if a key says that its pictures are BGR."""
-    notice = f"{key} is taken for BGR by its name, so red and blue are swapped back unless --color says otherwise"
+    notice = WarningText(
+        f"{key} is taken for BGR by its name, so red and blue are swapped back unless --color says otherwise"
+    )
     return notice if "bgr" in key.lower() else None
 
 
@@ -59,7 +63,7 @@ def replaced_bytes(columns: Mapping[str, np.ndarray], tasks: Iterable[str]) -> l
     """A notice for each of an episode's texts that was not UTF-8."""
     texts = {name: set(held.flat) for name, held in columns.items() if held.dtype == object}
     return [
-        f"bytes that are not UTF-8 are replaced in {name}"
+        WarningText(f"bytes that are not UTF-8 are replaced in {name}")
         for name, held in {**texts, "the task": set(tasks)}.items()
         if any("\ufffd" in text for text in held)
     ]

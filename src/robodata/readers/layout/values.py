@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from robodata.episode import Feature
+from robodata.errors import WarningText
 from robodata.readers.layout.arrays import Arrays, Read
 from robodata.readers.timestamps import is_timestamp_name, timing_notices
 
@@ -67,9 +68,11 @@ def delta_notice(declared: bool, by_user: bool) -> str:
     else:
         found = "are declared to be targets, but follow the state's steps, as changes do"
     if by_user:
-        return f"the actions {found}; check `delta` in the --map file"
+        return WarningText(f"the actions {found}; check `delta` in the --map file")
     kind = "targets" if declared else "changes"
-    return f"the actions of some files {found}. They are recorded as {kind}; `delta` in a --map file overrides that"
+    return WarningText(
+        f"the actions of some files {found}. They are recorded as {kind}; `delta` in a --map file overrides that"
+    )
 
 
 def find_clocks(arrays: Arrays, length: int, vectors: Iterable[tuple[Sequence[str], Feature]]) -> tuple[Clock, ...]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from robodata.episode import Camera, EpisodeRef, Feature, Schema, Source, as_rate
-from robodata.errors import DataError, Problem
+from robodata.errors import DataError, Problem, WarningText
 from robodata.formats.lerobot import INDEX_FEATURES, INFO, STATS, V21_EPISODE_STATS, is_dataset
 from robodata.formats.meanings import with_meanings
 from robodata.inventory import Inventory
@@ -166,7 +166,7 @@ def _settle_absent(
     entries = {**entries, **{key: declared_feature(stated.declared[key]) for key in unmatched}}
     explained = {*entries, *left_out, *(key for layout in layouts for key in layout.within)}
     absent = (key for key in stated.declared if key not in explained)
-    notices += (f"{key} is declared but is in no table, and is left out" for key in absent)
+    notices += (WarningText(f"{key} is declared but is in no table, and is left out") for key in absent)
     order = dict.fromkeys([*stated.declared, *entries])
     return {key: entries[key] for key in order if key in entries}, list(unmatched.values())
 

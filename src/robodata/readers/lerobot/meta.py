@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robodata.errors import LFS_POINTER, DataError, Problem, some
+from robodata.errors import LFS_POINTER, DataError, Problem, WarningText, some
 from robodata.formats.lerobot import INFO, STATS, TASKS, V21_EPISODE_STATS, V21_EPISODES, V21_TASKS, from_arrow
 from robodata.formats.meanings import MEANINGS
 from robodata.formats.provenance import ANCESTORS, ORIGINS, RECORD
@@ -234,13 +234,15 @@ def read_episodes(
     for name, path in files.items():
         for row, stats in _episode_rows(name, path, cameras, notices):
             if (number := whole_number(row.get("episode_index"))) is None:
-                notices.append(f"rows of {name} that have no episode_index are ignored")
+                notices.append(WarningText(f"rows of {name} that have no episode_index are ignored"))
                 continue
             if number in listed:
                 repeated[number] = None
             listed[number] = _listed(row, cameras, stats, inventory)
     if repeated:
-        notices.append(f"the episode table lists episode {some(repeated)} more than once; the last row counts")
+        notices.append(
+            WarningText(f"the episode table lists episode {some(repeated)} more than once; the last row counts")
+        )
     if V21_EPISODES in files:
         _add_v2_stats(root / V21_EPISODE_STATS, cameras, listed)
     return listed
@@ -257,7 +259,7 @@ def _episode_rows(
     try:
         table = read_columns(path, lambda column: column in image_stats or not column.startswith("stats/"))
     except DataError as error:
-        notices.append(f"{name} is ignored: {error.problems[0].cause}")
+        notices.append(WarningText(f"{name} is ignored: {error.problems[0].cause}"))
         return
     stats = {key: values for key in cameras if (values := _stats_columns(table, key)) is not None}
     plain = table.select([at for at, column in enumerate(table.schema.names) if column not in image_stats])

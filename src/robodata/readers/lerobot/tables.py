@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from robodata.episode import ACTION, STATE, Camera, Feature
-from robodata.errors import DataError, Problem, count, some
+from robodata.errors import DataError, Problem, WarningText, count, some
 from robodata.formats.lerobot import DATA_PATH, V21_DATA_PATH, common_type, from_arrow
 from robodata.inventory import Inventory
 from robodata.readers.files import walk
@@ -97,7 +97,9 @@ class TableScan:
         except DataError:
             return [], fault
         whole = count(len(episodes), "whole episode")
-        self.notices.append(f"{self._relative(path)} has no footer; {whole} can be recovered from its pages")
+        self.notices.append(
+            WarningText(f"{self._relative(path)} has no footer; {whole} can be recovered from its pages")
+        )
         return episodes, Problem(fault.where, f"{fault.cause}, so anything after its first {whole} is lost")
 
     def _relative(self, path: Path) -> str:
@@ -212,16 +214,22 @@ class TableScan:
         if not self.listed:
             self.notices.append("there is no episode table; the episodes are taken from the data files")
         elif unlisted := [number for number in lengths if number not in self.listed]:
-            self.notices.append(f"the episode table lacks episode {some(unlisted)}, which the data files hold")
+            self.notices.append(
+                WarningText(f"the episode table lacks episode {some(unlisted)}, which the data files hold")
+            )
         if stale := [n for n in lengths if n in self.listed and self.listed[n].length not in (None, lengths[n])]:
-            self.notices.append(f"the episode table has the wrong length for episode {some(stale)}; its rows count")
+            self.notices.append(
+                WarningText(f"the episode table has the wrong length for episode {some(stale)}; its rows count")
+            )
 
     def _note_totals(self, found: Mapping[int, Found]) -> None:
         totals = {"episode": len(found), "frame": sum(episode.length for episode in found.values())}
         for noun, total in totals.items():
             if (stated := self.info.get(f"total_{noun}s")) != total and all(e.exact for e in found.values()):
                 self.notices.append(
-                    f"total_{noun}s in info.json is {stated!s:.40}, but the files hold {count(total, noun)}"
+                    WarningText(
+                        f"total_{noun}s in info.json is {stated!s:.40}, but the files hold {count(total, noun)}"
+                    )
                 )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from robodata.errors import DataError, some
+from robodata.errors import DataError, WarningText, some
 from robodata.inventory import Inventory
 from robodata.readers.jsonfiles import read_json, read_json_lines
 from robodata.readers.lerobot import meta
@@ -23,7 +23,7 @@ Row = Mapping[str, Any]
 def read_tasks(paths: Sequence[Path], notices: list[str], inventory: Inventory) -> dict[int, str]:
     """Return the task texts by their `task_index`, which need not be their row."""
     if not paths:
-        notices.append("there is no task table")
+        notices.append(WarningText("there is no task table"))
         return {}
     path, rows = paths[0], [row for path in paths for row in _rows(path, notices)]
     columns = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
@@ -37,7 +37,7 @@ def read_tasks(paths: Sequence[Path], notices: list[str], inventory: Inventory) 
         number = meta.whole_number(row.get(number_column)) if number_column else at
         text = _text(row.get(text_column))
         if number is None or text is None:
-            notices.append(f"rows of meta/{path.name} that lack a task's number or text are ignored")
+            notices.append(WarningText(f"rows of meta/{path.name} that lack a task's number or text are ignored"))
         elif tasks.setdefault(number, text) != text:
             raise DataError.at(path, f"task {number} is both {tasks[number]!r} and {text!r}", "correct the file")
     return tasks

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Feature, FrameSource, Schema, Source, as_rate
-from robodata.errors import DataError, Problem, Within, some
+from robodata.errors import DataError, Problem, WarningText, Within, some
 from robodata.formats import npz
 from robodata.formats.npz import Archive, Index
 from robodata.formats.provenance import ANCESTORS, ORIGINS, RECORD
@@ -193,7 +193,7 @@ class _Listing:
             left_out = dict(item.layout.left_out)
             free = {key: array for key, array in item.arrays.items() if key not in left_out}
             advice = roles.role_advice(free, item.ref.length, filled) or f"--map {missing[0]}=KEY names one"
-            self.notices[f"no key has a usual name for {' or '.join(missing)}; {advice}"] = None
+            self.notices[WarningText(f"no key has a usual name for {' or '.join(missing)}; {advice}")] = None
 
     def _with_task(self, item: Listed, part: Part, read: Read) -> EpisodeRef:
         """Return the episode with its task and its detail. A layout keeps its `task` only if that is one a frame."""

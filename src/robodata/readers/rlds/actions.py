@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode
+from robodata.errors import WarningText
 from robodata.readers.layout.arrays import Array
 from robodata.readers.layout.values import contradicts_delta
 from robodata.readers.rlds.columns import Column
@@ -28,7 +29,7 @@ def without_placeholder(episode: Episode, action: Column) -> Episode:
         return episode
     if _jumps_at_end(rows):
         return _without_last_step(episode, "the last step's action is all zeros, far from the others, and is left out")
-    notice = "the last step's action is all zeros, which may be a placeholder; the step is kept"
+    notice = WarningText("the last step's action is all zeros, which may be a placeholder; the step is kept")
     return replace(episode, notices=(*episode.notices, notice))
 
 

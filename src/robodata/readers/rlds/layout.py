@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Camera, Schema
-from robodata.errors import UsageError, count
+from robodata.errors import UsageError, WarningText, count
 from robodata.inventory import Inventory
 from robodata.readers.layout import guesses
 from robodata.readers.layout.images import Ranges
@@ -73,10 +73,14 @@ def _find_preset(names: Sequence[str], leaves: Mapping[str, Leaf]) -> tuple[Pres
     notices = []
     if named and not preset:
         notices.append(
-            f"is named like {named[0].names[0]}, but its state or action differs, so that preset is not used"
+            WarningText(
+                f"is named like {named[0].names[0]}, but its state or action differs, so that preset is not used"
+            )
         )
     if any(name in SUSPECTED_BGR for name in names):
-        notices.append("this dataset is reported to store BGR images; if red comes out blue, pass --color bgr")
+        notices.append(
+            WarningText("this dataset is reported to store BGR images; if red comes out blue, pass --color bgr")
+        )
     return preset, notices
 
 
@@ -183,8 +187,10 @@ class _Builder:
             self.notices.append(
                 f"{name} is published as BGR, so red and blue are swapped back unless --color says otherwise"
                 if camera.bgr
-                else f"{name} is published as BGR, but this copy was resized and is taken to be RGB already; "
-                "if red comes out blue, pass --color bgr"
+                else WarningText(
+                    f"{name} is published as BGR, but this copy was resized and is taken to be RGB already; "
+                    "if red comes out blue, pass --color bgr"
+                )
             )
         self.cameras[name] = leaf, camera
         self.used.add(key)

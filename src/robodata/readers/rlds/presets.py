@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from robodata.episode import Rotation
+from robodata.errors import WarningText
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ PRESETS = (
         ),
         _CLOSING,
         _IN_OBSERVATION,
-        notice="failed episodes are written too; the feature `success` tells them apart",
+        notice=WarningText("failed episodes are written too; the feature `success` tells them apart"),
     ),
     Preset(
         ("bridge",), 5, "widowx", ("image",), _WIDOWX, _vector("action", _OPENING, _GRIPPER_POSE, True), _IN_OBSERVATION
@@ -103,7 +104,9 @@ PRESETS = (
         _WIDOWX,
         _PLAIN_DELTA,
         _IN_STEP,
-        notice="a camera that an episode did not have shows a dummy picture; flags in episode_metadata say which",
+        notice=WarningText(
+            "a camera that an episode did not have shows a dummy picture; flags in episode_metadata say which"
+        ),
     ),
     Preset(
         ("taco_play",),
@@ -262,7 +265,9 @@ PRESETS = (
         _vector("", "action", "x y z rx ry rz gripper", True),
         _IN_STEP,
         others=(_vector("observation", "joint_state", _JOINTS),),
-        notice="its pictures are upright but mirrored, and stay so; idle steps were removed, so its timing is uneven",
+        notice=WarningText(
+            "its pictures are upright but mirrored, and stay so; idle steps were removed, so its timing is uneven"
+        ),
     ),
 )
 

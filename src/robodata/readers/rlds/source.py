@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from robodata.episode import ACTION, Episode, EpisodeRef, FrameSource, Schema, Source
-from robodata.errors import DataError, Problem, some
+from robodata.errors import DataError, Problem, WarningText, some
 from robodata.formats.rlds.example import Example
 from robodata.formats.rlds.records import FRAMING_BYTES, Record, locate, read_record
 from robodata.inventory import Inventory
@@ -238,7 +238,9 @@ class _Loader:
         notices += replaced_bytes(episode.columns, episode.tasks)
         number, listed = ref.detail
         if number + 1 == listed and not record.last:
-            notices.append(f"the shard goes on after the last record that {INFO} lists; the rest is left out")
+            notices.append(
+                WarningText(f"the shard goes on after the last record that {INFO} lists; the rest is left out")
+            )
         if undeclared := values.undeclared_keys(example, self.known_keys):
             notices.append(f"left out, {_UNDECLARED}: {some(sorted(undeclared))}")
         found = fields.read_fields(self.layout.fields, example, notices)

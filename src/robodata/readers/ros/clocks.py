@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robodata.errors import DataError, some
+from robodata.errors import DataError, WarningText, some
 from robodata.readers.ros.bag import NS, Bag
 from robodata.readers.ros.series import Series
 
@@ -67,7 +67,9 @@ def _by_stamps(bag: Bag, series: Sequence[Series], insist: bool) -> Clock:
     if not elsewhere:
         but = f"; log time for {some(unstamped)}, without stamps" if unstamped else ""
         said = f"times are header stamps, as they agree with the recorder's clock{but}"
-        return Clock(topics, said + _doubt(stamped) if not insist else said if unstamped else "")
+        if not insist and (doubt := _doubt(stamped)):
+            return Clock(topics, WarningText(said + doubt))
+        return Clock(topics, said if unstamped or not insist else "")
     if unstamped:
         return _log_time(bag, f"{unstamped[0]} has no stamps, and {_offset_text(elsewhere[0])}", insist)
     return Clock(topics, "", stamped[0]) if insist else _by_other_clock(bag, stamped, elsewhere)

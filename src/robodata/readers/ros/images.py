@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from robodata.episode import Camera, FrameSource
-from robodata.errors import Within
+from robodata.errors import WarningText, Within
 from robodata.readers.layout.mapping import Mapped
 from robodata.readers.ros import pixels
 from robodata.readers.ros.bag import Bag, Topic
@@ -103,11 +103,13 @@ def _with_meaning(form: ImageForm, topic: str, mapped: Mapped, stated_format: st
     is_doubtful = encoding in ("8uc3", "8uc4") or "compressed rgb" in stated_format
     if is_doubtful and mapped.bgr is None:
         said = stated_format or encoding.upper()
-        notice = f"{topic} is {said!r}, and is read as blue, green, red; if its colours look wrong, pass --color rgb"
+        notice = WarningText(
+            f"{topic} is {said!r}, and is read as blue, green, red; if its colours look wrong, pass --color rgb"
+        )
     elif encoding in ("mono16", "rgb16", "bgr16"):
         notice = f"{topic} is {encoding}, of which the upper 8 bits are kept"
     elif form.first_row:
-        notice = f"{topic} starts between keyframes; its messages before the first one cannot be decoded"
+        notice = WarningText(f"{topic} starts between keyframes; its messages before the first one cannot be decoded")
     bgr = is_doubtful or encoding.startswith("bgr") if mapped.bgr is None else mapped.bgr
     return replace(form, camera=replace(form.camera, bgr=bgr), notice=notice)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from robodata.episode import SUCCESS, EpisodeRef, Source
-from robodata.errors import DataError, Problem, UsageError, short_path, some
+from robodata.errors import DataError, Problem, UsageError, WarningText, reworded, short_path, some
 from robodata.format_options import parse_options
 from robodata.machine import usable_cores
 from robodata.options import Describe
@@ -114,7 +114,11 @@ def _grid(surveys: Sequence[Survey], options: Options, path: Path) -> tuple[Grid
         for coverage in (planned.coverage for planned in survey.planned if planned.coverage):
             coverages.append(replace(coverage, rates={s: r for s, r in coverage.rates.items() if s[0] not in slow}))
     if options.fps is None and all(coverage.window[0] == coverage.window[1] for coverage in coverages):
-        notices = ("each topic has one message, so no rate can be measured; 1 fps is written unless --fps is given",)
+        notices = (
+            WarningText(
+                "each topic has one message, so no rate can be measured; 1 fps is written unless --fps is given"
+            ),
+        )
         if not any(coverage.rates for coverage in coverages):
             return Grid(Fraction(1), options, notices if coverages else ()), ()
     try:
@@ -190,7 +194,10 @@ def _notices(surveys: Sequence[Survey]) -> list[str]:
             notice = firsts.setdefault(re.sub(r"[\d,.]+ (ms|s|days)\b", "", notice), notice)
             bags.setdefault(notice, {})[survey.recording.path.name] = None
     everywhere = len({survey.recording.path.name for survey in surveys})
-    return [notice if len(names) == everywhere else f"{some(names, 3)}: {notice}" for notice, names in bags.items()]
+    return [
+        notice if len(names) == everywhere else reworded(notice, f"{some(names, 3)}: {notice}")
+        for notice, names in bags.items()
+    ]
 
 
 def _mapping(surveys: Sequence[Survey]) -> dict[str, list[str]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from robodata.episode import Episode, EpisodeRef, Feature
-from robodata.errors import DataError, some
+from robodata.errors import DataError, WarningText, some
 from robodata.readers.ros.bag import open_bag
 from robodata.readers.ros.choose import Wanted
 from robodata.readers.ros.images import ImageForm
@@ -57,7 +57,7 @@ class Loader:
         episode = self.grid.episode(tracks, where, detail.window or on_clock.window)
         notices = [*episode.notices, *on_clock.notices, *self._unplanned_joints(detail, reading)]
         if on_clock.clock.stamped != detail.planned.stamped:
-            notices.append(f"unlike what its first and last messages suggested, {on_clock.clock.notice}")
+            notices.append(WarningText(f"unlike what its first and last messages suggested, {on_clock.clock.notice}"))
         columns = dict(episode.columns)
         return replace(
             episode,
@@ -71,7 +71,7 @@ class Loader:
         topics = {(one.name, at): key.topic for one in detail.wanted for at, key in enumerate(one.keys)}
         extra = {part: [n for n in seen.names if n not in self.columns[part]] for part, seen in reading.columns.items()}
         return [
-            f"left out of {part[0]}, as {topics[part]} has these joints only at times: {some(names)}"
+            WarningText(f"left out of {part[0]}, as {topics[part]} has these joints only at times: {some(names)}")
             for part, names in extra.items()
             if names
         ]

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from itertools import groupby
 
-from robodata.errors import DataError
+from robodata.errors import DataError, WarningText
 from robodata.readers.ros.bag import NS, Bag
 from robodata.readers.ros.episodes import Stretch, single_values
 from robodata.readers.ros.keys import parse_key, with_nearest
@@ -47,7 +47,9 @@ def find_task(bag: Bag, key: str | None) -> TaskSource:
     keys = list(filter(_TASK_NAME.fullmatch, texts))
     keys = keys or [_METADATA + name for name, text in metadata.items() if text and _TASK_NAME.fullmatch(name)]
     if len(keys) != 1:
-        return TaskSource(notice=f"the task could be {' or '.join(keys)}; name one as task in --map" if keys else "")
+        return TaskSource(
+            notice=WarningText(f"the task could be {' or '.join(keys)}; name one as task in --map") if keys else ""
+        )
     found = _named(bag, keys[0], metadata)
     return TaskSource(found.texts, found.topic, found.metadata_key, f"the task text is taken from {keys[0]}")
 

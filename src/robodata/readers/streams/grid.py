@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from robodata.episode import Episode, FrameSource, StreamUse, as_rate, rate_number
-from robodata.errors import DataError
+from robodata.errors import DataError, WarningText
 from robodata.options import MAX_FPS, MIN_FPS
 from robodata.readers.streams.coverage import Coverage, Window, coverage_of, frames_in
 from robodata.readers.streams.options import NS, Method, SyncOptions
@@ -42,7 +42,7 @@ class Grid:
             raise DataError("", faults)
         episode = _sampled(samplings, _ticks(coverage.window, self.fps))
         held = dict.fromkeys(gap.label for gap in coverage.gaps_hit(self.fps))
-        notices = [f"{label} has gaps, in which its last value is held" for label in held]
+        notices = [WarningText(f"{label} has gaps, in which its last value is held") for label in held]
         notices += filter(None, map(_delta_notice, (sampling.track for sampling in samplings), episode.streams))
         return replace(episode, notices=(*coverage.notices, *notices))
 
@@ -53,7 +53,9 @@ def grid_for(coverages: Sequence[Coverage], options: SyncOptions, where: str) ->
         options.check_names(dict.fromkeys(name for coverage in coverages for name in coverage.names))
     notices = []
     if options.gap == "split" and (split := sum(bool(coverage.gaps) for coverage in coverages)):
-        notices.append(f"{split:,} of {len(coverages):,} recordings are split at gaps, whose time is left out")
+        notices.append(
+            WarningText(f"{split:,} of {len(coverages):,} recordings are split at gaps, whose time is left out")
+        )
     if options.fps is not None:
         return Grid(as_rate(options.fps), options, tuple(notices))
     measured: dict[tuple[str, bool], list[float]] = {}
@@ -102,7 +104,9 @@ def _sampled(samplings: Sequence[Sampling], ticks: np.ndarray) -> Episode:
 
 def _delta_notice(track: Track, use: StreamUse) -> str | None:
     if track.columns and track.columns.delta and (use.repeated or use.unused):
-        return f"{track.label} holds deltas, and some are repeated or unused, so they no longer add up to the motion"
+        return WarningText(
+            f"{track.label} holds deltas, and some are repeated or unused, so they no longer add up to the motion"
+        )
     return None
 
 

@@ -29,7 +29,7 @@ class WorkerCrash:
         return crash
 
     def report(self) -> None:
-        log.warning(
+        log.info(
             f"a worker died on {self.where}: {self.cause}. Its unit is tried once more; "
             f"its log is {self.log} until the output is finished"
         )

@@ -53,7 +53,7 @@ class _AsNotices(io.StringIO):
 
     def write(self, text: str) -> int:
         if plain := re.sub(r"\x1b\[[\d;]*m", "", text).strip():
-            log.warning(f"Ray: {plain}")
+            log.info(f"Ray: {plain}")
         return len(text)
 
 

@@ -89,7 +89,7 @@ class Staging:
                 if self.is_mid_swap():
                     with contextlib.suppress(FileNotFoundError):  # another shard was quicker
                         disk.rename(self._old, self.output)
-                        log.warning(f"put back the old {shown}, which an interrupted --overwrite had moved aside")
+                        log.info(f"put back the old {shown}, which an interrupted --overwrite had moved aside")
                 yield lock
         finally:
             self.tidy()

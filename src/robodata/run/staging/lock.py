@@ -124,7 +124,7 @@ def _wait_for_heartbeats(silent: dict[Path, Any], now: float, own: Path) -> list
             beats.append((folder / _OWNER).stat().st_mtime)
     patience = min(_DEAD_SECONDS, _DEAD_SECONDS - now + max(beats)) if beats else 0
     if patience > 0:
-        log.warning(f"a run on another machine held this output; waiting up to {patience:.0f} s to see if it has ended")
+        log.info(f"a run on another machine held this output; waiting up to {patience:.0f} s to see if it has ended")
     deadline = time.monotonic() + patience
     while time.monotonic() < deadline and any(folder.exists() for folder in silent):
         time.sleep(_BEAT_SECONDS / 4)

@@ -45,17 +45,15 @@ def _note_missing_table(key: str, sources: Sequence[Source], report: Report) -> 
     if not is_label_index(key, sources[0].schema.features[key]):
         return
     if key.endswith("_task_index") and any(source.format == "lerobot" for source in sources):
-        report.notice(
-            f"{key} keeps its numbers: if they are rows of a source's task table, they do not fit the new one"
-        )
+        report.warn(f"{key} keeps its numbers: if they are rows of a source's task table, they do not fit the new one")
     elif len(sources) > 1:
-        report.notice(f"{key} keeps its numbers, as no table of them was found; they may differ in meaning by source")
+        report.warn(f"{key} keeps its numbers, as no table of them was found; they may differ in meaning by source")
 
 
 def _leave_out(key: str, tables: Sequence[LabelTable], reason: str, files: LabelFiles, report: Report) -> None:
     names = dict.fromkeys(table.name for table in tables)
     files.left_out.update(names)
-    report.notice(
+    report.warn(
         f"{key} keeps each source's own numbers, which may differ in meaning, and {some(names)} is not carried over: "
         f"{reason}"
     )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from robodata.episode import Camera, Episode, FrameSource
-from robodata.errors import DataError
+from robodata.errors import DataError, WarningText
 from robodata.formats.lerobot import depth_of_codes
 from robodata.stats.pictures import PictureStats, sample_pixels, sample_rows
 from robodata.video.decode import VideoClip, decode
@@ -74,15 +74,19 @@ class CameraTake:
         depth = bool(self.camera.depth_unit)
         if not depth and (colours := _unusual_colours(span.track, span.start)):
             self.notice(
-                f"{self.key} is copied as {colours} video, whose colours lerobot's pyav and torchcodec decoders "
-                "may read differently (an encoder setting, such as --gop 2, re-encodes it to BT.601)"
+                WarningText(
+                    f"{self.key} is copied as {colours} video, whose colours lerobot's pyav and torchcodec decoders "
+                    "may read differently (an encoder setting, such as --gop 2, re-encodes it to BT.601)"
+                )
             )
         # lerobot reads depth with pyav alone, whose seek allows for one leading frame.
         if leading_frames(span) > (1 if depth else 0):
             remedy = "pass --images to store it as images" if depth else "pass --gop 2 to re-encode it"
             self.notice(
-                f"{self.key} is copied with open GOPs, in which lerobot's decoders can miss frames when they seek, "
-                f"as in the source; {remedy}"
+                WarningText(
+                    f"{self.key} is copied with open GOPs, in which lerobot's decoders can miss frames when they seek, "
+                    f"as in the source; {remedy}"
+                )
             )
         if missing_parameters(span.track):
             self.notice(
@@ -96,8 +100,10 @@ class CameraTake:
 
             if any(map(has_orientation_tag, stored.files([0]))):
                 self.notice(
-                    f"the images of {self.key} have an EXIF orientation, which is not applied: they are written "
-                    "as their pixels are stored, without the tag"
+                    WarningText(
+                        f"the images of {self.key} have an EXIF orientation, which is not applied: they are written "
+                        "as their pixels are stored, without the tag"
+                    )
                 )
 
     def _copyable(self, clip: VideoClip) -> Span | None:

@@ -105,7 +105,7 @@ def _note_limits(settings: Settings, sources: Sequence[Source], job: Job, report
     """What will be written correctly, but that lerobot cannot load or will take amiss."""
     schema, longest = settings.schema, settings.max_video_frames
     if settings.encodings and (too_long := sum(ref.length > longest for s in sources for ref in s.episodes)):
-        report.notice(
+        report.warn(
             f"{count(too_long, 'episode')} longer than {MAX_VIDEO_SECONDS:,} s: that far into a video, lerobot's "
             "float32 clock rejects some frames unless it is given tolerance_s=1e-3"
         )
@@ -114,9 +114,9 @@ def _note_limits(settings: Settings, sources: Sequence[Source], job: Job, report
         if settings.v21:
             report.fault(key, "v2.1 loaders fail on a language column", drop_remedy(sources[0], key))
         elif job.arms.arm or renamed:
-            report.notice(f"{key} is carried as it is: times and camera names within it are still the source's")
+            report.warn(f"{key} is carried as it is: times and camera names within it are still the source's")
     if settings.v21 and (depth := [key for key, camera in schema.cameras.items() if camera.depth_unit]):
-        report.notice(f"{some(depth)} is kept losslessly, but v2.1 loaders do not know depth and misread its values")
+        report.warn(f"{some(depth)} is kept losslessly, but v2.1 loaders do not know depth and misread its values")
 
 
 def _tools(sources: Sequence[Source]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robodata.episode import SUCCESS, Episode
+from robodata.errors import WarningText
 from robodata.video.encode import Encoding, encode
 from robodata.writers import Progress
 from robodata.writers.exports import pictures_of
@@ -75,9 +76,9 @@ class RobometerUnit:
         quality = "failure" if episode.ref.fields.get(SUCCESS) is False else "successful"
         self._rows.append(("; ".join(tasks), quality))
         notices = {
-            "the task is empty, which --task or --tasks fixes": not tasks,
+            WarningText("the task is empty, which --task or --tasks fixes"): not tasks,
             "the task changes midway, so the row holds all its texts, joined by semicolons": len(tasks) > 1,
-            f"Robometer's training drops clips of {_TOO_SHORT} frames or fewer": len(rows) <= _TOO_SHORT,
+            WarningText(f"Robometer's training drops clips of {_TOO_SHORT} frames or fewer"): len(rows) <= _TOO_SHORT,
         }
         episode = replace(episode, notices=(*episode.notices, *(text for text, holds in notices.items() if holds)))
         if len(rows) == episode.length:

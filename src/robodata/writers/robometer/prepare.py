@@ -81,7 +81,7 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
 
     embedder = _embedder(export.text_model)
     if embedder.width not in (None, _VECTOR_WIDTH):
-        report.notice(f"{export.text_model} gives {embedder.width} values; Robometer's validator wants {_VECTOR_WIDTH}")
+        report.warn(f"{export.text_model} gives {embedder.width} values; Robometer's validator wants {_VECTOR_WIDTH}")
     if job.run.dry_run or job.run.shard:
         embedder.close()
     costs = _sizing(sources, given, sizes, export.max_frames)
@@ -105,7 +105,7 @@ def _note_limits(sources: list[Source], max_frames: int, paired_as: str | None, 
     if longer := sum(0 < max_frames < ref.length for source in sources for ref in source.episodes):
         report.notice(f"{count(longer, 'episode')} thinned to {max_frames} frames; --max-frames -1 keeps all")
     if paired_as not in (None, _H2R):
-        report.notice(f"Robometer pairs human and robot clips only for names that it lists, such as {_H2R}")
+        report.warn(f"Robometer pairs human and robot clips only for names that it lists, such as {_H2R}")
 
 
 def _views(sources: Sequence[Source], paired: bool, job: Job, report: Report) -> tuple[View, ...]:
@@ -116,7 +116,7 @@ def _views(sources: Sequence[Source], paired: bool, job: Job, report: Report) ->
         return tuple(View(key, key not in human) for key in sorted(keys, key=lambda key: key not in human))
     is_robot = first.schema.robot != HUMAN
     if human and is_robot:
-        report.notice(
+        report.warn(
             f"{human[0]} gives robot rows, as the source is not H2R; export it with --cameras human --robot {HUMAN}"
         )
     return tuple(View(key, is_robot) for key in keys)
@@ -128,7 +128,7 @@ def _labelled(source: Source, report: Report) -> Source:
     if not unlabelled:
         return source
     outcome = "left out" if source.format == _H2R else "labelled with the folder's name"
-    report.notice(
+    report.warn(
         f"{source.name}: {count(len(unlabelled), 'episode')} without a task text, {outcome}: "
         f"{some(dict.fromkeys(unlabelled))}. Pass --task TEXT or --tasks FILE to label them"
     )

@@ -103,7 +103,7 @@ def finalize(
             frames += sum(lengths)
             precisions.add(unit.data)
     if len(precisions) > 1:
-        report.notice("some episodes were encoded on CUDA and some not, which round differently; --device picks one")
+        report.warn("some episodes were encoded on CUDA and some not, which round differently; --device picks one")
     write_json(out / METADATA, {**metadata, "num_images": frames})
 
 

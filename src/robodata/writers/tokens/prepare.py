@@ -83,7 +83,7 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
     rates = {source.schema.fps for source in sources}
     fps = rates.pop() if len(rates) == 1 else None
     if fps is None:
-        report.notice("`hz` is null, as the sources have no one known rate; --src-fps or --fps sets it")
+        report.warn("`hz` is null, as the sources have no one known rate; --src-fps or --fps sets it")
     frame = contents.frame
     metadata = {
         "name": name,
@@ -146,9 +146,7 @@ def _held_out(sources: list[Source], export: Export, report: Report) -> list[Sou
         return sources
     report.notice(f"--holdout {export.holdout}: val is the first {val} of {total:,} episodes, and train the rest")
     if len(splits := dict.fromkeys(ref.split for source in sources for ref in source.episodes)) > 1:
-        report.notice(
-            f"--holdout pools the source's own splits ({', '.join(splits)}); --split NAME writes one of those"
-        )
+        report.warn(f"--holdout pools the source's own splits ({', '.join(splits)}); --split NAME writes one of those")
     kept = []
     for source in sources:
         refs = source.episodes[:val] if export.holdout == "val" else source.episodes[val:]
