@@ -77,6 +77,7 @@ class Camera:
     codec: str | None = None
     pix_fmt: str | None = None
     info: Mapping[str, Any] = field(default_factory=dict, compare=False)  # a LeRobot source's `info`
+    changed: bool = field(default=False, compare=False)  # a transform changes its pixels, so they cannot be copied
 
     def __str__(self) -> str:
         kind = f"depth in {self.depth_unit}" if self.depth_unit else "colour"
@@ -156,6 +157,7 @@ class Episode:
     source_length: int = 0
     positions: np.ndarray | None = None  # the source position of each frame; None if all are kept
     streams: tuple[StreamUse, ...] = ()  # set by synchronising
+    changed: tuple[str, ...] = ()  # the keys that a user's function has changed, by their names before --rename
 
     def source_positions(self, rows: np.ndarray) -> np.ndarray:
         """Return where these rows, which may be fractional, lie in the source. So keep-plans can follow each other."""

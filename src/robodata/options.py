@@ -19,7 +19,7 @@ _MAX_COUNT = 10**9
 
 # By a flag's metavar.
 _JOINED_BY = {"LIST": ",", "NAMES": ",", "COLUMNS": ",", "WxH": "x"}
-_MAY_BE_PATHS = ("FILE", "DIR", "PATH", "MODEL", "FEATURE=KEY")
+_MAY_BE_PATHS = ("FILE", "DIR", "PATH", "MODEL", "FEATURE=KEY", "SOURCE:OPTION=VALUE")
 
 
 def flag(
@@ -140,8 +140,18 @@ class Choose(Group):
 
 @dataclass(frozen=True, kw_only=True)
 class Change(Group):
-    """The rate of the output and how its pictures are stored."""
+    """Changes to values and cameras, the rate of the output, and how its images are stored."""
 
+    transform: tuple[str, ...] = flag(
+        "Change values or a camera, as in 'action[0:5]=deg2rad' or 'top=resize(224,224)'. Repeatable; in order.",
+        "KEY[COLUMNS]=OP,OP",
+        (),
+    )
+    per_source: tuple[str, ...] = flag(
+        "Give one source its own transform, rename, task or description, as in 'old/:task=Fold it'. Repeatable.",
+        "SOURCE:OPTION=VALUE",
+        (),
+    )
     fps: float | None = _rate_flag("Resample to this rate.")
     size: str | None = flag("Scale every picture to this size.", "WxH")
     codec: str | None = flag("av1, h264, hevc or any FFmpeg encoder. Videos keep theirs; else av1.", "NAME")
