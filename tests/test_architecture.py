@@ -20,7 +20,7 @@ LAYERS = [
     ["readers", "writers", "resampling"],
     ["plan", "extend", "demo"],
     ["checks", "train"],
-    ["run", "hub.push"],
+    ["run", "hub.push", "view"],
     ["api"],
     ["cli"],
     ["__init__", "__main__"],

@@ -158,6 +158,8 @@ class Episode:
     positions: np.ndarray | None = None  # the source position of each frame; None if all are kept
     streams: tuple[StreamUse, ...] = ()  # set by synchronising
     changed: tuple[str, ...] = ()  # the keys that a user's function has changed, by their names before --rename
+    # For each of `streams`, by its feature and name: the seconds between each frame, as loaded, and its sample.
+    stream_ages: Mapping[tuple[str, str], np.ndarray] = field(default_factory=dict)
 
     def source_positions(self, rows: np.ndarray) -> np.ndarray:
         """Return where these rows, which may be fractional, lie in the source. So keep-plans can follow each other."""
