@@ -5,6 +5,7 @@ As a program, it runs the installed command in that way: `python -m combination.
 
 import runpy
 import sys
+from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
@@ -12,10 +13,13 @@ from unittest import mock
 from support import COMMAND
 
 from robodata.plan import build, units
+from robodata.run import parts
+from robodata.writers.lerobot import ranges
 
 
+@contextmanager
 def small_units(count):
-    """Return a context in which a job has `count` units or more, if it has as many episodes."""
+    """In this context a job has `count` units or more, if it has as many episodes, and encodes in short ranges."""
 
     def divide(sources, writer):
         frames = sum(ref.length for source in sources for ref in source.episodes)
@@ -26,7 +30,12 @@ def small_units(count):
         with mock.patch.multiple(units, _WANTED_UNITS=count, _LEAST_SECONDS=0):
             return units.divide(sources, SimpleNamespace(sizing=lambda: sizing))
 
-    return mock.patch.object(build, "divide", divide)
+    with (
+        mock.patch.object(build, "divide", divide),
+        mock.patch.multiple(ranges, _RANGE_PIXELS=0, _LEAST_FRAMES=6),
+        mock.patch.multiple(parts, _LEAST_GAIN_SECONDS=0, _LEAST_EPISODE_SECONDS=0),
+    ):
+        yield
 
 
 if __name__ == "__main__":

@@ -13,6 +13,9 @@ class InlineExecutor(contextlib.AbstractContextManager):
     def close(self):
         pass
 
+    def most_workers(self, sizing):
+        return 4  # so that a job is divided as it would be for them
+
     def run(self, tasks, progress):
         for task in tasks:
             pickle.loads(task.pickled()).run(lambda where, frames: None)

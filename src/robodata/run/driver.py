@@ -24,6 +24,7 @@ from robodata.result import Result
 from robodata.run import disk
 from robodata.run.executors import Executor, open_executor, uses_ray
 from robodata.run.failure_notes import RunState, shown, sigterm_as_exit, with_failure_notes
+from robodata.run.parts import run_units
 from robodata.run.progress import Progress, batch_line, stage
 from robodata.run.resources import check_disk
 from robodata.run.staging import shards
@@ -206,7 +207,7 @@ class _Run:
             batch_line(f"{label or job.command}: starting on {len(tasks):,} of {count(len(plan.units), 'unit')}")
         try:
             with self._stage("work"), Progress(self._units, done, label) as progress:
-                self._workers = executor.run(tasks, progress)
+                self._workers = run_units(executor, tasks, progress)
                 executor.close()
         except DataError as error:
             problems = error.problems or [Problem("", error.headline)]

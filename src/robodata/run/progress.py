@@ -8,7 +8,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +34,9 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
         self._units, self._total = len(units), sum(unit.frames for unit in units)
         self._units_done = len(done)
         self._before = self._frames = sum(unit.frames for unit in units if unit.number in done)
-        self._partial: dict[int, int] = {}
+        self._partial: dict[int, int] = {}  # frames done, by task
+        self._unit_of: Mapping[int, int] = {}
+        self._ahead = Counter[int]()  # frames done by other tasks, by unit
         self._started, self._stop = time.monotonic(), threading.Event()
         self._bar: Any = None
         self._terminal = _on_terminal()
@@ -48,15 +51,22 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             log.removeFilter(self._above_bar)
             self._bar.close()
 
-    def update(self, unit: int, frames: float) -> None:
+    def count_as_units(self, unit_of: Mapping[int, int]) -> None:
+        """Count the frames of these tasks toward the units whose work they do ahead."""
+        self._unit_of = unit_of
+
+    def update(self, task: int, frames: float) -> None:
         if self._terminal and self._bar is None:  # no sooner, since an executor may print as it starts
             self._open_bar()
-        self._frames += int(frames) - self._partial.get(unit, 0)
-        self._partial[unit] = int(frames)
+        own = max(0, int(frames) - self._ahead[task])
+        gain, self._partial[task] = own - self._partial.get(task, 0), own
+        self._frames += gain
+        if task in self._unit_of:
+            self._ahead[self._unit_of[task]] += gain
 
-    def finish(self, unit: int, frames: int) -> None:
-        self.update(unit, frames)
-        self._units_done += 1
+    def finish(self, task: int, frames: int) -> None:
+        self.update(task, frames)
+        self._units_done += task not in self._unit_of
 
     def _open_bar(self) -> None:
         from tqdm import tqdm

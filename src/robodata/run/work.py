@@ -46,6 +46,7 @@ class UnitTask:
     shared: bool  # another machine may read it
     # A few episodes from all over the job, each with its source's number. They show whether skipping would leave any.
     samples: Sequence[tuple[int, EpisodeRef]] = ()
+    has_parts: bool = False  # other workers have encoded parts of its episodes
 
     @property
     def number(self) -> int:
@@ -67,14 +68,23 @@ class UnitTask:
         run_task(self, observe)
 
     def pickled(self) -> bytes:
-        try:
-            return pickle.dumps(self)
-        except (pickle.PicklingError, AttributeError, TypeError) as error:
-            formats = some(dict.fromkeys(source.format for source in self.sources.values()))
-            raise RobodataError(
-                f"the {formats} reader cannot be sent to a worker: {error}\n"
-                "      its `load`, steps and episode details must pickle: use functions at a module's top level"
-            ) from None
+        return pickled(self, self)
+
+    def parts_folder(self, position: int) -> Path:
+        """Return where the parts of the unit's episode at this position are encoded ahead."""
+        return self.scratch / f"parts-{self.number}" / str(position)
+
+
+def pickled(task: object, unit: UnitTask) -> bytes:
+    """Pickle a task that reads this unit's sources."""
+    try:
+        return pickle.dumps(task)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        formats = some(dict.fromkeys(source.format for source in unit.sources.values()))
+        raise RobodataError(
+            f"the {formats} reader cannot be sent to a worker: {error}\n"
+            "      its `load`, steps and episode details must pickle: use functions at a module's top level"
+        ) from None
 
 
 def is_finished(folder: Path, with_skips: bool = True) -> bool:
@@ -119,6 +129,7 @@ def run_task(task: UnitTask, observe: Observer) -> None:
                 raise
     finally:
         shutil.rmtree(attempt, ignore_errors=True)
+    shutil.rmtree(task.parts_folder(0).parent, ignore_errors=True)
 
 
 def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str, Any]:
@@ -128,7 +139,7 @@ def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str
     episodes, skipped, done = [], [], 0
     notices: dict[str, list[str]] = {}
     streams: list[list[dict[str, Any]]] = []  # by episode
-    for at, ref in task.unit.episodes:
+    for position, (at, ref) in enumerate(task.unit.episodes):
         source = task.sources[at]
         where = source.where(ref)
 
@@ -142,7 +153,8 @@ def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str
             if episode.length < task.min_frames:
                 episode = replace(episode, notices=(f"left out for having under {task.min_frames} frames",))
             else:
-                loaded, episode = episode, writer.add(episode, progress)
+                parts = {"parts": task.parts_folder(position)} if task.has_parts else {}
+                loaded, episode = episode, writer.add(episode, progress, **parts)
                 episodes.append({**_origin(at, episode), **digests_of(loaded)})
                 streams.append([asdict(use) for use in episode.streams])
             for notice in episode.notices:

@@ -71,6 +71,11 @@ class Encoding:
                 return codec
         return _find_encoder(self.encoder).canonical_name
 
+    @property
+    def restarts_freely(self) -> bool:
+        """Whether a new encoder costs neither time, as a hardware one would, nor quality, as with a fixed bit rate."""
+        return self.encoder in _CRF_RANGES
+
     def options(self) -> dict[str, str]:
         """FFmpeg's options for the encoder. None of them lets a GOP be open."""
         options = {"g": self.gop, "preset": self.preset, **self._quality_options(), **self._encoder_options()}

@@ -31,6 +31,23 @@ Progress = Callable[[float], None]  # takes the share of the current episode tha
 
 
 @dataclass(frozen=True)
+class Part:
+    """A range of one camera's frames, which any worker can encode before the episode is written."""
+
+    camera: str
+    number: int
+    share: float  # of the work of its episode
+
+
+class Divider(Protocol):
+    """Lets several workers share an episode. The format's `UnitWriter.add` then takes the folder of parts as well."""
+
+    def parts(self, length: int) -> list[Part]: ...
+
+    def write(self, episode: Episode, parts: Sequence[Part], folder: Path, progress: Progress) -> None: ...
+
+
+@dataclass(frozen=True)
 class Sizing:
     """Rough figures from which work is divided and resources are checked."""
 
@@ -40,6 +57,7 @@ class Sizing:
     file_frames: int = 0  # frames that fill one video file; 0 if the format does not pack episodes into files
     copies: bool = False  # no picture is expected to be encoded
     most_workers: int | None = None  # set where workers share a GPU
+    divider: Divider | None = None
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,9 @@ class Executor(Protocol):
 
     def __exit__(self, *error: object) -> None: ...
 
+    def most_workers(self, sizing: Sizing) -> int:
+        """Return how many tasks of this sizing can run at once."""
+
     def run(self, tasks: Sequence[Task], progress: Progress) -> int:
         """Do all tasks, starting them in order. The first failure stops the rest. Returns the number of workers."""
 

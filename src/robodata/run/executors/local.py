@@ -10,7 +10,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from robodata.machine import usable_cores
 from robodata.options import Run
@@ -19,6 +19,9 @@ from robodata.run.executors import RETRIES, Task
 from robodata.run.executors.crashes import BEFORE_EPISODES, WorkerCrash, exit_cause
 from robodata.run.progress import Progress
 from robodata.run.resources import worker_count
+
+if TYPE_CHECKING:
+    from robodata.writers import Sizing
 
 _START_SECONDS = 0.3  # about what a worker takes to start; less work than this does not pay for another
 _POLL_SECONDS = 0.1  # Windows delivers Ctrl-C only between waits
@@ -72,6 +75,7 @@ class LocalExecutor:
     def __init__(self, run: Run, logs: Path) -> None:
         self._run, self._logs = run, logs
         self._workers: list[_Worker] = []
+        self._most_workers = 0
         self._messages: queue.Queue[tuple[_Worker, _Message]] = queue.Queue()
 
     def __enter__(self) -> LocalExecutor:
@@ -85,11 +89,15 @@ class LocalExecutor:
     def close(self) -> None:
         self._stop(self._workers)
 
+    def most_workers(self, sizing: Sizing) -> int:
+        self._most_workers = self._most_workers or worker_count(self._run, sizing)
+        return self._most_workers
+
     def run(self, tasks: Sequence[Task], progress: Progress) -> int:
         if not tasks:
             return 0
         try:
-            return self._run_all(tasks, worker_count(self._run, tasks[0].sizing), progress)
+            return self._run_all(tasks, self.most_workers(tasks[0].sizing), progress)
         except BaseException:
             self.close()
             raise

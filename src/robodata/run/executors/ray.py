@@ -76,21 +76,25 @@ class RayExecutor:
         self._ray = None
         self._connection.close()
 
+    def most_workers(self, sizing: Sizing) -> int:
+        if self._ray is None:
+            self._connect(sizing)
+        slots = int(self._ray.cluster_resources().get("CPU", 0) // self._run.encoder_threads)
+        return max(1, min(self._run.workers or slots, slots))
+
     def run(self, tasks: Sequence[Task], progress: Progress) -> int:
         if not tasks:
             return 0
         try:
             if self._ray is None:
-                self._connect(tasks)
-            needs = self._needs(tasks[0].sizing)
-            self._run_all(tasks, needs, progress)
+                self._connect(tasks[0].sizing)
+            self._run_all(tasks, self._needs(tasks[0].sizing), progress)
         except BaseException:
             self.close()
             raise
-        slots = int(self._ray.cluster_resources().get("CPU", 0) // needs["num_cpus"])
-        return min(len(tasks), self._run.workers or slots, slots)
+        return min(len(tasks), self.most_workers(tasks[0].sizing))
 
-    def _connect(self, tasks: Sequence[Task]) -> None:
+    def _connect(self, sizing: Sizing) -> None:
         run = self._run
         self._connection.enter_context(contextlib.redirect_stdout(_AsNotices()))
         with mock.patch.dict(os.environ, {} if run.ray_address else _LOCAL_ENVIRONMENT):
@@ -98,7 +102,7 @@ class RayExecutor:
         self._is_own_cluster = not (run.ray_address or ray.is_initialized())
         if not ray.is_initialized():
             self._connection.callback(ray.shutdown)
-            _initialize(ray, run, tasks)
+            _initialize(ray, run, sizing)
         self._ray = ray
 
     def _needs(self, sizing: Sizing) -> dict[str, float]:
@@ -220,7 +224,7 @@ def _printing_to(trace: Path) -> Iterator[None]:
         os.close(stderr)
 
 
-def _initialize(ray: Any, run: Run, tasks: Sequence[Task]) -> None:
+def _initialize(ray: Any, run: Run, sizing: Sizing) -> None:
     """Join the cluster at --ray-address, or start one on this machine."""
     on_terminate = signal.getsignal(signal.SIGTERM)
     quietly = {"logging_level": logging.ERROR, "log_to_driver": False}
@@ -229,7 +233,7 @@ def _initialize(ray: Any, run: Run, tasks: Sequence[Task]) -> None:
             _check_reachable(run.ray_address)
             ray.init(address=run.ray_address, **quietly)
         else:
-            _start_local(ray, min(len(tasks), worker_count(run, tasks[0].sizing)) * run.encoder_threads, quietly)
+            _start_local(ray, worker_count(run, sizing) * run.encoder_threads, quietly)
     except (OSError, RuntimeError, ValueError, AttributeError, ray.exceptions.RayError) as error:
         action = f"join the Ray cluster at {run.ray_address}" if run.ray_address else "start Ray"
         raise RobodataError(f"cannot {action}: {error}") from None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -16,14 +16,14 @@ from robodata.formats.lerobot import depth_of_codes
 from robodata.stats.pictures import PictureStats, sample_pixels, sample_rows
 from robodata.video.decode import VideoClip, decode
 from robodata.video.display import with_display_tags
-from robodata.video.encode import checked, encode
+from robodata.video.encode import Encoding, checked
 from robodata.video.frames import EncodedFrames, Turned, layers
 from robodata.video.mp4 import Track, read_track
 from robodata.video.parameters import missing_parameters
 from robodata.video.splice import Span, covering_span, leading_frames
 from robodata.writers import Progress
-from robodata.writers.files import created
 from robodata.writers.lerobot.depth import codes_of
+from robodata.writers.lerobot.ranges import RangeFile, frame_ranges, joined
 from robodata.writers.lerobot.settings import Settings
 
 if TYPE_CHECKING:
@@ -52,22 +52,66 @@ class CameraTake:
     def size(self) -> tuple[int, int]:
         return self.camera.width, self.camera.height
 
-    def as_video(self, scratch: Path) -> tuple[Span, int, PictureStats]:
-        """The packets that hold the episode, the frame at which it starts in their track, and its statistics."""
-        frames, encoding = self.episode.cameras[self.key], self.settings.encodings[self.key]
+    def as_video(self, scratch: Path, ahead: Path | None) -> tuple[Span, int, PictureStats]:
+        """Return the packets that hold the episode, the frame at which it starts in their track, and its statistics.
+
+        Ranges that `encode_ahead` left in the folder `ahead` are not encoded again.
+        """
+        frames = self.episode.cameras[self.key]
         if isinstance(frames, VideoClip) and (span := self._copyable(frames)):
             self._note_copy(span)
             return span, frames.first, self._stats_of_copy(frames, span.track)
-        if isinstance(frames, VideoClip) and self.settings.may_copy:
-            encoding = _checked(encoding)  # planning expected a copy, and so may not have tried the encoder
-        samples: list[np.ndarray] = []
-        encode(self._pictures(np.arange(len(frames)), samples), encoding, created(scratch))
-        track, (*wrappers, stored) = read_track(scratch), layers(frames)
+        track, samples = self._encoded(scratch, ahead)
+        *wrappers, stored = layers(frames)
         if isinstance(stored, VideoClip):
             turned = any(isinstance(wrapper, Turned) for wrapper in wrappers)
             track = with_display_tags(track, stored.track, rotation=not turned)
         self._note_orientation_tag(stored)
         return Span(track, 0, len(frames)), 0, PictureStats.of_pixels(samples, len(frames))
+
+    def encode_ahead(self, numbers: Collection[int], folder: Path) -> None:
+        """Encode these of the camera's ranges into a folder, unless the camera will be copied."""
+        frames = self.episode.cameras[self.key]
+        if not (isinstance(frames, VideoClip) and self._copyable(frames)):
+            files = [file for number, file in enumerate(self._range_files(folder)) if number in numbers]
+            for file, samples in self._encode(files):
+                file.hand_over(samples)
+
+    def _encoded(self, path: Path, ahead: Path | None) -> tuple[Track, list[np.ndarray]]:
+        """Encode the episode into one file. Returns its track, and the sampled pixels."""
+        own = self._range_files(path.with_suffix(""))
+        others = [file for file in self._range_files(ahead) if file.is_handed_over] if ahead else []
+        samples = {file.frames: file.samples() for file in others}
+        missing = [file for file in own if file.frames not in samples]
+        samples.update((file.frames, pixels) for file, pixels in self._encode(missing))
+        files = sorted([*others, *missing], key=lambda file: file.frames.start)
+        if len(own) == len(missing) == 1:
+            return read_track(own[0].path), samples[own[0].frames]
+        track = joined(files, self._encoding(), path)
+        for file in missing:
+            file.path.unlink()
+        return track, [pixels for file in files for pixels in samples[file.frames]]
+
+    def _range_files(self, folder: Path) -> list[RangeFile]:
+        camera = list(self.settings.encodings).index(self.key)
+        ranges = frame_ranges(self.episode.length, self.settings.encodings[self.key])
+        return [RangeFile(folder / f"{camera}-{frames.start}.mp4", frames) for frames in ranges]
+
+    def _encoding(self) -> Encoding:
+        encoding = self.settings.encodings[self.key]
+        # Planning expected a copy, and so may not have tried the encoder.
+        is_untried = isinstance(self.episode.cameras[self.key], VideoClip) and self.settings.may_copy
+        return _checked(encoding) if is_untried else encoding
+
+    def _encode(self, files: list[RangeFile]) -> Iterator[tuple[RangeFile, list[np.ndarray]]]:
+        """Write the files in one pass over the source, and yield each with its sampled pixels."""
+        rows = np.array([row for file in files for row in file.frames], np.int64)
+        samples: list[np.ndarray] = []
+        images = self._pictures(rows, samples, sample_rows(self.episode.length))
+        for file in files:
+            file.write(images, self._encoding())
+            yield file, samples.copy()
+            samples.clear()
 
     def _note_copy(self, span: Span) -> None:
         """Say what lerobot may read wrongly in a copied video."""
@@ -165,11 +209,14 @@ class CameraTake:
             pass
         return PictureStats.of_pixels(samples, len(clip))
 
-    def _pictures(self, rows: np.ndarray, samples: list[np.ndarray]) -> Iterator[VideoFrame]:
-        """The given frames, checked and counted, with the pixels of some of them added to `samples`."""
+    def _pictures(
+        self, rows: np.ndarray, samples: list[np.ndarray], sampled_rows: np.ndarray | None = None
+    ) -> Iterator[VideoFrame]:
+        """Yield the given frames, checked and counted. The pixels of some, or of `sampled_rows`, go into `samples`."""
         from robodata.video.color import Converter
 
-        converter, sampled = Converter(), set(rows[sample_rows(len(rows))].tolist())
+        converter = Converter()
+        sampled = set((rows[sample_rows(len(rows))] if sampled_rows is None else sampled_rows).tolist())
         unit = self.camera.depth_unit if self.key in self.settings.encodings else None
         depths = depth_of_codes(self.camera, unit) if unit else None
         pictures = self.episode.cameras[self.key].read(rows)

@@ -25,7 +25,7 @@ from robodata.writers.lerobot.labels import merge_labels
 from robodata.writers.lerobot.settings import MB, Settings
 from robodata.writers.lerobot.side_files import SideFiles, choose_side_files, write_side_files
 from robodata.writers.lerobot.storage import may_copy, storage_of
-from robodata.writers.lerobot.unit import LeRobotUnit
+from robodata.writers.lerobot.unit import CameraRanges, LeRobotUnit
 
 _MAX_DIMENSIONS = 5
 
@@ -60,6 +60,7 @@ class LeRobotWriter:
             worker_bytes=130 * MB + (0 if self.copies else 450 * max(videos, default=0)),
             file_frames=file_frames,
             copies=self.copies,
+            divider=CameraRanges(settings) if videos and not self.copies else None,
         )
 
     def unit(self, folder: Path) -> UnitWriter:

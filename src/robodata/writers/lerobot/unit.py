@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ from robodata.episode import Episode, Feature
 from robodata.formats.lerobot import to_arrow
 from robodata.stats.pictures import PicturePool, PictureStats
 from robodata.video.splice import Span
-from robodata.writers import Progress
+from robodata.writers import Part, Progress
 from robodata.writers.lerobot.pictures import CameraTake
+from robodata.writers.lerobot.ranges import frame_ranges
 from robodata.writers.lerobot.rollover import VideoFiles
 from robodata.writers.lerobot.settings import MB, Settings
 
@@ -51,7 +53,7 @@ class LeRobotUnit:
         self._batch_bytes = 0
         self._rows: pa.RecordBatchFileWriter | None = None
 
-    def add(self, episode: Episode, progress: Progress) -> Episode:
+    def add(self, episode: Episode, progress: Progress, parts: Path | None = None) -> Episode:
         spans: dict[str, tuple[Span, int]] = {}
         sizes: dict[str, np.ndarray] = {}
         stats: dict[str, PictureStats] = {}
@@ -61,7 +63,7 @@ class LeRobotUnit:
             take = CameraTake(self._settings, episode, key, share, notices.append)
             if key in self._videos:
                 scratch = self._folder / "scratch" / f"{at}-{len(self._episodes)}.mp4"
-                span, first, stats[key] = take.as_video(scratch)
+                span, first, stats[key] = take.as_video(scratch, parts)
                 spans[key] = span, first
             else:
                 with image_file(self._folder, at).open("ab") as out:
@@ -124,6 +126,29 @@ class LeRobotUnit:
         shutil.rmtree(self._folder / "scratch", ignore_errors=True)
         pools = {key: pool.result().to_json() for key, pool in self._pools.items()} if self._episodes else {}
         return {"tasks": list(self._tasks), "episodes": self._episodes, "pictures": pools}
+
+
+@dataclasses.dataclass(frozen=True)
+class CameraRanges:
+    """Divides the encoding of an episode by camera and by range of frames."""
+
+    settings: Settings
+
+    def parts(self, length: int) -> list[Part]:
+        encodings = self.settings.encodings
+        pixels = max(1, length) * sum(encoding.width * encoding.height for encoding in encodings.values())
+        return [
+            Part(key, number, len(frames) * encoding.width * encoding.height / pixels)
+            for key, encoding in encodings.items()
+            for number, frames in enumerate(frame_ranges(length, encoding))
+        ]
+
+    def write(self, episode: Episode, parts: Sequence[Part], folder: Path, progress: Progress) -> None:
+        keys = list(dict.fromkeys(part.camera for part in parts))
+        for at, key in enumerate(keys):
+            share = functools.partial(_report_share, progress, at, len(keys))
+            take = CameraTake(self.settings, episode, key, share, lambda _: None)  # the unit gives the notices
+            take.encode_ahead({part.number for part in parts if part.camera == key}, folder)
 
 
 def _report_share(progress: Progress, camera: int, cameras: int, done: float) -> None:

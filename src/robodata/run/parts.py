@@ -1,0 +1,137 @@
+"""Keeps every worker busy when whole units would not: parts of their episodes are encoded ahead, by any worker.
+
+A unit that finds a part missing encodes it itself. So parts change only the time that a job takes, never its result.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from robodata.errors import DataError
+from robodata.run.work import UnitTask, pickled
+
+if TYPE_CHECKING:
+    from robodata.run.executors import Executor, Observer
+    from robodata.run.progress import Progress
+    from robodata.writers import Part, Sizing
+
+_BUSY_ENOUGH = 0.96  # the share of the workers' time that whole units must fill to be left whole
+_LEAST_GAIN_SECONDS = 0.5
+_WHOLE_UNTIL = 0.8  # of the job's time. Estimates are rough, so the rest is left to parts, which even out the error
+_LEAST_EPISODE_SECONDS = 0.25  # a quicker episode is not worth loading twice
+
+
+@dataclass(frozen=True)
+class PartTask:
+    """The task of encoding some parts of one episode."""
+
+    number: int  # negative, unlike a unit's
+    owner: UnitTask  # with this episode alone
+    parts: tuple[Part, ...]
+    folder: Path
+
+    @property
+    def frames(self) -> int:
+        return int(self._share * self.owner.frames)
+
+    @property
+    def seconds(self) -> float:
+        return self._share * self.owner.seconds
+
+    @property
+    def sizing(self) -> Sizing:
+        return self.owner.sizing
+
+    @property
+    def scratch(self) -> Path:
+        return self.owner.scratch
+
+    @property
+    def _share(self) -> float:
+        return sum(part.share for part in self.parts)
+
+    def pickled(self) -> bytes:
+        return pickled(self, self.owner)
+
+    def run(self, observe: Observer) -> None:
+        ((at, ref),) = self.owner.unit.episodes
+        source, divider = self.owner.sources[at], self.sizing.divider
+        assert divider is not None
+        where, frames = source.where(ref), self.frames
+        observe(where, 0)
+        with contextlib.suppress(DataError):  # the unit meets it again, and knows whether to stop or skip
+            divider.write(source.read(ref), self.parts, self.folder, lambda done: observe(where, done * frames))
+
+
+def run_units(executor: Executor, tasks: Sequence[UnitTask], progress: Progress) -> int:
+    """Do the units, which come longest first. Returns the number of workers used."""
+    if not tasks or tasks[0].sizing.divider is None:
+        return executor.run(tasks, progress)
+    first_round, divided = schedule(tasks, executor.most_workers(tasks[0].sizing))
+    progress.count_as_units({task.number: task.owner.number for task in first_round if isinstance(task, PartTask)})
+    return max(executor.run(first_round, progress), executor.run(divided, progress))
+
+
+def schedule(tasks: Sequence[UnitTask], workers: int) -> tuple[list[UnitTask | PartTask], list[UnitTask]]:
+    """Return the first round of tasks, and the units that follow once their parts are encoded."""
+    even_seconds = sum(task.seconds for task in tasks) / workers
+    _, whole_seconds = _fitting(tasks, workers, float("inf"))
+    if whole_seconds <= max(even_seconds / _BUSY_ENOUGH, even_seconds + _LEAST_GAIN_SECONDS):
+        return list(tasks), []
+    fitting, _ = _fitting(tasks, workers, _WHOLE_UNTIL * even_seconds)
+    divided = {
+        task.number: replace(task, has_parts=True)
+        for task in tasks
+        if task.number not in fitting and task.seconds >= _LEAST_EPISODE_SECONDS * len(task.unit.episodes)
+    }
+    whole = [task for task in tasks if task.number not in divided]
+    first_round: list[UnitTask | PartTask] = [*whole, *_part_tasks(list(divided.values()), workers)]
+    return sorted(first_round, key=lambda task: -task.seconds), list(divided.values())
+
+
+def _fitting(tasks: Sequence[UnitTask], workers: int, deadline: float) -> tuple[set[int], float]:
+    """Give each unit to the first free worker. Returns those that end by the deadline, and when the last one does."""
+    busy_until, fitting = [0.0] * workers, set()
+    for task in tasks:
+        if busy_until[0] + task.seconds <= deadline:
+            heapq.heapreplace(busy_until, busy_until[0] + task.seconds)
+            fitting.add(task.number)
+    return fitting, max(busy_until)
+
+
+def _part_tasks(units: Sequence[UnitTask], workers: int) -> Iterator[PartTask]:
+    """Group the parts into ever smaller tasks: few enough that loading costs little, and the last ones short."""
+    seconds_left, number = sum(task.seconds for task in units), 0
+    for task in units:
+        divider = task.sizing.divider
+        assert divider is not None
+        for position, owner in enumerate(_by_episode(task)):
+            # From the end, since some sources reach a frame only through all before it.
+            waiting = divider.parts(owner.frames)
+            while waiting:
+                parts = _take_last(waiting, seconds_left / (2 * workers) / owner.seconds)
+                number -= 1
+                yield (part_task := PartTask(number, owner, parts, task.parts_folder(position)))
+                seconds_left -= part_task.seconds
+
+
+def _by_episode(task: UnitTask) -> Iterator[UnitTask]:
+    for at, ref in task.unit.episodes:
+        seconds = task.seconds * max(1, ref.length) / task.frames
+        unit = replace(task.unit, episodes=((at, ref),), seconds=seconds)
+        yield replace(task, unit=unit, sources={at: task.sources[at]}, samples=())
+
+
+def _take_last(parts: list[Part], share: float) -> tuple[Part, ...]:
+    """Remove and return the last parts that together stay within this share of their episode, and at least one."""
+    taken = [parts.pop()]
+    share -= taken[0].share
+    while parts and parts[-1].share <= share:
+        taken.append(parts.pop())
+        share -= taken[-1].share
+    return tuple(reversed(taken))
