@@ -106,21 +106,28 @@ class Describe(Group):
     """What the source's files do not say about themselves."""
 
     src: str | None = flag(
-        "Source format: h2r, aloha, robomimic, libero, hdf5, rlds, lerobot, npz, folder, ros, ego4d or egoexo4d. "
-        "Detected when absent.",
+        "Source format, if it is not detected. `robodata formats` lists them.",
         "FORMAT",
     )
-    task: str | None = flag("Task text for every episode that --tasks does not name.", "TEXT")
-    tasks: str | None = flag("JSON or CSV file of task texts by folder, file, episode number or old text.", "FILE")
-    robot: str | None = flag("Robot type to record.", "NAME")
-    src_fps: float | None = _rate_flag("Frame rate of the source, if its files do not state one.")
-    color: str | None = flag("Channel order in which the source's pictures are stored.", choices=("rgb", "bgr"))
+    task: str | None = flag("Task text of the episodes. Those that --tasks names keep the text given there.", "TEXT")
+    tasks: str | None = flag("CSV or JSON file of task texts, by folder, file, episode number or old text.", "FILE")
+    robot: str | None = flag("Robot type to record in the output.", "NAME")
+    src_fps: float | None = _rate_flag(
+        "Frame rate of a source that states none. It replaces a stated rate, and changes no frame."
+    )
+    color: str | None = flag("Channel order of the source's images.", choices=("rgb", "bgr"))
     orient: str | None = flag(
-        "How to set pictures upright: flip top to bottom, rotate by 180 degrees, or keep as stored.",
+        "Set images upright: flip top to bottom, rotate by 180 degrees, or keep as stored.",
         choices=("flip", "rotate", "keep"),
     )
-    map: tuple[str, ...] = flag("Build FEATURE from source keys, or read a TOML file of such.", "FEATURE=KEY", ())
-    src_option: tuple[str, ...] = flag("An option of the source's format. Repeatable.", "KEY=VALUE", ())
+    map: tuple[str, ...] = flag(
+        "Build a feature from keys of the source. Example: state=qpos+gripper. Also takes a TOML file. Repeatable.",
+        "FEATURE=KEY",
+        (),
+    )
+    src_option: tuple[str, ...] = flag(
+        "Option of the source format. `robodata formats FORMAT` lists them. Repeatable.", "KEY=VALUE", ()
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,14 +135,14 @@ class Choose(Group):
     """Which episodes and features to write."""
 
     episodes: str | None = flag("Episodes to keep, such as 0-9,12.", "LIST")
-    exclude: str | None = flag("Episodes to leave out.", "LIST")
+    exclude: str | None = flag("Episodes to leave out, such as 3,7-9.", "LIST")
     max_episodes: int | None = flag("Keep only the first N episodes.", "N", least=1)
-    min_frames: int = flag("Leave out episodes with fewer frames, counted after the arm.", "N", 1, least=1)
+    min_frames: int = flag("Leave out episodes with fewer frames. They are counted after resampling.", "N", 1, least=1)
     split: str | None = flag("Splits to keep, such as train.", "NAMES")
     cameras: str | None = flag("Cameras to keep, such as top,wrist; or none.", "NAMES")
-    drop: tuple[str, ...] = flag("Leave out a feature or camera. Repeatable; * matches any text.", "KEY", ())
+    drop: tuple[str, ...] = flag("Leave out a feature or camera; * matches any text. Repeatable.", "KEY", ())
     rename: tuple[str, ...] = flag("Rename a feature or camera. Repeatable.", "OLD=NEW", ())
-    common_features: bool = flag("Keep only the features that every episode has.", default=False)
+    common_features: bool = flag("Keep only features that every episode has.", default=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,13 +159,18 @@ class Change(Group):
         "SOURCE:OPTION=VALUE",
         (),
     )
-    fps: float | None = _rate_flag("Resample to this rate.")
-    size: str | None = flag("Scale every picture to this size.", "WxH")
-    codec: str | None = flag("av1, h264, hevc or any FFmpeg encoder. Videos keep theirs; else av1.", "NAME")
-    crf: float | None = flag("Encoder quality; lower is better and larger.", "N", least=0)
+    fps: float | None = _rate_flag("Resample to this frame rate.")
+    size: str | None = flag("Scale every image to this size.", "WxH")
+    codec: str | None = flag(
+        "Video codec: av1, h264, hevc or any FFmpeg encoder. Default: a video keeps its own, and images become av1.",
+        "NAME",
+    )
+    crf: float | None = flag("Encoder quality; lower is better and gives larger files.", "N", least=0)
     preset: str | None = flag("Encoder speed preset.", "NAME")
-    gop: int | None = flag("Frames from one keyframe to the next (2 unless given).", "N", least=1)
-    images: bool = flag("Store pictures in the tables instead of videos. --codec turns them back.", default=False)
+    gop: int | None = flag("Frames from one keyframe to the next. Default for encoded video: 2.", "N", least=1)
+    images: bool = flag(
+        "Store images in the tables instead of in videos. --codec turns them into video again.", default=False
+    )
     depth: bool = flag("Also write depth cameras, losslessly.", default=False)
 
     def __post_init__(self) -> None:
@@ -188,55 +200,67 @@ class Arms(Group):
     """How frames are chosen within an episode."""
 
     arm: tuple[str, ...] = flag(
-        "isr_d<D>, isr_keep<percent>, arc_d<D>, stride_<N>, speed_<factor>, idle or trim. Repeatable in resample.",
+        "Method of choosing frames, such as isr_keep40. One of isr_d<D>, isr_keep<percent>, arc_d<D>, stride_<N>, "
+        "speed_<factor>, idle or trim. In resample, each --arm gives one output.",
         "ARM",
         (),
     )
-    lambda_acc: float = flag("ISR's weight of acceleration.", "W", 0.01, least=0)
-    lambda_dist: float = flag("ISR's weight of displacement.", "W", 1.0, least=0)
+    lambda_acc: float = flag("Weight of acceleration in ISR's distance.", "W", 0.01, least=0)
+    lambda_dist: float = flag("Weight of displacement in ISR's distance.", "W", 1.0, least=0)
     idle_eps: float = flag("Largest change of the action that counts as idle.", "EPS", 0.01, least=0)
-    motion: str | None = flag("What the arm follows: KEY, KEY[0:3] or KEY[x,y,z]. Default: observation.state.", "KEY")
-    gripper: str | None = flag("Gripper columns, by name or number; or none. Found by name when absent.", "COLUMNS")
-    actions: str = flag("What becomes of actions.", default="keep", choices=("keep", "sum", "next-state"))
+    motion: str | None = flag(
+        "Feature whose motion is measured. Written KEY, KEY[0:3] or KEY[x,y,z]. Default: observation.state.", "KEY"
+    )
+    gripper: str | None = flag("Gripper columns, by name or number; or none. Default: found by name.", "COLUMNS")
+    actions: str = flag(
+        "What to do with the actions of dropped frames. keep suits targets; sum adds up deltas; next-state replaces "
+        "each action with the next kept state.",
+        default="keep",
+        choices=("keep", "sum", "next-state"),
+    )
     no_blend: bool = flag("Take the nearest frame instead of blending two.", default=False)
-    keeps: str | None = flag("Folder of keep-plans, one subfolder an arm.", "DIR")
-    trajs: str | None = flag("Folder of npz trajectories that the plans' rows refer to.", "DIR")
-    plot: str | None = flag("Draw the motion with the kept frames marked.", "FILE")
+    keeps: str | None = flag("Folder of keep-plans (lists of kept frames), with one subfolder for each arm.", "DIR")
+    trajs: str | None = flag("Folder of npz trajectories that the keep-plans refer to.", "DIR")
+    plot: str | None = flag("Plot the motion, with the kept frames marked.", "FILE")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Export(Group):
     """Settings that belong to one output format."""
 
-    name: str | None = flag("Dataset name (the source's unless given).", "NAME")
-    max_frames: int = flag("robometer: frames a clip, or -1 for all.", "N", 64, least=-1)
+    name: str | None = flag("Dataset name. Default: the source's.", "NAME")
+    max_frames: int = flag("robometer: most frames in a clip, or -1 for all.", "N", 64, least=-1)
     playback_fps: float = _rate_flag("robometer: playback rate of the clips.", 10.0)
     text_model: str = flag("robometer: sentence model or folder.", "MODEL", "sentence-transformers/all-MiniLM-L6-v2")
-    encoder: str = flag("tokens: picture encoder.", default="magvit", choices=("raw", "magvit", "temporalvae"))
+    encoder: str = flag("tokens: image encoder.", default="magvit", choices=("raw", "magvit", "temporalvae"))
     weights: str | None = flag("tokens: the encoder's checkpoint or model folder.", "PATH")
     no_quantize: bool = flag("tokens: write latents instead of tokens.", default=False)
     original_res: bool = flag("tokens: do not scale and crop to 256x256.", default=False)
-    device: str | None = flag("tokens: torch device (cuda if there is one).", "DEVICE")
+    device: str | None = flag("tokens: torch device. Default: cuda if there is one.", "DEVICE")
     holdout: str | None = flag("tokens: write only this side of the split.", choices=("train", "val"))
-    val_episodes: int | None = flag("tokens: episodes held out for val.", "N", least=1)
-    to_option: tuple[str, ...] = flag("An option of the output's format. Repeatable.", "KEY=VALUE", ())
+    val_episodes: int | None = flag("tokens: number of episodes held out for val.", "N", least=1)
+    to_option: tuple[str, ...] = flag(
+        "Option of the output format. `robodata formats FORMAT` lists them. Repeatable.", "KEY=VALUE", ()
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run(Group):
     """How the work is done. None of this changes an episode that is written."""
 
-    workers: int | None = flag("Most worker processes; lowered to what cores and memory carry.", "N", least=1)
-    encoder_threads: int = flag("Encoder threads a worker.", "N", 1, least=1, most=1024)
-    shard: str | None = flag("Do part K of N, from 0; then run robodata finalize.", "K/N")
+    workers: int | None = flag(
+        "Largest number of worker processes. It is lowered to fit the cores and memory.", "N", least=1
+    )
+    encoder_threads: int = flag("Encoder threads in each worker.", "N", 1, least=1, most=1024)
+    shard: str | None = flag("Do only part K of N, counted from 0. Run `robodata finalize` once all have ended.", "K/N")
     executor: str = flag("Where the work runs.", default="local", choices=("local", "ray"))
-    ray_address: str | None = flag("Ray cluster to join (a local one is started unless given).", "ADDRESS")
-    on_error: str = flag("What to do with a bad episode.", default="stop", choices=("stop", "skip"))
+    ray_address: str | None = flag("Ray cluster to join. Default: start a local one.", "ADDRESS")
+    on_error: str = flag("Stop at a bad episode, or skip it.", default="stop", choices=("stop", "skip"))
     dry_run: bool = flag("Print the plan and write nothing.", default=False)
-    overwrite: bool = flag("Replace an existing output, once the new one is whole.", default=False)
-    verify: bool = flag("Check the output against its sources before publishing it.", default=False)
-    video_file_mb: float = flag("Size at which a video file rolls over.", "MB", 200.0, positive=True)
-    data_file_mb: float = flag("Size at which a table file rolls over.", "MB", 100.0, positive=True)
+    overwrite: bool = flag("Replace an existing output, once the new one is complete.", default=False)
+    verify: bool = flag("Check the output against its sources. If the check fails, nothing is written.", default=False)
+    video_file_mb: float = flag("Size at which a new video file is started.", "MB", 200.0, positive=True)
+    data_file_mb: float = flag("Size at which a new table file is started.", "MB", 100.0, positive=True)
 
 
 GROUPS: dict[str, type[Group]] = {

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, get_type_hints
 
@@ -20,7 +19,7 @@ SWITCH = " "  # the metavar of a flag that takes no value; newer Typer would sho
 _PANELS = {
     "describe": "Describe the source",
     "choose": "Choose episodes and features",
-    "change": "Change rate and pictures",
+    "change": "Change values, rate and images",
     "arms": "Choose frames",
     "export": "Settings of the output format",
     "run": "Run",
@@ -61,7 +60,7 @@ def _parameters(group: str, environment: Mapping[str, str]) -> list[inspect.Para
         kind, default = (list[str] | None, None) if field.default == () else (hints[field.name], field.default)
         option = typer.Option(
             flag_name(field.name),
-            help=re.sub(r"\[(?=[a-z])", r"\\[", field.metadata["help"]),  # Rich would take it for markup
+            help=field.metadata["help"],
             metavar=SWITCH if kind is bool else field.metadata["metavar"],
             envvar=environment.get(field.name),
             rich_help_panel=_PANELS[group],

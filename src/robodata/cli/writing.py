@@ -12,9 +12,7 @@ from robodata.cli.summary import print_results
 from robodata.options import GROUPS
 
 _OUTPUT = typer.Option("--output", "-o", metavar="OUT", help="Output folder.", show_default="beside the source")
-To = Annotated[
-    str, typer.Option("--to", metavar="FORMAT", help="lerobot (v3), lerobot-v2.1, robometer, tokens or npz.")
-]
+To = Annotated[str, typer.Option("--to", metavar="FORMAT", help="Output format. `robodata formats` lists them.")]
 AsJson = Annotated[bool, typer.Option("--json", metavar=SWITCH, help="Print the closing summary as JSON.")]
 _ISR_VARIABLES = {
     "keeps": "ISR_KEEPS",
@@ -29,16 +27,18 @@ _ISR_VARIABLES = {
 def convert(
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="PATH", help="Files or folders. Default: ./<FORMAT>, else this folder."),
+        typer.Argument(metavar="PATH", help="Files or folders. Default: ./<FORMAT> with --src, else this folder."),
     ] = None,
     output: Annotated[Path | None, _OUTPUT] = None,
     to: To = "lerobot",
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Write a dataset of any readable format as LeRobot v3, or as another format.
+    """Write a dataset as LeRobot v3, or in another format.
 
+    Example: robodata convert recordings/ -o dataset/ --task "fold the towel"
     Example: robodata convert --src h2r --workers 24
+    Example: robodata convert dataset/ --to lerobot-v2.1
     """
     print_results([api.convert(paths or (), output, to=to, **options)], as_json)
 
@@ -54,6 +54,7 @@ def merge(
     """Join, subset or upgrade datasets. Videos are copied wherever no pixel changes.
 
     Example: robodata merge a/ b/ -o out/ --min-frames 32
+    Example: robodata merge dataset/ --exclude 3,7 -o clean/
     """
     print_results([api.merge(paths, output, to=to, **options)], as_json)
 
@@ -66,14 +67,15 @@ def resample(
     output: Annotated[Path | None, _OUTPUT] = None,
     to: To = "lerobot",
     plan_only: Annotated[
-        bool, typer.Option("--plan-only", metavar=SWITCH, help="Write only the plans, under --keeps.")
+        bool, typer.Option("--plan-only", metavar=SWITCH, help="Write only the keep-plans, under --keeps.")
     ] = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Keep the frames that matter, or change the rate. Each --arm gives one output.
+    """Drop frames with little motion, or change the frame rate. Each --arm gives one output.
 
-    Example: robodata resample my_dataset --arm isr_d4 --plot kept.png
+    Example: robodata resample dataset/ --arm isr_keep40 --plot kept.png
+    Example: robodata resample dataset/ --fps 10 -o slow/
     """
     print_results(api.resample(path, output, plan_only=plan_only, to=to, **options), as_json)
 
@@ -82,7 +84,7 @@ def finalize(
     output: Annotated[Path, typer.Argument(metavar="OUT", help="The output that the shards were given.")],
     as_json: AsJson = False,
 ) -> None:
-    """Build and publish an output once all of its --shard runs have ended.
+    """Finish an output after all of its --shard runs.
 
     Example: robodata finalize out/
     """

@@ -98,6 +98,11 @@ def _readers(only: str | None = None) -> Iterator[tuple[str, Reader]]:
     yield from _built_in(_CATCH_ALL, only)
 
 
+def all_readers() -> list[tuple[str, Reader]]:
+    """Return each reader with its name, in the order of detection."""
+    return list(_readers())
+
+
 def reader_options(reader: Reader) -> list[str]:
     """Return the keys that a reader takes in `--src-option`."""
     return option_names(options_of(reader.load() if isinstance(reader, PlugInReader) else reader))

@@ -125,6 +125,10 @@ def _plug_ins() -> dict[str, EntryPoint]:
     return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP) if entry.name not in _FORMATS}
 
 
+def format_names() -> list[str]:
+    return [*_FORMATS, *_plug_ins()]
+
+
 def writer_plug_in(name: str) -> EntryPoint | None:
     """Return the entry point of a format that another package provides."""
     return None if name in _FORMATS else _plug_ins().get(name)
@@ -134,7 +138,7 @@ def find_format(name: str) -> Format:
     if name in _FORMATS:
         return cast(Format, importlib.import_module(_FORMATS[name]))
     if (entry := writer_plug_in(name)) is None:
-        raise unknown("--to", name, [*_FORMATS, *_plug_ins()])
+        raise unknown("--to", name, format_names())
     with blaming_plug_in(name):
         return cast(Format, entry.load())
 

@@ -1,4 +1,4 @@
-"""The trajs layout: one `ep<N>.npz` an episode, and an `index.json`."""
+"""NumPy archives: one `ep<N>.npz` for each episode, and an `index.json`."""
 
 from __future__ import annotations
 

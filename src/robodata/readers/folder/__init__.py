@@ -1,4 +1,4 @@
-"""Folders of logs beside videos or images: one folder an episode, with tables of CSV, Parquet, JSON or JSON Lines.
+"""Folders of CSV, Parquet or JSON logs beside videos or images. Each folder is one episode.
 
 `discovery` groups the files, `contents` reads them, `choice` picks the features, `times` and `alignment` relate rows to
 frames, and `readers/streams` puts them on one grid.

@@ -1,4 +1,4 @@
-"""ALOHA, Mobile ALOHA and ACT: one file an episode, with raw pictures or one JPEG a row."""
+"""ALOHA, Mobile ALOHA and ACT: an HDF5 file for each episode. Images are raw, or one JPEG in each row."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Any other HDF5: one file an episode or one group an episode, as ManiSkill and most labs' recorders write."""
+"""Any other HDF5, with a file or a group for each episode. ManiSkill and most labs' recorders write this."""
 
 from __future__ import annotations
 

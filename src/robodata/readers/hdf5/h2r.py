@@ -1,4 +1,4 @@
-"""Human2Robot: one file an episode, with a human and a robot camera side by side."""
+"""Human2Robot (H2R): an HDF5 file for each episode, with a human and a robot camera."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""LIBERO: one file a task, in robomimic's structure, with pictures stored bottom row first."""
+"""LIBERO: an HDF5 file for each task. It has robomimic's structure, and stores images bottom row first."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""robomimic, and robosuite's and Isaac Lab's recordings: one file, with a group /data/demo_<n> for each episode."""
+"""HDF5 of robomimic, robosuite and Isaac Lab. One file has a group /data/demo_<n> for each episode."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""NumPy archives: the trajs layout with its `index.json`, or any npz files, of one episode or of several."""
+"""NumPy archives of one or several episodes each, with or without an `index.json`."""
 
 from __future__ import annotations
 

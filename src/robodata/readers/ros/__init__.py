@@ -19,6 +19,8 @@ from robodata.readers.ros.recordings import METADATA, SUFFIXES
 
 __all__ = ["Options", "detect", "scan"]
 
+EXTRA = "ros"
+
 
 def detect(path: Path) -> bool:
     try:
@@ -29,7 +31,7 @@ def detect(path: Path) -> bool:
 
 def scan(path: Path, describe: Describe) -> Source:
     for module in ("rosbags", "mcap"):
-        require(module, "ros", "reading ROS bags and MCAP files")
+        require(module, EXTRA, "reading ROS bags and MCAP files")
     from robodata.readers.ros.listing import list_bags
 
     return list_bags(path, describe)

@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from robodata.errors import UsageError
+from robodata.options import flag
 from robodata.readers.streams import SyncOptions
 
 
 @dataclass(frozen=True)
 class Options(SyncOptions):
-    clock: Literal["auto", "header", "log"] = "auto"
-    episode_gap: float | None = None  # seconds of silence that end an episode
-    marker: str | None = None  # the topic, or a field of it, that starts and ends episodes
-    msgs: tuple[str, ...] = ()  # .msg and .idl files, or folders of them
+    clock: Literal["auto", "header", "log"] = flag(
+        "Use the messages' header stamps, or the recorder's log times.", None, "auto"
+    )
+    episode_gap: float | None = flag("Start a new episode after this much silence.", "SECONDS", None)
+    marker: str | None = flag("The topic, or field of one, that starts and ends episodes.", "TOPIC", None)
+    msgs: tuple[str, ...] = flag("A .msg or .idl file that defines message types, or a folder of them.", "PATH", ())
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robodata.errors import DataError, unknown
+from robodata.options import flag
 from robodata.readers.streams.options import NS, SyncOptions, pairs, value_for
 
 UNITS = {"s": NS, "ms": 1_000_000, "us": 1000, "ns": 1}
@@ -30,8 +31,8 @@ _MUCH_ALIKE = 2  # the factor for a unit that gives an unlikely rate
 class ClockOptions(SyncOptions):
     """The options of formats that store times as plain numbers."""
 
-    time: tuple[str, ...] = ()  # the keys that hold times
-    time_unit: tuple[str, ...] = ()  # UNIT, or NAME:UNIT for one clock
+    time: tuple[str, ...] = flag("The key that holds the times by which streams are synchronised.", "[NAME:]KEY", ())
+    time_unit: tuple[str, ...] = flag("Unit of the times: s, ms, us or ns.", "[NAME:]UNIT", ())
 
     def __post_init__(self) -> None:
         super().__post_init__()

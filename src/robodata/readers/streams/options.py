@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, cast, get_args
 
 from robodata.errors import UsageError, unknown
-from robodata.options import MAX_FPS, MIN_FPS
+from robodata.options import MAX_FPS, MIN_FPS, flag
 
 Method = Literal["hold", "nearest", "linear"]
 
@@ -20,13 +20,17 @@ _MAX_SECONDS = 4e9  # of a latency or an age: enough to undo a clock that starte
 class SyncOptions:
     """A reader's `Options` inherits these. `sync`, `latency` and `max_age` take VALUE, or NAME:VALUE for one stream."""
 
-    fps: float | None = None  # of the grid; --fps sets it
-    sync: tuple[str, ...] = ()
-    latency: tuple[str, ...] = ()  # seconds by which a stream's times are late
-    max_age: tuple[str, ...] = ()  # seconds
-    on_change: tuple[str, ...] = ()  # the streams that are sent only when their value changes
-    gap: Literal["error", "split", "hold"] = "error"
-    ignore: tuple[str, ...] = ()  # features that are not synchronised; --drop and --cameras set it
+    fps: float | None = flag("Frame rate of the grid, for commands that have no --fps.", "FPS", None)
+    sync: tuple[str, ...] = flag(
+        "How a frame gets its value: hold (the default), nearest or linear.", "[NAME:]METHOD", ()
+    )
+    latency: tuple[str, ...] = flag("The times of this stream are late by this much.", "NAME:SECONDS", ())
+    max_age: tuple[str, ...] = flag("A sample that is older than this counts as a gap.", "[NAME:]SECONDS", ())
+    on_change: tuple[str, ...] = flag("This stream is sent only when its value changes.", "NAME", ())
+    gap: Literal["error", "split", "hold"] = flag(
+        "What to do at a gap: fail, start a new episode, or hold the last value.", None, "error"
+    )
+    ignore: tuple[str, ...] = flag("Set by --drop and --cameras; use those instead.", "FEATURE", ())
 
     def __post_init__(self) -> None:
         if self.fps is not None and not MIN_FPS <= self.fps <= MAX_FPS:

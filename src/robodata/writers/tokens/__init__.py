@@ -1,5 +1,7 @@
-"""The writer of HMA's token datasets: flat arrays of frames, actions and segment ids for world models."""
+"""HMA's format for world models: flat arrays of encoded frames, actions and segment ids."""
 
 from robodata.writers.tokens.prepare import needs, prepare
 
 __all__ = ["needs", "prepare"]
+
+EXTRA = "tokens"
