@@ -48,7 +48,7 @@ class Edit:
     task: str | None = None
     success: bool | None = None
     split: str | None = None
-    drop: bool = False
+    drop: bool | None = None  # false changes nothing, but says that someone has looked at the episode
     subtask: str | None = None
     other: Mapping[str, str] = field(default_factory=dict, hash=False)  # the user's own columns, such as notes
     line: int = field(default=0, compare=False)  # in the file that it was read from
@@ -113,7 +113,7 @@ def _check_row(names: list[str], cells: list[str], path: Path, line: int) -> Non
 
 def _cell(edit: Edit, name: str) -> str:
     value = getattr(edit, name) if name in COLUMNS else edit.other.get(name)
-    if value is None or (name == "drop" and not value):
+    if value is None:
         return ""
     if isinstance(value, str):
         return escaped(value.strip() if name == "episode" else one_line(value))
