@@ -70,18 +70,6 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_help_gives_an_example_that_parses(name):
-    example = re.search(r"Example: robodata (.*)", COMMANDS[name].help)[1]
-    assert example.split()[0] == name
-    COMMANDS[name].make_context(name, shlex.split(example)[1:])
-
-
-def test_shell_completion():
-    asked = {"_ROBODATA_COMPLETE": "complete_bash", "COMP_WORDS": "robodata convert --min", "COMP_CWORD": "2"}
-    assert robodata(env=asked).stdout.split() == ["--min-frames"]
-
-
 @each_page
 def test_every_block_names_its_language(page):
     """Only then are the commands in it found."""

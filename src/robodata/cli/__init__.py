@@ -10,15 +10,21 @@ from typing import Annotated
 import typer
 
 from robodata._version import __version__
-from robodata.cli import checks, demo, hub, writing
-from robodata.cli.messages import messages_on_stderr, with_verbosity
+from robodata.cli import checks, demo, formats, hub, writing
+from robodata.cli.common import with_common_options
+from robodata.cli.help import Command, Program
+from robodata.cli.messages import messages_on_stderr
 from robodata.errors import RobodataError
 
 app = typer.Typer(
-    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=Program,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (*writing.COMMANDS, *checks.COMMANDS, *hub.COMMANDS, *demo.COMMANDS):
-    app.command()(with_verbosity(_command))
+for _command in (*writing.COMMANDS, *checks.COMMANDS, *hub.COMMANDS, *formats.COMMANDS, *demo.COMMANDS):
+    app.command(cls=Command, context_settings={"help_option_names": ["--help"]})(with_common_options(_command))
 
 
 def _print_version(asked: bool) -> None:
@@ -31,7 +37,7 @@ def _print_version(asked: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Convert, merge and resample robot-learning datasets. New here? Run: robodata demo"""
+    """Convert, merge and resample robot-learning datasets. To try it: robodata demo"""
 
 
 def main() -> None:

@@ -3,46 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import inspect
 import logging
 import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any
+from collections.abc import Iterator
 
-import typer
-
-from robodata.errors import UsageError, log
+from robodata.errors import log
 
 _SHOWN_OF_A_KIND = 5
 _HOLD_SECONDS = 30.0  # a run that lasts longer shows its warnings early too, so that it can be stopped in time
 _YELLOW, _PLAIN = "\x1b[1;33m", "\x1b[0m"
-
-_Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Hide notes and progress. Warnings are still shown.")]
-_Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="List every repeated message, and show timings.")]
-
-
-def with_verbosity(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command --quiet and --verbose, which set the level of the log."""
-
-    @functools.wraps(command)
-    def run(quiet: bool, verbose: bool, **values: Any) -> None:
-        if quiet and verbose:
-            raise UsageError("--quiet and --verbose contradict each other")
-        if quiet or verbose:
-            log.setLevel(logging.WARNING if quiet else logging.DEBUG)
-        command(**values)
-
-    parameters = list(inspect.signature(command, eval_str=True).parameters.values())
-    for name, annotation in (("quiet", _Quiet), ("verbose", _Verbose)):
-        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=annotation))
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    del run.__wrapped__
-    return run
 
 
 @contextlib.contextmanager

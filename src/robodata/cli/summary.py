@@ -7,6 +7,7 @@ import logging
 import shlex
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from robodata.errors import count, log, tally
 from robodata.result import Result
@@ -40,7 +41,8 @@ def next_command(result: Result) -> list[str]:
     if "verify" in result.stage_seconds:
         return ["robodata", "inspect", str(result.output), "--html", "report.html"]
     record = json.loads((result.output / "meta/robodata.json").read_bytes())
-    sources = list(dict.fromkeys(source["name"] for source in record["sources"]))
+    # Shards may have run in another folder, from which the sources' names count.
+    sources = [name for name in dict.fromkeys(source["name"] for source in record["sources"]) if Path(name).exists()]
     against = [word for name in sources for word in ("--against", name)] if len(sources) <= _SOURCES_NAMED else []
     return ["robodata", "validate", str(result.output), *against]
 
