@@ -150,12 +150,13 @@ class Change(Group):
     """Changes to values and cameras, the rate of the output, and how its images are stored."""
 
     transform: tuple[str, ...] = flag(
-        "Change values or a camera, as in 'action[0:5]=deg2rad' or 'top=resize(224,224)'. Repeatable; in order.",
+        "Change values or a camera. Examples: 'action[0:5]=deg2rad', 'top=resize(224,224)'. Repeatable; in order.",
         "KEY[COLUMNS]=OP,OP",
         (),
     )
     per_source: tuple[str, ...] = flag(
-        "Give one source its own transform, rename, task or description, as in 'old/:task=Fold it'. Repeatable.",
+        "Give one source an option of its own. It can be transform, rename, task, or another that describes a "
+        "source. Example: 'old/:transform=action=deg2rad'. Repeatable.",
         "SOURCE:OPTION=VALUE",
         (),
     )

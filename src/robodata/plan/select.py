@@ -24,7 +24,7 @@ def select(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
     """The chosen episodes and features. Faults in what is left out do not count; the others go into the report."""
     sources = _choose_episodes(sources, job.choose, report)
     dropped = _dropped_features(sources, job, report)
-    renames = _renames(sources, job.choose)
+    renames = find_renames(sources, job.choose)
     kept = [{key: renames.get(key, key) for key in source.schema.entries if key not in dropped} for source in sources]
     kept = [_written(source, names, job) for source, names in zip(sources, kept)]
     if job.choose.common_features:
@@ -121,7 +121,9 @@ def _dropped_features(sources: Sequence[Source], job: Job, report: Report) -> se
     """The keys that --drop and --cameras leave out, and raw depth unless it is asked for."""
     keys = list(dict.fromkeys(key for source in sources for key in source.schema.entries))
     cameras = {key: camera for source in sources for key, camera in source.schema.cameras.items()}
-    renames = _renames(sources, job.choose)
+    # A key that --per-source has renamed already is also known by its old name.
+    old_names = {key: old for source in sources for key, old in source.source_keys.items()}
+    renames = {**old_names, **find_renames(sources, job.choose)}
     dropped = _matching(job.choose.drop, keys, list(cameras), renames)
     named: set[str] = set()
     if job.choose.cameras is not None:
@@ -161,7 +163,7 @@ def find_cameras(name: str, cameras: Sequence[str], kind: str = "camera", known:
     return found
 
 
-def _renames(sources: Sequence[Source], choose: Choose) -> dict[str, str]:
+def find_renames(sources: Sequence[Source], choose: Choose) -> dict[str, str]:
     """The new key for each old one. A camera that is named by its last part keeps the rest: top=front."""
     keys = dict.fromkeys(key for source in sources for key in source.schema.entries)
     cameras = list(dict.fromkeys(key for source in sources for key in source.schema.cameras))
