@@ -143,6 +143,19 @@ class Choose(Group):
     drop: tuple[str, ...] = flag("Leave out a feature or camera; * matches any text. Repeatable.", "KEY", ())
     rename: tuple[str, ...] = flag("Rename a feature or camera. Repeatable.", "OLD=NEW", ())
     common_features: bool = flag("Keep only features that every episode has.", default=False)
+    edits: str | None = flag("CSV file that cuts, splits, labels or drops episodes.", "FILE")
+    only_success: bool = flag("Keep only the episodes marked as a success.", default=False)
+    val: float | None = flag(
+        "Make a validation split, balanced by task. Give a share, such as 0.1, or a number of episodes.",
+        "SHARE",
+        positive=True,
+    )
+    val_seed: int = flag("Seed of the draw that --val makes.", "N", 0, least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.val is not None and self.val > 1 and self.val % 1:
+            raise UsageError(f"--val takes a share below 1 or a whole number of episodes, not {self.val:g}")
 
 
 @dataclass(frozen=True, kw_only=True)
