@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+
 from robodata.episode import Episode, EpisodeRef, Source
 from robodata.errors import DataError
 
@@ -14,3 +16,18 @@ def read_within_limits(source: Source, ref: EpisodeRef) -> Episode:
         return source.read(ref)
     except MemoryError:
         raise DataError.at(source.where(ref), "does not fit into memory") from None
+
+
+class Loader:
+    """Reads episodes for several threads. Readers may keep files open between episodes, so one reads at a time."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self._lock = source, threading.Lock()
+
+    def __call__(self, ref: EpisodeRef) -> Episode:
+        with self._lock:
+            return read_within_limits(self.source, ref)
+
+    def cameras(self, episode: Episode) -> list[str]:
+        """Return the cameras that have images to show."""
+        return [key for key in self.source.schema.cameras if len(episode.cameras.get(key, ()))]

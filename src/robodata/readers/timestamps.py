@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import shlex
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -20,6 +21,19 @@ _SECONDS_PER_UNIT = (1.0, 1e-3, 1e-6, 1e-9)
 _GAP_STEPS = 1.5  # a longer step is nearer to two frames than to one
 _RATE_TOLERANCE = 0.05
 _PLACES_SHOWN = 3
+
+
+class GapWarning(WarningText):
+    """A warning of gaps in time, which also says where they are."""
+
+    clock: str  # the name of the timestamps or stream
+    gaps: Sequence[tuple[int, float]]  # the frame at which each shows, and its seconds
+
+    @classmethod
+    def of(cls, text: str, clock: str, gaps: Sequence[tuple[int, float]]) -> GapWarning:
+        warning = cls(text)
+        warning.clock, warning.gaps = clock, gaps
+        return warning
 
 
 def is_timestamp_name(key: str) -> bool:
@@ -60,12 +74,10 @@ def timing_notices(name: str, times: np.ndarray, fps: Fraction | float | None, k
     remedy = f"; --src-option {shlex.quote(f'time={key}')} places the frames by their times" if can_synchronise else ""
     is_gap = _gaps(steps, usual, 0 if is_counter else resolution)
     if is_gap.any():
-        places = (f"{steps[at] * unit:.2g} s before frame {at + 1}" for at in np.flatnonzero(is_gap))
-        notices.append(
-            WarningText(
-                f"{name} has gaps ({some(places, _PLACES_SHOWN)}); the frames are written evenly spaced{remedy}"
-            )
-        )
+        gaps = [(at + 1, float(steps[at] * unit)) for at in np.flatnonzero(is_gap).tolist()]
+        places = some((f"{seconds:.2g} s before frame {frame}" for frame, seconds in gaps), _PLACES_SHOWN)
+        text = f"{name} has gaps ({places}); the frames are written evenly spaced{remedy}"
+        notices.append(GapWarning.of(text, name, gaps))
     steady = steps[~is_gap & (steps >= 0)] * unit
     if not is_counter and _is_other_rate(steady, expected, resolution * unit):
         notices.append(

@@ -19,7 +19,9 @@ from PIL import Image
 from robodata.checks.compare.pictures import thumbnails
 from robodata.checks.findings import flags_of, quoted, unused_path
 from robodata.checks.inspection.summary import camera_text, facts, feature_text
-from robodata.checks.inspection.suspects import REASONS, Loader, Suspects, look_through, spread
+from robodata.checks.inspection.suspects import REASONS, Suspects, look_through
+from robodata.checks.inspection.suspects.statistics import spread
+from robodata.checks.loading import Loader
 from robodata.checks.threads import threaded_map
 from robodata.episode import ACTION, STATE, Camera, Episode, EpisodeRef, FrameSource, Source
 from robodata.errors import DataError, UsageError, count

@@ -15,8 +15,9 @@ from robodata.errors import DataError, WarningText
 from robodata.options import MAX_FPS, MIN_FPS
 from robodata.readers.streams.coverage import Coverage, Window, coverage_of, frames_in
 from robodata.readers.streams.options import NS, Method, SyncOptions
-from robodata.readers.streams.samples import picks_at, use_of, values_at
+from robodata.readers.streams.samples import ages_at, picks_at, use_of, values_at
 from robodata.readers.streams.tracks import Sampling, Track, check_times, rounding_of, samplings_of
+from robodata.readers.timestamps import GapWarning
 
 _NEAR_WHOLE = 0.03  # a measured rate that is this close to a whole number is taken to be that
 
@@ -41,8 +42,7 @@ class Grid:
         if faults := coverage.faults(self.fps):
             raise DataError("", faults)
         episode = _sampled(samplings, _ticks(coverage.window, self.fps))
-        held = dict.fromkeys(gap.label for gap in coverage.gaps_hit(self.fps))
-        notices = [WarningText(f"{label} has gaps, in which its last value is held") for label in held]
+        notices = _held_gaps(coverage, self.fps)
         notices += filter(None, map(_delta_notice, (sampling.track for sampling in samplings), episode.streams))
         return replace(episode, notices=(*coverage.notices, *notices))
 
@@ -86,7 +86,7 @@ def _ticks(window: Window, fps: Fraction) -> np.ndarray:
 def _sampled(samplings: Sequence[Sampling], ticks: np.ndarray) -> Episode:
     parts: dict[str, list[np.ndarray]] = {}
     cameras: dict[str, FrameSource] = {}
-    uses = []
+    uses, ages = [], {}
     for sampling in samplings:
         picks = picks_at(sampling, ticks)
         values = values_at(sampling, picks)
@@ -94,12 +94,26 @@ def _sampled(samplings: Sequence[Sampling], ticks: np.ndarray) -> Episode:
             parts.setdefault(sampling.track.feature, []).append(values)
         else:
             cameras[sampling.track.feature] = values
-        uses.append(use_of(sampling, picks, ticks))
+        own_ages = ages[sampling.track.feature, sampling.track.name] = ages_at(sampling, picks, ticks)
+        uses.append(use_of(sampling, picks, own_ages))
     columns = {
         feature: arrays[0] if len(arrays) == 1 else np.hstack([array.reshape(len(ticks), -1) for array in arrays])
         for feature, arrays in parts.items()
     }
-    return Episode(len(ticks), columns, cameras, streams=tuple(uses))
+    return Episode(len(ticks), columns, cameras, streams=tuple(uses), stream_ages=ages)
+
+
+def _held_gaps(coverage: Coverage, fps: Fraction) -> list[str]:
+    """Return a warning for each stream whose last value is held through gaps."""
+    by_stream: dict[str, list[tuple[int, float]]] = {}
+    for gap in coverage.gaps_hit(fps):
+        before, after = gap.between
+        first_frame = frames_in((coverage.window[0], before), fps)
+        by_stream.setdefault(gap.label, []).append((first_frame, (after - before) / NS))
+    return [
+        GapWarning.of(f"{label} has gaps, in which its last value is held", label, gaps)
+        for label, gaps in by_stream.items()
+    ]
 
 
 def _delta_notice(track: Track, use: StreamUse) -> str | None:

@@ -71,17 +71,21 @@ def _discrete_columns(matrix: np.ndarray) -> np.ndarray:
     return (is_two_valued & (len(matrix) > 3)) | (is_whole & mostly_stays)
 
 
-def use_of(sampling: Sampling, picks: Picks, ticks: np.ndarray) -> StreamUse:
-    """An interpolated value is as old as the nearer of its two samples."""
-    track, times = sampling.track, sampling.track.times_ns
-    ages = np.minimum(np.abs(ticks - times[picks.before]), np.abs(times[picks.after] - ticks)) / NS
+def ages_at(sampling: Sampling, picks: Picks, ticks: np.ndarray) -> np.ndarray:
+    """Return the seconds between each tick and its sample. An interpolated value is as old as the nearer of its two."""
+    times = sampling.track.times_ns
+    return np.minimum(np.abs(ticks - times[picks.before]), np.abs(times[picks.after] - ticks)) / NS
+
+
+def use_of(sampling: Sampling, picks: Picks, ages: np.ndarray) -> StreamUse:
+    track = sampling.track
     is_repeat = (np.diff(picks.before) == 0) & (picks.after[1:] == picks.before[1:]) & (picks.weight[:-1] == 0)
     used = np.union1d(picks.before, picks.after)
     return StreamUse(
         feature=track.feature,
         stream=track.name,
         method=sampling.method,
-        frames=len(ticks),
+        frames=len(ages),
         median_age=float(np.median(ages)),
         worst_age=float(ages.max()),
         repeated=int(is_repeat.sum()),

@@ -1,0 +1,223 @@
+"""Finds black, frozen, blurred and swapped cameras: measures a few images a second, then compares the episodes."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from av import VideoFrame
+
+from robodata.checks.inspection.suspects.reasons import Suspicion, confidence_of
+from robodata.checks.inspection.suspects.robot import Robot
+from robodata.checks.inspection.suspects.statistics import centre_and_scatter, runs_of, spread, usual_high
+from robodata.episode import CAMERA_PREFIX, Camera, FrameSource
+from robodata.errors import count
+from robodata.video.color import Converter
+
+_SAMPLE_SECONDS = 0.2  # so that two samples fall into the shortest freeze
+_LEAST_SECONDS = 0.45  # of a black or frozen stretch
+_LEAST_FRAMES = 3
+_THUMBNAIL, _POOLED = (48, 36), 6  # a signature's cell is 6x6 of a thumbnail's
+_BLACK, _SAME = 16, 2  # levels of 255
+_MOSTLY = 0.4  # of an episode
+_LEAST_TRAVEL, _TRAVEL_FACTOR = 0.08, 2.0  # of the joint that moves most, as a share of its range
+_FREEZES_REFINED = 4
+_SHARPNESS_IMAGES, _SHARPNESS_WIDTH = 7, 320
+_BLURRED = 0.6  # of the usual sharpness
+_SWAPPED = 0.6  # the distance to the other camera's usual view, as a share of that to the own
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class CameraFacts:
+    length: int
+    black: Span | None  # the longest black stretch
+    still: Span | None  # of the stretches without a change, that in which the robot moves furthest
+    travel: float  # how far it moves there
+    sharpness: float  # of the sharper images; 0 if they show nothing
+    signature: np.ndarray  # tiny images of the start, middle and end
+
+    @property
+    def is_mostly_black(self) -> bool:
+        return self.black is not None and self.black[1] - self.black[0] >= _MOSTLY * self.length
+
+
+Episodes = Mapping[int, Mapping[str, CameraFacts]]  # by number, then by camera
+Found = Iterator[tuple[int, Suspicion]]
+
+
+def measure_camera(frames: FrameSource, camera: Camera, robot: Robot, joints: np.ndarray | None) -> CameraFacts:
+    """`joints` are those that move, as shares of their ranges. None if the dataset does not say how the robot moves."""
+    length, converter, detail = len(frames), Converter(), Converter()
+    step = max(1, min(robot.frames(_SAMPLE_SECONDS), length // 5))
+    rows = [*range(0, length - 1, step), length - 1]
+    for_sharpness, for_signature = set(spread(len(rows), _SHARPNESS_IMAGES)), [0, len(rows) // 2, len(rows) - 1]
+    scale = min(1, _SHARPNESS_WIDTH / camera.width)
+    detail_size = max(1, round(camera.width * scale)), max(1, round(camera.height * scale))
+    is_black, changes, sharpness, signature, previous = [], [], [], [], None
+    for at, frame in enumerate(frames.read(rows)):
+        thumbnail = _thumbnail(converter, frame)
+        is_black.append(thumbnail.max() < _BLACK)
+        if previous is not None:
+            changes.append(_change(thumbnail, previous))
+        if at in for_sharpness:
+            sharpness.append(_sharpness(detail.array(frame, detail_size)))
+        signature += [_pooled(thumbnail)] * for_signature.count(at)
+        previous = thumbnail
+
+    least = max(_LEAST_FRAMES, min(robot.frames(_LEAST_SECONDS), length // 2))
+    blacks = [(rows[first], rows[stop] if stop < len(rows) else length) for first, stop in runs_of(np.array(is_black))]
+    black = max((span for span in blacks if span[1] - span[0] >= least), key=lambda s: s[1] - s[0], default=None)
+    is_still = (np.array(changes) <= _SAME) & ~np.array(is_black[1:], bool)
+    stills = [(rows[first], rows[last] + 1) for first, last in runs_of(is_still)]
+    still, travel = _worst_freeze(frames, stills, step, least, joints)
+    return CameraFacts(length, black, still, travel, float(np.quantile(sharpness, 0.75)), np.array(signature))
+
+
+def _thumbnail(converter: Converter, frame: VideoFrame) -> np.ndarray:
+    return converter.array(frame, _THUMBNAIL).astype(np.int16)
+
+
+def _change(thumbnail: np.ndarray, other: np.ndarray) -> float:
+    """Return the largest change of any cell's brightness."""
+    return float(np.abs((thumbnail - other) @ [0.299, 0.587, 0.114]).max())
+
+
+def _pooled(thumbnail: np.ndarray) -> np.ndarray:
+    height, width, _ = thumbnail.shape
+    return (
+        thumbnail.reshape(height // _POOLED, _POOLED, width // _POOLED, _POOLED, 3).mean(axis=(1, 3)).astype(np.uint8)
+    )
+
+
+def _sharpness(image: np.ndarray) -> float:
+    """Return the finest detail relative to coarser detail, which depends little on the light and the scene."""
+    green = image[..., 1].astype(np.float32)
+    if min(green.shape) < 16:
+        return 0.0
+
+    def curvature(reach: int) -> float:
+        bends = (side[2 * reach :] - 2 * side[reach:-reach] + side[: -2 * reach] for side in (green, green.T))
+        return float(np.sqrt(sum(np.square(bend).mean() for bend in bends)))
+
+    coarse = curvature(4)
+    return curvature(1) / coarse if coarse > 2 else 0.0
+
+
+def _travel(joints: np.ndarray | None, span: Span, length: int) -> float:
+    """Without joints to tell by, only a camera that is still for much of the episode counts as frozen."""
+    if joints is None:
+        return float(span[1] - span[0] >= _MOSTLY * length)
+    part = joints[span[0] : span[1]]
+    return float(np.ptp(part, axis=0).max()) if part.size else 0.0
+
+
+def _worst_freeze(
+    frames: FrameSource, stills: Sequence[Span], step: int, least: int, joints: np.ndarray | None
+) -> tuple[Span | None, float]:
+    """Find the exact ends of the most telling still stretches, which are known only to the nearest sample."""
+    length = len(frames)
+
+    def travel(span: Span) -> float:
+        return _travel(joints, span, length)
+
+    widened = {span: (max(0, span[0] - step + 1), min(length, span[1] + step - 1)) for span in stills}
+    telling = [span for span, wide in widened.items() if wide[1] - wide[0] >= least and travel(wide) > 0]
+    telling = sorted(telling, key=lambda span: -travel(widened[span]))[:_FREEZES_REFINED]
+    edges = {span: (range(span[0], widened[span][0] - 1, -1), range(span[1] - 1, widened[span][1])) for span in telling}
+    rows, converter = sorted({row for sides in edges.values() for side in sides for row in side}), Converter()
+    images = {row: _thumbnail(converter, frame) for row, frame in zip(rows, frames.read(rows) if rows else ())}
+
+    def last_alike(side: range) -> int:
+        return [*itertools.takewhile(lambda row: _change(images[row], images[side[0]]) <= _SAME, side)][-1]
+
+    exact = [(last_alike(before), last_alike(after) + 1) for before, after in edges.values()]
+    worst = max((span for span in exact if span[1] - span[0] >= least), key=travel, default=None)
+    return worst, travel(worst) if worst else 0.0
+
+
+def dead_cameras(episodes: Episodes, absent: Counter[str], cameras: int) -> dict[str, str]:
+    """Return the cameras that are absent from most episodes, or black in most while another camera works."""
+    black = Counter(key for own in episodes.values() for key, facts in own.items() if facts.is_mostly_black)
+    counts = {(key, "absent"): number for key, number in absent.items()}
+    counts.update({(key, "black"): number for key, number in black.items()})
+    most = {place: number for place, number in counts.items() if number > max(1, len(episodes) / 2)}
+    return {
+        key: f"is {state} in {number:,} of {count(len(episodes), 'episode')}"
+        for (key, state), number in most.items()
+        if state == "absent" or len(most) < cameras
+    }
+
+
+def judge_cameras(robot: Robot, episodes: Episodes, keys: Sequence[str]) -> Found:
+    lit = {}
+    for key in keys:
+        own = {number: cameras[key] for number, cameras in episodes.items() if key in cameras}
+        for number, facts in own.items():
+            if facts.black:
+                text = f"{_short(key)}, {_stretch(robot, facts.black)}"
+                yield (
+                    number,
+                    Suspicion("black", text, "certain" if facts.is_mostly_black else "likely", facts.black, key),
+                )
+        lit[key] = {number: facts for number, facts in own.items() if not facts.is_mostly_black}
+    swaps = [
+        swap for pair in itertools.combinations(keys, 2) for swap in _judge_swaps(pair, lit[pair[0]], lit[pair[1]])
+    ]
+    yield from swaps
+    swapped = {number for number, _ in swaps}  # what is usual for a camera says nothing of another's images
+    for key in keys:
+        if own := {number: facts for number, facts in lit[key].items() if number not in swapped}:
+            yield from _judge_freezes(robot, key, own)
+            yield from _judge_blur(key, own)
+
+
+def _short(key: str) -> str:
+    return key.removeprefix(CAMERA_PREFIX)
+
+
+def _stretch(robot: Robot, span: Span) -> str:
+    return f"for {robot.duration(span[1] - span[0])} from frame {span[0]}"
+
+
+def _judge_freezes(robot: Robot, key: str, episodes: Mapping[int, CameraFacts]) -> Found:
+    """A camera that sees little of the robot is often still while it moves, so such a one gets a higher limit."""
+    usual_limit = max(_LEAST_TRAVEL, _TRAVEL_FACTOR * float(usual_high([facts.travel for facts in episodes.values()])))
+    for number, facts in episodes.items():
+        if facts.still:
+            is_long = facts.still[1] - facts.still[0] >= _MOSTLY * facts.length
+            limit = min(usual_limit, 0.5) if is_long else usual_limit
+            if facts.travel > limit:
+                text = f"{_short(key)}, {_stretch(robot, facts.still)}{', while the robot moves' * bool(robot.key)}"
+                yield number, Suspicion("frozen", text, confidence_of(facts.travel, limit), facts.still, key)
+
+
+def _judge_blur(key: str, episodes: Mapping[int, CameraFacts]) -> Found:
+    sharpness = {number: np.log(facts.sharpness) for number, facts in episodes.items() if facts.sharpness}
+    if len(sharpness) < 3:
+        return
+    usual, scatter = centre_and_scatter(list(sharpness.values()))
+    limit = max(-np.log(_BLURRED), 4 * scatter)
+    for number, own in sharpness.items():
+        if usual - own > limit:
+            text = f"{_short(key)} has {np.exp(own - usual):.0%} of its usual fine detail"
+            yield number, Suspicion("blurred", text, confidence_of(usual - own, limit), feature=key)
+
+
+def _judge_swaps(keys: tuple[str, str], first: Mapping[int, CameraFacts], second: Mapping[int, CameraFacts]) -> Found:
+    """Compare each camera's mean image with the median of all episodes, for its own camera and for the other."""
+    if len(numbers := [number for number in first if number in second]) < 3:
+        return
+    views = np.array(
+        [[side[n].signature.mean(axis=0).ravel() for side in (first, second)] for n in numbers], np.float32
+    )
+    usual = np.median(views, axis=0)
+    own, crossed = (np.abs(views - order).mean(axis=(1, 2)) for order in (usual, usual[::-1]))
+    for at in np.flatnonzero(crossed < _SWAPPED * own).tolist():
+        text = f"{_short(keys[0])} and {_short(keys[1])} each look like the other does in most episodes"
+        confidence = confidence_of(_SWAPPED * own[at], crossed[at])
+        yield numbers[at], Suspicion("swapped", text, confidence, feature=keys[0])
