@@ -18,10 +18,11 @@ LAYERS = [
     ["video", "stats", "selectors", "hub"],
     ["formats", "transforms", "storage"],
     ["readers", "writers", "resampling"],
-    ["plan", "extend", "demo"],
+    ["plan", "extend"],
     ["checks", "train"],
     ["run", "hub.push", "view"],
     ["api"],
+    ["demo"],
     ["cli"],
     ["__init__", "__main__"],
 ]
