@@ -111,7 +111,7 @@ def choose_frames(sources: Sequence[Source], job: Job, report: Report, remake: b
     arm, folder = find_arm(options, remake) if name else (None, None)
     sources, files = _with_given_rows(sources, folder, job, report)
     computed = None if folder else arm
-    survey = Survey(_roles(sources[0], computed, options, report))
+    survey = Survey(arm_roles(sources[0], computed, options, report))
     parameters = _parameters(name, arm, sources[0], options)
     stored = StoredPlans.open(folder) if folder else None
     if stored:
@@ -226,7 +226,7 @@ def _each(
             report.faults += map(with_skip_remedy, problems) if len(failures) < len(items) else problems
 
 
-def _roles(source: Source, arm: Arm | None, options: Arms, report: Report) -> Roles:
+def arm_roles(source: Source, arm: Arm | None, options: Arms, report: Report) -> Roles:
     follows_motion = bool(arm and arm.follows_motion)
     roles = motion_and_grippers(source.schema.features, options, report if follows_motion else None)
     if follows_motion and not roles.motion:
@@ -273,7 +273,7 @@ def _parameters(name: str, arm: Arm | None, source: Source, options: Arms) -> di
     if arm is None:
         return parameters
     with quiet():
-        roles = _roles(source, arm, options, Report())
+        roles = arm_roles(source, arm, options, Report())
 
     def named(columns: Sequence[tuple[str, int]]) -> str:
         return f"{columns[0][0]}[{','.join(str(at) for _, at in columns)}]" if columns else "none"

@@ -220,6 +220,14 @@ class _Picked:
         return self.source.read(self.rows[indices])
 
 
+def picked_rows(source: FrameSource) -> tuple[FrameSource, np.ndarray]:
+    """Undo `pick`: return the source from which the frames were picked, and their numbers there."""
+    if not isinstance(source, _Picked):
+        return source, np.arange(len(source))
+    inner, rows = picked_rows(source.source)
+    return inner, rows[source.rows]
+
+
 def pick(source: FrameSource, rows: np.ndarray) -> FrameSource:
     """The given frames of a source, in a form that can still be copied without decoding wherever that is possible."""
     unbroken = len(rows) > 0 and bool((np.diff(rows) == 1).all())
