@@ -40,7 +40,7 @@ def joint_message(step):
 def write_bag(path, images, frames, first=0):
     """Two cameras at 30 fps whose images are logged 20 ms late, and state and commands at 500 Hz, in zstd chunks."""
     path.parent.mkdir(exist_ok=True)
-    joints = [joint_message(step) for step in range(JOINT_RATE)]
+    joints = [joint_message(first + step) for step in range(JOINT_RATE)]  # no two recordings move alike
     rows = [played(images, first + 150 * camera, frames) for camera in range(len(CAMERAS))]
     with path.open("wb") as file:
         writer, channels = Writer(file), {}

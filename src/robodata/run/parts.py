@@ -31,17 +31,17 @@ class PartTask:
     """The task of encoding some parts of one episode."""
 
     number: int  # negative, unlike a unit's
-    owner: UnitTask  # with this episode alone
+    owner: UnitTask
+    position: int  # of the episode in its unit
     parts: tuple[Part, ...]
-    folder: Path
 
     @property
     def frames(self) -> int:
-        return int(self._share * self.owner.frames)
+        return int(sum(part.share for part in self.parts) * self.owner.unit.episodes[self.position][1].length)
 
     @property
     def seconds(self) -> float:
-        return self._share * self.owner.seconds
+        return sum(part.share for part in self.parts) * _episode_seconds(self.owner, self.position)
 
     @property
     def sizing(self) -> Sizing:
@@ -51,21 +51,19 @@ class PartTask:
     def scratch(self) -> Path:
         return self.owner.scratch
 
-    @property
-    def _share(self) -> float:
-        return sum(part.share for part in self.parts)
-
     def pickled(self) -> bytes:
         return pickled(self, self.owner)
 
     def run(self, observe: Observer) -> None:
-        ((at, ref),) = self.owner.unit.episodes
-        source, divider = self.owner.sources[at], self.sizing.divider
+        owner, divider = self.owner, self.sizing.divider
         assert divider is not None
-        where, frames = source.where(ref), self.frames
+        at, ref = owner.unit.episodes[self.position]
+        where, frames, folder = owner.sources[at].where(ref), self.frames, owner.parts_folder(self.position)
         observe(where, 0)
         with contextlib.suppress(DataError):  # the unit meets it again, and knows whether to stop or skip
-            divider.write(source.read(ref), self.parts, self.folder, lambda done: observe(where, done * frames))
+            episode = owner.read(self.position)
+            divider.write(episode, self.parts, folder, lambda done: observe(where, done * frames))
+            owner.keep(self.position, episode)
 
 
 def run_units(executor: Executor, tasks: Sequence[UnitTask], progress: Progress) -> int:
@@ -110,21 +108,18 @@ def _part_tasks(units: Sequence[UnitTask], workers: int) -> Iterator[PartTask]:
     for task in units:
         divider = task.sizing.divider
         assert divider is not None
-        for position, owner in enumerate(_by_episode(task)):
+        for position, (_, ref) in enumerate(task.unit.episodes):
             # From the end, since some sources reach a frame only through all before it.
-            waiting = divider.parts(owner.frames)
+            waiting = divider.parts(ref.length) if ref.length else []
             while waiting:
-                parts = _take_last(waiting, seconds_left / (2 * workers) / owner.seconds)
+                parts = _take_last(waiting, seconds_left / (2 * workers) / _episode_seconds(task, position))
                 number -= 1
-                yield (part_task := PartTask(number, owner, parts, task.parts_folder(position)))
+                yield (part_task := PartTask(number, task, position, parts))
                 seconds_left -= part_task.seconds
 
 
-def _by_episode(task: UnitTask) -> Iterator[UnitTask]:
-    for at, ref in task.unit.episodes:
-        seconds = task.seconds * max(1, ref.length) / task.frames
-        unit = replace(task.unit, episodes=((at, ref),), seconds=seconds)
-        yield replace(task, unit=unit, sources={at: task.sources[at]}, samples=())
+def _episode_seconds(task: UnitTask, position: int) -> float:
+    return task.seconds * task.unit.episodes[position][1].length / task.frames
 
 
 def _take_last(parts: list[Part], share: float) -> tuple[Part, ...]:

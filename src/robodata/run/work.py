@@ -30,6 +30,7 @@ _SKIPS = "skips"  # --on-error skip left an episode out
 
 _WORTH_SYNCING_SECONDS = 2.0  # quicker units are cheaper to redo after a power cut than to wait for
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EROFS)
+_KEPT: dict[Path, Episode] = {}  # at most one, by the folder of its parts
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,17 @@ class UnitTask:
 
     def pickled(self) -> bytes:
         return pickled(self, self)
+
+    def read(self, position: int) -> Episode:
+        """Load the unit's episode at this position, unless this process has just done that for one of its parts."""
+        at, ref = self.unit.episodes[position]
+        episode = _KEPT.get(self.parts_folder(position))
+        _KEPT.clear()
+        return self.sources[at].read(ref) if episode is None else episode
+
+    def keep(self, position: int, episode: Episode) -> None:
+        """Hold an episode for the next `read`, since loading one can take as long as encoding several parts."""
+        _KEPT[self.parts_folder(position)] = episode
 
     def parts_folder(self, position: int) -> Path:
         """Return where the parts of the unit's episode at this position are encoded ahead."""
@@ -149,7 +161,7 @@ def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str
         progress(0)
         episode = None
         try:
-            episode = source.read(ref)
+            episode = task.read(position)
             if episode.length < task.min_frames:
                 episode = replace(episode, notices=(f"left out for having under {task.min_frames} frames",))
             else:

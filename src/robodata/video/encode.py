@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 
 ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
 _ALIASES = {"avc": "h264", "x264": "h264", "h.264": "h264", "h265": "hevc", "x265": "hevc", "h.265": "hevc"}
-# (crf, preset). AV1's are lerobot's; H.264's give the same PSNR, and HEVC's nearly.
-_DEFAULTS = {"libsvtav1": (30, "12"), "libx264": (22, "superfast"), "libx265": (21, "superfast")}
+# (crf, preset). AV1's are lerobot's; H.264's give about the same size and PSNR, and HEVC's nearly that PSNR.
+_DEFAULTS = {"libsvtav1": (30, "12"), "libx264": (25, "superfast"), "libx265": (21, "superfast")}
 # FFmpeg takes a crf of 0 for "not set" with SVT-AV1, and quietly rounds or clamps others.
 _CRF_RANGES = {"libsvtav1": (1, 63, 1), "libvpx-vp9": (0, 63, 1), "libx264": (0, 51, 0), "libx265": (0, 51, 0)}
 _BITS_A_PIXEL = 1.0  # for other encoders, whose own default is one low bit rate at any size
-# Without the tuning for the human eye, and with the simpler entropy coder, x264 is faster and no larger at equal PSNR.
-_X264_TUNING = "aq-mode=0:psy=0:cabac=0:weightp=0:scenecut=0"
+# Without the tuning for the human eye, x264 is faster, and smaller at equal PSNR.
+_X264_TUNING = "aq-mode=0:psy=0:weightp=0:scenecut=0"
 _QUALITY_OPTIONS = {"nvenc": "cq", "qsv": "global_quality", "vaapi": "qp"}  # hardware encoders have no crf
 _QP_TO_LAMBDA = 118  # the unit of FFmpeg's global_quality
 _MAX_PIXELS = 8192 * 8192

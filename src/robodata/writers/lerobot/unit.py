@@ -136,7 +136,7 @@ class CameraRanges:
 
     def parts(self, length: int) -> list[Part]:
         encodings = self.settings.encodings
-        pixels = max(1, length) * sum(encoding.width * encoding.height for encoding in encodings.values())
+        pixels = length * sum(encoding.width * encoding.height for encoding in encodings.values())
         return [
             Part(key, number, len(frames) * encoding.width * encoding.height / pixels)
             for key, encoding in encodings.items()
