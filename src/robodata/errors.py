@@ -198,5 +198,10 @@ def tally(texts: Iterable[object]) -> list[str]:
     return [text if times == 1 else f"{text} ({times:,} episodes)" for text, times in Counter(map(str, texts)).items()]
 
 
+def size_text(nbytes: float) -> str:
+    name, unit = next((pair for pair in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if nbytes >= pair[1]), ("kB", 1e3))
+    return f"{nbytes / unit:.1f} {name}"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -32,7 +32,7 @@ def small_units(count):
 
     with (
         mock.patch.object(build, "divide", divide),
-        mock.patch.multiple(ranges, _RANGE_PIXELS=0, _LEAST_FRAMES=6),
+        mock.patch.multiple(ranges, _RANGE_SECONDS=0, _LEAST_FRAMES=6),
         mock.patch.multiple(parts, _LEAST_GAIN_SECONDS=0, _LEAST_EPISODE_SECONDS=0),
     ):
         yield

@@ -43,7 +43,7 @@ class Recording(InlineExecutor):
 @pytest.fixture
 def short_ranges():
     with (
-        mock.patch.multiple(ranges, _RANGE_PIXELS=0, _LEAST_FRAMES=8),
+        mock.patch.multiple(ranges, _RANGE_SECONDS=0, _LEAST_FRAMES=8),
         mock.patch.multiple(parts, _LEAST_GAIN_SECONDS=0, _LEAST_EPISODE_SECONDS=0),
     ):
         yield
@@ -109,3 +109,11 @@ def test_ranges_cover_an_episode_and_start_at_due_keyframes(gop):
         found = ranges.frame_ranges(length, encoding)
         assert np.array_equal(np.concatenate(found), np.arange(length))
         assert all(frames.start % gop == 0 for frames in found)
+
+
+def test_a_merge_that_only_copies_starts_no_process():
+    h2r.write_h2r(Path("raw"), LENGTHS)
+    convert(Recording(1), "one")
+    with mock.patch("subprocess.Popen", side_effect=AssertionError):
+        api.merge(["one"], "two", choose=api.Choose(exclude="1"))
+    assert Plain("two").stamps(ROBOT) == numbered([41, 30], camera=1, episodes=[0, 2])

@@ -13,6 +13,9 @@ class InlineExecutor(contextlib.AbstractContextManager):
     def close(self):
         pass
 
+    def warm_up(self):
+        pass
+
     def most_workers(self, sizing):
         return 4  # so that a job is divided as it would be for them
 

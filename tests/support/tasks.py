@@ -17,6 +17,7 @@ class NoteProcess:
     scratch: Path
     fails: bool = False
     frames = 1
+    only_copies = False
     seconds = 0.0
     sizing = Sizing(1, 1, 1)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from robodata.episode import rate_number
 from robodata.errors import count, tally, warnings_in
 from robodata.plan.build import Plan
+from robodata.plan.estimate import Estimate
 from robodata.readers.tasks import listed_task
 
 _EPISODES_SHOWN = 20
@@ -22,6 +23,8 @@ def describe_plan(plan: Plan) -> str:
         f"writes   {count(len(episodes), 'episode')}, {about}{frames}{rate}, robot {schema.robot or 'unknown'}"
     )
     lines.append(f"work     {count(len(plan.units), 'unit')}")
+    estimate = Estimate.of(plan)
+    lines.append(f"takes    {estimate}")
     lines += ["", "features"]
     width = max(map(len, schema.entries), default=0)
     lines += [f"  {key:<{width}}  {entry}" for key, entry in schema.entries.items()]
@@ -34,6 +37,7 @@ def describe_plan(plan: Plan) -> str:
         lines.append(f"  ... and {len(episodes) - _EPISODES_SHOWN:,} more")
     warnings = warnings_in(plan.report.notices)
     notes = [notice for notice in plan.report.notices if notice not in warnings]
+    notes += filter(None, [estimate.advice])
     warnings += (f"skipped {problem}" for problem in tally(plan.report.skipped))
     for title, notices in (("notes", notes), ("warnings", warnings)):
         lines += ["", title, *(f"  {notice}" for notice in notices)] if notices else []

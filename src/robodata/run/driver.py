@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from robodata._version import __version__
 from robodata.errors import DataError, Problem, command_folder, count, log
-from robodata.options import Job
+from robodata.options import Change, Job
 from robodata.parallel import call_in_folder
 from robodata.result import Result
 from robodata.run import disk
@@ -45,6 +45,9 @@ def run_job(job: Job, keep_finished: bool = False) -> Result:
     """Plan, run and publish a job. With `keep_finished`, an output that this same job has written counts as done."""
     shard, state = Shard.parse(job.run.shard), RunState(job.output, job.command == "resample")
     with with_failure_notes(state), open_executor(job.run, Staging(job.output.resolve()).logs) as executor:
+        likely_copies = job.command == "merge" and job.change == Change()
+        if not (job.run.dry_run or likely_copies):
+            executor.warm_up()
         run = _Run(job, job.output, state, keep_finished)
         if job.run.dry_run:
             return run.describe()
@@ -185,6 +188,7 @@ class _Run:
 
     def _work(self, lock: OutputLock, executor: Executor, label: str = "") -> None:
         """Do those of this run's units that no earlier run has finished."""
+        from robodata.plan.estimate import Estimate
         from robodata.run.staging.output import check_free
 
         plan, job, staging = self.plan, self.plan.job, self.staging
@@ -198,6 +202,8 @@ class _Run:
         if done:
             log.info(f"resuming with {len(done):,} of {count(len(self._units), 'unit')} done")
         check_disk(lock.folder, _bytes_to_write(plan, present), self._output, [shown(o.work) for o in others])
+        if not (label or done) and (advice := Estimate.of(plan).advice):
+            log.info(advice)
         shards.record_start(job, len(plan.units), staging, lock)
 
         tasks = _tasks(plan, [unit for unit in self._units if unit.number not in done], staging, lock)

@@ -51,6 +51,10 @@ class PartTask:
     def scratch(self) -> Path:
         return self.owner.scratch
 
+    @property
+    def only_copies(self) -> bool:
+        return False
+
     def pickled(self) -> bytes:
         return pickled(self, self.owner)
 

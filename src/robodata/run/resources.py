@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from robodata.errors import RobodataError, count, log, some
+from robodata.errors import RobodataError, count, log, size_text, some
 from robodata.machine import usable_cores, usable_memory
 from robodata.options import Run
 
@@ -26,7 +26,7 @@ def worker_count(run: Run, sizing: Sizing) -> int:
     by_memory = max(1, int(_MEMORY_SHARE * memory / sizing.worker_bytes))
     limits = {
         f"this process may use {count(cores, 'core')}": by_cores,
-        f"{_size(memory)} of memory is free": by_memory,
+        f"{size_text(memory)} of memory is free": by_memory,
         "they share one GPU": sizing.most_workers or by_cores,
     }
     asked, reason = run.workers or min(by_cores, sizing.most_workers or by_cores), min(limits, key=limits.__getitem__)
@@ -44,7 +44,9 @@ def check_disk(folder: Path, estimate: float, output: Path, removable: Sequence[
         return
     if usage.free >= estimate or not usage.total or os.environ.get(_NO_DISK_CHECK):  # some mounts report no size
         return
-    facts = f"{output} needs roughly {_size(estimate)} more while it is written, and {_size(usage.free)} is free"
+    facts = (
+        f"{output} needs roughly {size_text(estimate)} more while it is written, and {size_text(usage.free)} is free"
+    )
     if usage.free >= _SURELY_NEEDED * estimate:
         log.warning(f"{facts}; if the disk fills up, free some space and run the same command to resume")
         return
@@ -53,8 +55,3 @@ def check_disk(folder: Path, estimate: float, output: Path, removable: Sequence[
         f"not enough disk space: {facts}\n"
         f"      free some space{spare}, or pass -o with a folder on another disk; {_NO_DISK_CHECK}=1 tries anyway"
     )
-
-
-def _size(nbytes: float) -> str:
-    name, unit = next((pair for pair in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if nbytes >= pair[1]), ("kB", 1e3))
-    return f"{nbytes / unit:.1f} {name}"

@@ -65,6 +65,10 @@ class UnitTask:
     def sizing(self) -> Sizing:
         return self.writer.sizing()
 
+    @property
+    def only_copies(self) -> bool:
+        return self.sizing.copies and all(source.format == "lerobot" for source in self.sources.values())
+
     def run(self, observe: Observer) -> None:
         run_task(self, observe)
 

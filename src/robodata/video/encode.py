@@ -23,6 +23,7 @@ _ALIASES = {"avc": "h264", "x264": "h264", "h.264": "h264", "h265": "hevc", "x26
 _DEFAULTS = {"libsvtav1": (30, "12"), "libx264": (25, "superfast"), "libx265": (21, "superfast")}
 # FFmpeg takes a crf of 0 for "not set" with SVT-AV1, and quietly rounds or clamps others.
 _CRF_RANGES = {"libsvtav1": (1, 63, 1), "libvpx-vp9": (0, 63, 1), "libx264": (0, 51, 0), "libx265": (0, 51, 0)}
+_SECONDS_A_PIXEL = {"libsvtav1": 3e-8, "libx264": 1.1e-8, "libx265": 16e-8}
 _BITS_A_PIXEL = 1.0  # for other encoders, whose own default is one low bit rate at any size
 # Without the tuning for the human eye, x264 is faster, and smaller at equal PSNR.
 _X264_TUNING = "aq-mode=0:psy=0:weightp=0:scenecut=0"
@@ -75,6 +76,11 @@ class Encoding:
     def restarts_freely(self) -> bool:
         """Whether a new encoder costs neither time, as a hardware one would, nor quality, as with a fixed bit rate."""
         return self.encoder in _CRF_RANGES
+
+    @property
+    def seconds_per_frame(self) -> float:
+        """A rough time on one core, with reading and converting the image."""
+        return self.width * self.height * _SECONDS_A_PIXEL.get(self.encoder, _SECONDS_A_PIXEL["libsvtav1"])
 
     def options(self) -> dict[str, str]:
         """FFmpeg's options for the encoder. None of them lets a GOP be open."""

@@ -58,6 +58,7 @@ class Sizing:
     copies: bool = False  # no picture is expected to be encoded
     most_workers: int | None = None  # set where workers share a GPU
     divider: Divider | None = None
+    h264_saves: float = 0  # the seconds a frame that --codec h264 would save
 
 
 @dataclass(frozen=True)

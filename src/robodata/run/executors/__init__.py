@@ -38,6 +38,10 @@ class Task(Protocol):
     def scratch(self) -> Path:
         """A folder that every worker can write to, and that is removed after the run."""
 
+    @property
+    def only_copies(self) -> bool:
+        """Whether it just moves bytes, and so has no need of a process of its own."""
+
     def pickled(self) -> bytes: ...
 
     def run(self, observe: Observer) -> None: ...
@@ -49,6 +53,9 @@ class Executor(Protocol):
     def __enter__(self) -> Executor: ...
 
     def __exit__(self, *error: object) -> None: ...
+
+    def warm_up(self) -> None:
+        """Get ready for tasks that are still being planned."""
 
     def most_workers(self, sizing: Sizing) -> int:
         """Return how many tasks of this sizing can run at once."""

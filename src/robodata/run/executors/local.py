@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from robodata.writers import Sizing
 
 _START_SECONDS = 0.3  # about what a worker takes to start; less work than this does not pay for another
+_COPY_HERE_SECONDS = 2.0  # less copying than this is done sooner without workers
 _POLL_SECONDS = 0.1  # Windows delivers Ctrl-C only between waits
 _LOG_BYTES = 1 << 20
 
@@ -69,6 +70,11 @@ class _Worker:
             return log.read()
 
 
+def _run_here(task: Task, progress: Progress) -> None:
+    task.run(lambda _, frames: progress.update(task.number, frames))
+    progress.finish(task.number, task.frames)
+
+
 class LocalExecutor:
     """Starts workers as the work turns out to need them."""
 
@@ -79,9 +85,11 @@ class LocalExecutor:
         self._messages: queue.Queue[tuple[_Worker, _Message]] = queue.Queue()
 
     def __enter__(self) -> LocalExecutor:
-        if not self._run.dry_run and usable_cores() > 1:  # it loads its libraries while the driver plans
-            self._workers.append(_Worker(self._messages))
         return self
+
+    def warm_up(self) -> None:
+        if usable_cores() > 1:  # the worker loads its libraries while the driver plans
+            self._workers.append(_Worker(self._messages))
 
     def __exit__(self, *error: object) -> None:
         self.close()
@@ -96,6 +104,11 @@ class LocalExecutor:
     def run(self, tasks: Sequence[Task], progress: Progress) -> int:
         if not tasks:
             return 0
+        is_short = len(tasks) == 1 or sum(task.seconds for task in tasks) < _COPY_HERE_SECONDS
+        if is_short and all(task.only_copies for task in tasks):
+            for task in tasks:
+                _run_here(task, progress)
+            return 1
         try:
             return self._run_all(tasks, self.most_workers(tasks[0].sizing), progress)
         except BaseException:

@@ -76,6 +76,9 @@ class RayExecutor:
         self._ray = None
         self._connection.close()
 
+    def warm_up(self) -> None:
+        """Do nothing: the size of a local cluster depends on the tasks."""
+
     def most_workers(self, sizing: Sizing) -> int:
         if self._ray is None:
             self._connect(sizing)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from robodata.episode import Schema, Source
 from robodata.errors import Report, count, some
@@ -22,10 +19,11 @@ from robodata.writers import Needs, Sizing, UnitWriter, Written
 from robodata.writers.lerobot.depth import as_plain_depth
 from robodata.writers.lerobot.finalize import finalize
 from robodata.writers.lerobot.labels import merge_labels
-from robodata.writers.lerobot.settings import MB, Settings
+from robodata.writers.lerobot.settings import Settings
 from robodata.writers.lerobot.side_files import SideFiles, choose_side_files, write_side_files
+from robodata.writers.lerobot.sizing import sizing_of
 from robodata.writers.lerobot.storage import may_copy, storage_of
-from robodata.writers.lerobot.unit import CameraRanges, LeRobotUnit
+from robodata.writers.lerobot.unit import LeRobotUnit
 
 _MAX_DIMENSIONS = 5
 
@@ -33,7 +31,7 @@ _MAX_DIMENSIONS = 5
 @dataclass(frozen=True)
 class LeRobotWriter:
     settings: Settings
-    copies: bool
+    copied: tuple[str, ...]  # the cameras of which no image is expected to be encoded
     side_files: SideFiles
     extra_info: Mapping[str, Any]
 
@@ -42,26 +40,7 @@ class LeRobotWriter:
         return self.settings.schema
 
     def sizing(self) -> Sizing:
-        settings = self.settings
-        videos = [encoding.width * encoding.height for encoding in settings.encodings.values()]
-        images = [self.schema.cameras[key].width * self.schema.cameras[key].height for key in settings.image_keys]
-        row = sum(
-            math.prod(feature.shape) * (np.dtype(feature.dtype).itemsize if feature.numeric else 32)
-            for feature in self.schema.features.values()
-        )
-        video_bytes_per_pixel = 0.04
-        file_frames = settings.max_video_frames if videos and not settings.v21 else 0
-        if file_frames and not self.copies:
-            file_frames = min(file_frames, math.ceil(settings.video_file_mb * MB / min(videos) / video_bytes_per_pixel))
-        encoded = 0 if self.copies else sum(videos) + sum(images)
-        return Sizing(
-            seconds_per_frame=2e-6 + 3e-8 * encoded + 2e-5 * len(self.schema.cameras),
-            bytes_per_frame=32 + row + video_bytes_per_pixel * sum(videos) + 1.5 * sum(images),
-            worker_bytes=130 * MB + (0 if self.copies else 450 * max(videos, default=0)),
-            file_frames=file_frames,
-            copies=self.copies,
-            divider=CameraRanges(settings) if videos and not self.copies else None,
-        )
+        return sizing_of(self.settings, self.copied)
 
     def unit(self, folder: Path) -> UnitWriter:
         return LeRobotUnit(self.settings, folder)
@@ -95,11 +74,11 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
         v21,
     )
     _note_limits(settings, sources, job, report)
-    copies = all(storage.copies for storage in stored.values())
+    copied = tuple(key for key, storage in stored.items() if storage.copies)
     side_files = dict(choose_side_files(sources, labels, job, report))
     if meanings := shared_meanings([source.schema.features for source in sources]):
         side_files[MEANINGS] = (json.dumps(meanings, indent=4) + "\n").encode()
-    return sources, LeRobotWriter(settings, copies, side_files, _tools(sources))
+    return sources, LeRobotWriter(settings, copied, side_files, _tools(sources))
 
 
 def _note_limits(settings: Settings, sources: Sequence[Source], job: Job, report: Report) -> None:

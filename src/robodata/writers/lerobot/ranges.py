@@ -23,15 +23,15 @@ from robodata.writers.files import created
 if TYPE_CHECKING:
     from av import VideoFrame
 
-_RANGE_PIXELS = 50 * 640 * 480  # about half a second of AV1
-_LEAST_FRAMES = 32
+_RANGE_SECONDS = 0.25  # starting an encoder takes a few milliseconds
+_LEAST_FRAMES = 24
 
 
 def frame_ranges(length: int, encoding: Encoding) -> list[range]:
     """Divide an episode evenly. Each range starts where a keyframe is due anyway, so the video does not grow."""
     if encoding.gop is None or not encoding.restarts_freely:
         return [range(length)]
-    wanted = max(_LEAST_FRAMES, _RANGE_PIXELS / (encoding.width * encoding.height))
+    wanted = max(_LEAST_FRAMES, _RANGE_SECONDS / encoding.seconds_per_frame)
     number = max(1, round(length / wanted))
     step = encoding.gop * max(1, math.ceil(length / number / encoding.gop))
     return [range(start, min(start + step, length)) for start in range(0, length, step)]

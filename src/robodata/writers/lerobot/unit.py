@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import pyarrow as pa
 from robodata.episode import Episode, Feature
 from robodata.formats.lerobot import to_arrow
 from robodata.stats.pictures import PicturePool, PictureStats
+from robodata.video.encode import Encoding
 from robodata.video.splice import Span
 from robodata.writers import Part, Progress
 from robodata.writers.lerobot.pictures import CameraTake
@@ -132,14 +133,14 @@ class LeRobotUnit:
 class CameraRanges:
     """Divides the encoding of an episode by camera and by range of frames."""
 
+    encodings: Mapping[str, Encoding]  # of the cameras that are not copied
     settings: Settings
 
     def parts(self, length: int) -> list[Part]:
-        encodings = self.settings.encodings
-        pixels = length * sum(encoding.width * encoding.height for encoding in encodings.values())
+        seconds = length * sum(encoding.seconds_per_frame for encoding in self.encodings.values())
         return [
-            Part(key, number, len(frames) * encoding.width * encoding.height / pixels)
-            for key, encoding in encodings.items()
+            Part(key, number, len(frames) * encoding.seconds_per_frame / seconds)
+            for key, encoding in self.encodings.items()
             for number, frames in enumerate(frame_ranges(length, encoding))
         ]
 
