@@ -54,3 +54,5 @@ def main() -> None:
     except RobodataError as error:
         print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         sys.exit(error.exit_status)
+    finally:
+        gc.freeze()  # and no collection of every module's objects at the exit

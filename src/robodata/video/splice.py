@@ -21,6 +21,7 @@ from robodata.video.mp4 import Track
 from robodata.video.parameters import changes_parameters, joining_parameters, missing_parameters, resets_decoder
 
 _COPY_BLOCK = 1 << 20
+_WRITE_BACK_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,11 @@ def _insertions(spans: Sequence[Span]) -> list[dict[int, tuple[int, bytes]]]:
     return insertions
 
 
-def splice(spans: Sequence[Span], fps: Fraction, path: Path) -> None:
-    """Write the spans, which must share one signature, end to end. Frame n is shown at exactly n / fps."""
+def splice(spans: Sequence[Span], fps: Fraction, path: Path, write_back: bool = False) -> None:
+    """Write the spans, which must share one signature, end to end. Frame n is shown at exactly n / fps.
+
+    With `write_back`, the disk takes a large file while it is being written, so that a later sync is quick.
+    """
     lengths = [len(span) for span in spans]
     bases = np.cumsum(lengths) - lengths
     sizes = np.concatenate([span.track.sizes[span.start : span.stop] for span in spans])
@@ -97,11 +101,23 @@ def splice(spans: Sequence[Span], fps: Fraction, path: Path) -> None:
     data_start = len(brand) + len(_movie(*tables, 0)) + len(data_header)
     with path.open("wb") as out:
         out.write(brand + _movie(*tables, data_start) + data_header)
+        written_back = 0
         for span, inserted in zip(spans, insertions):
             with span.track.path.open("rb") as file:
                 for start, end, extra in _pieces(span, inserted):
                     _copy_range(file, start, end, out)
                     out.write(extra)
+            if write_back and out.tell() - written_back > _WRITE_BACK_BYTES:
+                written_back = _start_write_back(out)
+
+
+def _start_write_back(out: BinaryIO) -> int:
+    """Have the disk take what the file holds so far, without waiting. Returns how many bytes that is."""
+    out.flush()
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(out.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return out.tell()
 
 
 def _pieces(span: Span, inserted: Mapping[int, tuple[int, bytes]]) -> Iterator[tuple[int, int, bytes]]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +14,6 @@ from robodata.writers.files import created, place
 from robodata.writers.lerobot.settings import MB, Settings
 
 ONE_EPISODE = -1  # a cap under which no second episode fits
-_WRITEBACK_BYTES = 16 * MB
 
 
 class Rollover:
@@ -94,18 +91,9 @@ class VideoFiles:
 
     def close(self) -> None:
         if self._spans:
-            path = created(self._path_of(self._rollover.number))
-            splice(self._spans, self._fps, path)
-            _start_writeback(path)
+            splice(self._spans, self._fps, created(self._path_of(self._rollover.number)), write_back=True)
         self._spans = []
         self._rollover.end_file()
-
-
-def _start_writeback(path: Path) -> None:
-    """Have the disk take a large file while the next is copied, since publishing waits until all are on it."""
-    if hasattr(os, "posix_fadvise") and path.stat().st_size > _WRITEBACK_BYTES:
-        with path.open("rb") as file, contextlib.suppress(OSError):
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 class TableFiles:

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import shutil
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from robodata.writers.lerobot.settings import MB, Settings
 
 ROWS = "rows.arrow"  # batches of whole episodes; an image column holds the size of each picture file
 _BATCH_BYTES = 4 * MB
+_COPYING_THREADS = 4  # the kernel copies, so cameras need not wait for each other
 
 
 def video_file(folder: Path, camera: int, number: int) -> Path:
@@ -122,8 +124,8 @@ class LeRobotUnit:
         self._flush()
         if self._rows is not None:
             self._rows.close()
-        for files in self._videos.values():
-            files.close()
+        with ThreadPoolExecutor(_COPYING_THREADS) as pool:
+            list(pool.map(VideoFiles.close, self._videos.values()))
         shutil.rmtree(self._folder / "scratch", ignore_errors=True)
         pools = {key: pool.result().to_json() for key, pool in self._pools.items()} if self._episodes else {}
         return {"tasks": list(self._tasks), "episodes": self._episodes, "pictures": pools}
