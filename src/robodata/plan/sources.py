@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from robodata.episode import Source
 from robodata.errors import DataError, Problem, Report, count, reworded, some
 from robodata.format_options import option_name
-from robodata.options import Job
+from robodata.options import Describe, Job
+from robodata.plan.per_source import (
+    describe_of,
+    described,
+    options_for,
+    own_options,
+    refuse_unknown_sources,
+    with_own_options,
+)
 from robodata.plan.select import wanted_of
 from robodata.readers.opening import METADATA_ONLY, Wanted, list_source, list_sources, numbered, refuse_unused_options
 from robodata.readers.tasks import apply_tasks
@@ -20,30 +29,75 @@ def headline(job: Job) -> str:
 
 
 def open_job_sources(job: Job, report: Report) -> list[Source]:
-    """Return the sources, numbered as one and labelled. Of a remote one, only what is chosen is fetched."""
+    """Return the sources, numbered as one, labelled and transformed. Of a remote one, only the chosen is fetched."""
     sources: list[Source] = []
     for name in job.sources:
         try:
-            sources += list_sources(name, job.describe, job.output, METADATA_ONLY, _grid_rate(job))
+            sources += _listed(name, job)
         except DataError as error:
             report.faults += error.problems or [Problem(name, error.headline)]
     report.raise_faults(headline(job))
+    refuse_unknown_sources(sources, job)
     refuse_unused_options(sources, job.describe)
+    for source in sources:
+        refuse_unused_options([source], described(Describe(), own_options(source)))
     sources = numbered(sources)
     if any(map(is_remote, job.sources)) and not job.run.dry_run:
         sources = numbered(
-            list_source(source.name, job.describe, wanted, _grid_rate(job)) if is_remote(source.name) else source
-            for source, wanted in zip(sources, wanted_of(sources, job))
+            _listed_again(source, job, wanted) if is_remote(source.name) else source
+            for source, wanted in zip(sources, _wanted(sources, job))
         )
     sources = _without_dropped_streams(sources, job)
     if any(fault.kind == "cut_short" for source in sources for ref in source.episodes for fault in ref.faults):
-        sources = [_salvaged(*pair, job, report) for pair in zip(sources, wanted_of(sources, job))]
+        sources = [_salvaged(*pair, job, report) for pair in zip(sources, _wanted(sources, job))]
     _report_notices(sources, report)
-    table_notices: list[str] = []
-    sources = apply_tasks(sources, job.describe, table_notices)
-    for notice in table_notices:
-        report.notice(notice)
+    return _transformed(_labelled(sources, job, report), job, report)
+
+
+def _listed(name: str, job: Job) -> list[Source]:
+    """List the dataset of this name, or those in a folder of datasets, each with its own options."""
+    describe, sources = described(job.describe, options_for([name], job)), []
+    for source in list_sources(name, describe, job.output, METADATA_ONLY, _grid_rate(job)):
+        source = with_own_options(source, options_for([name, source.name], job), job.describe)
+        is_as_described = describe_of(source, job.describe) == describe
+        sources.append(source if is_as_described else _listed_again(source, job, METADATA_ONLY))
     return sources
+
+
+def _listed_again(source: Source, job: Job, wanted: Wanted, ignored: Sequence[str] = ()) -> Source:
+    describe = describe_of(source, job.describe)
+    describe = replace(describe, src_option=(*describe.src_option, *(f"ignore={key}" for key in ignored)))
+    listed = list_source(source.name, describe, wanted, _grid_rate(job))
+    return with_own_options(listed, own_options(source), job.describe)
+
+
+def _labelled(sources: list[Source], job: Job, report: Report) -> list[Source]:
+    """Give the episodes the texts of --tasks, and else their source's own task or that of the job."""
+    tasks, notices = [describe_of(source, job.describe).task for source in sources], list[str]()
+    labelled = {task: apply_tasks(sources, replace(job.describe, task=task), notices) for task in dict.fromkeys(tasks)}
+    for notice in notices:
+        report.notice(notice)
+    return [labelled[task][at] for at, task in enumerate(tasks)]
+
+
+def _transformed(sources: list[Source], job: Job, report: Report) -> list[Source]:
+    if not (job.change.transform or job.change.per_source):
+        return sources
+    from robodata.plan.transforms import transformed
+
+    return transformed(sources, job, report)
+
+
+def _wanted(sources: list[Source], job: Job) -> list[Wanted]:
+    """What will be read of each source, by its reader's names. That includes what transforms build features from."""
+    sources = _transformed(sources, job, Report(quiet=True))
+    result = []
+    for source, wanted in zip(sources, wanted_of(sources, job)):
+        read = {key for step in source.steps for key in getattr(step, "other_keys", ())}
+        kept = {source.source_keys.get(key, key) for key in source.schema.entries if key not in wanted.without}
+        without = {source.source_keys.get(key, key) for key in wanted.without}
+        result.append(replace(wanted, without=without - kept - read))
+    return result
 
 
 def _grid_rate(job: Job) -> float | None:
@@ -57,13 +111,11 @@ def _without_dropped_streams(sources: list[Source], job: Job) -> list[Source]:
     if not any(map(_may_have_streams, sources)):
         return sources
     relisted = []
-    for source, wanted in zip(sources, wanted_of(sources, job)):
+    for source, wanted in zip(sources, _wanted(sources, job)):
         faulty = (fault.feature for ref in source.episodes for fault in ref.faults)
         dropped = [key for key in dict.fromkeys([*source.schema.entries, *faulty]) if key in wanted.without]
         if dropped and _may_have_streams(source):
-            options = (*job.describe.src_option, *(f"ignore={key}" for key in dropped))
-            fetched = METADATA_ONLY if job.run.dry_run else wanted
-            source = list_source(source.name, replace(job.describe, src_option=options), fetched, _grid_rate(job))
+            source = _listed_again(source, job, METADATA_ONLY if job.run.dry_run else wanted, dropped)
         relisted.append(source)
     return numbered(relisted)
 

@@ -86,7 +86,7 @@ class Conform:
         columns = {}
         for key, feature in self.features.items():
             values = np.asarray(held[key])
-            if cause := _why_unfit(values, feature):
+            if cause := why_unfit(values, feature):
                 raise self._error(episode, key, f"{key} {cause}")
             columns[key] = values.astype(feature.dtype, copy=False) if feature.numeric else values
         return replace(episode, columns=columns, cameras={key: episode.cameras[key] for key in self.cameras})
@@ -95,7 +95,7 @@ class Conform:
         return DataError("", [Problem(episode.where, cause, self.remedies[key], key)])
 
 
-def _why_unfit(values: np.ndarray, feature: Feature) -> str:
+def why_unfit(values: np.ndarray, feature: Feature) -> str:
     """What keeps these values from being written as the feature; empty if nothing does."""
     if values.shape[1:] != feature.shape:
         return f"has shape {values.shape[1:]}, not {feature.shape}"

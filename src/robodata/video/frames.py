@@ -15,6 +15,7 @@ import numpy as np
 from robodata.episode import FrameSource
 from robodata.errors import DataError, Within
 from robodata.video.decode import VideoClip
+from robodata.video.geometry import Turned as Turned
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -185,27 +186,6 @@ class Swapped:
         converter = Converter()
         for picture in self.source.read(indices):
             yield av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(converter.array(picture)), format="bgr24")
-
-
-@dataclass(frozen=True)
-class Turned:
-    """Another source flipped top to bottom, or with `mirror` turned by 180 degrees."""
-
-    source: FrameSource
-    mirror: bool = False
-
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def read(self, indices: Indices) -> Iterator[VideoFrame]:
-        import av
-
-        from robodata.video.color import Converter, from_array, is_depth
-
-        converter = Converter()
-        for picture in self.source.read(indices):
-            array = np.ascontiguousarray(converter.array(picture)[::-1, :: -1 if self.mirror else 1])
-            yield av.VideoFrame.from_ndarray(array, picture.format.name) if is_depth(picture) else from_array(array)
 
 
 @dataclass(frozen=True)

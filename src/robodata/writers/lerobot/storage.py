@@ -31,11 +31,11 @@ def storage_of(key: str, sources: Sequence[Source], fps: Fraction, job: Job, rep
     choose = _depth_form if given[0].depth_unit else _colour_form
     camera, encoding = choose(key, given, fps, job, report)
     keeps = may_copy(job) or bool(camera.depth_unit)
-    copied = [own for own in given if keeps and _form(own) == _form(camera)]
+    copied = [own for own in given if keeps and _form(own) == _form(camera) and not own.changed]
     if copied:
         _note_other_forms(key, sources, camera, report)
 
-    same_pixels = len(copied) == len(given) and _keeps_pixels(job)
+    same_pixels = len(copied) == len(given) and _keeps_frames(job)
     copies = same_pixels and not job.arms.arm  # a cut episode's pictures are still decoded for their statistics
     if encoding is None:
         return Storage(camera, None, copies)
@@ -60,10 +60,9 @@ def _note_other_forms(key: str, sources: Sequence[Source], camera: Camera, repor
         report.notice(f"{key} of {some(names, 3)} is re-encoded from {was} to {camera}")
 
 
-def _keeps_pixels(job: Job) -> bool:
-    """Whether the job at most cuts episodes, and changes no frame."""
-    repaints = job.change.fps or job.describe.color == "bgr" or job.describe.orient not in (None, "keep")
-    return job.arms.arm in ((), ("trim",)) and not (job.arms.keeps or job.arms.trajs or repaints)
+def _keeps_frames(job: Job) -> bool:
+    """Whether the job at most cuts episodes, and neither skips nor blends frames."""
+    return job.arms.arm in ((), ("trim",)) and not (job.arms.keeps or job.arms.trajs or job.change.fps)
 
 
 def _form(camera: Camera) -> tuple[object, ...]:
