@@ -189,7 +189,8 @@ def _rotation(call: Call, operand: Operand) -> Operation:
     call.expect("rotation(FROM,TO), as in rotation(quat_xyzw,euler)", 2)
     old, new = _form_of(call.arguments[0], operand), rotations.parse_form(call.arguments[1])
     old_names = [column.name or "" for column in operand.columns]
-    stem = re.sub(r"[^\W_]*$", "", os.path.commonprefix(old_names))  # eef_ of eef_qx, eef_qy and the rest
+    shared = os.path.commonprefix(old_names)  # noqa: RUF071 (names, not paths)
+    stem = re.sub(r"[^\W_]*$", "", shared)  # eef_ of eef_qx, eef_qy and the rest
     parts = PARTS.get(new.declared, ("",) * len(new.names))
     columns = [Column(stem + name if all(old_names) else None, part) for name, part in zip(new.names, parts)]
     return Operation(partial(_converted, old=old, new=new), columns, {"from": str(old), "to": str(new)})
