@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from robodata.errors import DataError
 from robodata.formats.provenance import RECORD
+
+_FOLDERS_GLANCED = 100
 
 
 def natural(text: str) -> list[tuple[str, int]]:
@@ -16,10 +18,11 @@ def natural(text: str) -> list[tuple[str, int]]:
     return [(word, int(digits or -1)) for word, digits in re.findall(r"(\D*)(\d*)", text, re.ASCII)]
 
 
-def walk(path: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+def walk(path: Path, suffixes: tuple[str, ...], skip: Container[str] = (), glance: bool = False) -> Iterator[Path]:
     """The files at or under `path` with one of the endings, in any case: a folder's own first, in natural order.
 
-    Hidden entries, and datasets that robodata wrote under `path`, are passed over. Links are followed.
+    Hidden entries, and datasets that robodata wrote under `path`, are passed over, as are folders named in `skip`.
+    Links are followed. A `glance` ends after the first folders, so that detecting a format stays cheap.
     """
     if not path.is_dir():
         if path.name.lower().endswith(suffixes):
@@ -34,8 +37,10 @@ def walk(path: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
         if (real := os.path.realpath(folder)) in seen:
             folders.clear()
             continue
+        if glance and len(seen) >= _FOLDERS_GLANCED:
+            return
         seen.add(real)
-        visible = (name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        visible = (name for name in folders if not name.startswith(".") and name != "__MACOSX" and name not in skip)
         folders[:] = sorted((name for name in visible if not Path(folder, name, RECORD).exists()), key=natural)
         wanted = (name for name in names if not name.startswith(".") and name.lower().endswith(suffixes))
         yield from (Path(folder, name) for name in sorted(wanted, key=natural))

@@ -93,11 +93,14 @@ def find_clocks(arrays: Arrays, length: int, vectors: Iterable[tuple[Sequence[st
     return tuple(clocks)
 
 
-def clock_notices(clocks: Iterable[Clock], column: Callable[[str], np.ndarray], fps: Fraction | None) -> list[str]:
+def clock_notices(
+    clocks: Iterable[Clock], column: Callable[[str], np.ndarray], fps: Fraction | None, can_synchronise: bool = True
+) -> list[str]:
     """Return the notices of the first clock that has any. The others mostly show the same."""
     for name, key, at in clocks:
         times = column(key)
-        if notices := timing_notices(name, times if at is None else times[:, at], fps, key if at is None else None):
+        option = key if at is None and can_synchronise else None
+        if notices := timing_notices(name, times if at is None else times[:, at], fps, option):
             return notices
     return []
 
