@@ -1,9 +1,9 @@
-"""What the robometer and tokens formats share: the dataset's name, its colour cameras, and reading their pictures."""
+"""What several output formats share: the dataset's name, renaming features, and reading images."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from robodata.episode import Episode, Source
 from robodata.errors import DataError, Report, UsageError, some
 from robodata.options import Job
 from robodata.storage import Location
+from robodata.transforms.features import keep_as
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -37,6 +38,17 @@ def dataset_name(sources: Sequence[Source], job: Job) -> str:
     if not location.is_remote and re.fullmatch(r"\d+\.\d+\.\d+", name):  # RLDS lies in <name>/<version>/
         name = Path(location.name).resolve().parent.name
     return re.sub(r"[^\w.+-]+", "_", name)[:100].strip("._+-") or "dataset"
+
+
+def renamed(source: Source, names: Mapping[str, str]) -> Source:
+    """Return the source with some features and cameras under the names that a format needs."""
+    names = {key: names.get(key, key) for key in source.schema.entries}
+    record = dict(source.record)
+    if followers := record.get("follows_task"):
+        record["follows_task"] = [names[key] for key in followers]
+    if order := record.get("column_order"):
+        record["column_order"] = {names[key]: columns for key, columns in order.items()}
+    return keep_as(replace(source, record=record), names)
 
 
 def colour_cameras(source: Source, job: Job, report: Report) -> list[str]:

@@ -14,8 +14,9 @@ from robodata.errors import Report, count, some
 from robodata.formats.lerobot import INDEX_FEATURES, MAX_VIDEO_SECONDS
 from robodata.formats.meanings import MEANINGS, shared_meanings
 from robodata.options import Job
-from robodata.transforms.features import conformed, drop_remedy, keep_as
+from robodata.transforms.features import conformed, drop_remedy
 from robodata.writers import Needs, Sizing, UnitWriter, Written
+from robodata.writers.exports import renamed
 from robodata.writers.lerobot.depth import as_plain_depth
 from robodata.writers.lerobot.finalize import finalize
 from robodata.writers.lerobot.labels import merge_labels
@@ -55,9 +56,13 @@ def needs(job: Job) -> Needs:
 
 
 def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Source], LeRobotWriter]:
+    return prepare_version(sources, job, report, v21=job.to == "lerobot-v2.1")
+
+
+def prepare_version(sources: list[Source], job: Job, report: Report, v21: bool) -> tuple[list[Source], LeRobotWriter]:
     sources = [_fitted(source, report) for source in sources]
     sources, labels = merge_labels(sources, report)
-    schema, v21 = sources[0].schema, job.to == "lerobot-v2.1"
+    schema = sources[0].schema
     assert schema.fps is not None
     stored = {key: storage_of(key, sources, schema.fps, job, report) for key in schema.cameras}
     for key, storage in stored.items():
@@ -89,11 +94,11 @@ def _note_limits(settings: Settings, sources: Sequence[Source], job: Job, report
             f"{count(too_long, 'episode')} longer than {MAX_VIDEO_SECONDS:,} s: that far into a video, lerobot's "
             "float32 clock rejects some frames unless it is given tolerance_s=1e-3"
         )
-    renamed = any(key in source.source_keys for source in sources for key in schema.cameras)
+    has_new_names = any(key in source.source_keys for source in sources for key in schema.cameras)
     for key in (key for key, feature in schema.features.items() if feature.dtype == "language"):
         if settings.v21:
             report.fault(key, "v2.1 loaders fail on a language column", drop_remedy(sources[0], key))
-        elif job.arms.arm or renamed:
+        elif job.arms.arm or has_new_names:
             report.warn(f"{key} is carried as it is: times and camera names within it are still the source's")
     if settings.v21 and (depth := [key for key, camera in schema.cameras.items() if camera.depth_unit]):
         report.warn(f"{some(depth)} is kept losslessly, but v2.1 loaders do not know depth and misread its values")
@@ -126,11 +131,7 @@ def _fitted(source: Source, report: Report) -> Source:
         if old in features and len(features[old].shape) > _MAX_DIMENSIONS:
             cause = f"{old} has more than the {_MAX_DIMENSIONS} dimensions that lerobot can load"
             report.fault(source.name, cause, drop_remedy(source, old))
-    source = keep_as(source, names)
-    if followers := source.record.get("follows_task"):
-        source = replace(source, record={**source.record, "follows_task": [names[key] for key in followers]})
-    if order := source.record.get("column_order"):
-        source = replace(source, record={**source.record, "column_order": {names[k]: v for k, v in order.items()}})
+    source = renamed(source, names)
     features = source.schema.features
     wider = {key: replace(feature, dtype="float32") for key, feature in features.items() if feature.dtype == "float16"}
     return conformed(source, {**features, **wider}) if wider else source

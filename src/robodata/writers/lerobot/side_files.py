@@ -17,6 +17,7 @@ from robodata.episode import ACTION, Source
 from robodata.errors import Report, some
 from robodata.formats import lerobot
 from robodata.formats.modality import COLUMN_SECTIONS, MODALITY, SECTIONS, columns_of, described_key, read_modality
+from robodata.formats.trainers import GUIDE
 from robodata.options import GROUPS, Job
 from robodata.writers.files import created
 from robodata.writers.lerobot.labels import LabelFiles
@@ -28,8 +29,8 @@ _OF_NO_EPISODE = ("licen[cs]e*", "notice*", "citation*", "meta/subtasks.*", "met
 _CALIBRATION = ("*calibration*",)
 _OF_CAMERA = re.compile(rb"intrinsic|camera_matrix|distortion|focal|\bfx\b", re.IGNORECASE)
 _OF_EPISODE = re.compile(rb"episode", re.IGNORECASE)
-# A dataset card repeats the source's `info.json`.
-_NEVER = ("readme.md",)
+# A dataset card repeats the source's `info.json`, and a guide to training is for one format.
+_NEVER = ("readme.md", GUIDE.lower())
 
 # The options that leave every value, name and number as it is. Any other counts as a change, so a new option is safe
 # until it is listed. --fps is judged by whether the source is resampled, and the arms' settings act only with an arm.
