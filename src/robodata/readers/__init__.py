@@ -25,6 +25,7 @@ _BUILT_IN = {
     "rlds": "robodata.readers.rlds",
     "ego4d": "robodata.readers.ego4d",
     "egoexo4d": "robodata.readers.egoexo4d",
+    "zarr": "robodata.readers.zarr",
     "h2r": "robodata.readers.hdf5.h2r",
     "aloha": "robodata.readers.hdf5.aloha",
     "libero": "robodata.readers.hdf5.libero",
