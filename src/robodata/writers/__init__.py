@@ -22,6 +22,8 @@ ENTRY_POINT_GROUP = "robodata.writers"
 _FORMATS = {
     "lerobot": "robodata.writers.lerobot",
     "lerobot-v2.1": "robodata.writers.lerobot",
+    "gr00t": "robodata.writers.trainers.gr00t",
+    "openpi": "robodata.writers.trainers.openpi",
     "robometer": "robodata.writers.robometer",
     "tokens": "robodata.writers.tokens",
     "npz": "robodata.writers.npz",
