@@ -30,6 +30,7 @@ ORIGINS_SCHEMA = pa.schema(
         ("source_key", pa.string()),
         ("source_length", pa.int64()),
         ("source_frames", pa.list_(pa.float64())),  # of each output frame; null if all frames are kept
+        ("changed_by_function", pa.list_(pa.string())),  # the keys that a user's function changed, if any
         ("given_task", pa.string()),  # the text that the user gave the episode; null if it keeps the source's
         ("source_id", pa.string()),  # older outputs lack it: see `source_id`
     ]

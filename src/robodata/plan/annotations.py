@@ -11,6 +11,7 @@ import numpy as np
 from robodata.episode import Episode, EpisodeRef, Source
 from robodata.errors import Report, some
 from robodata.options import Describe
+from robodata.plan.per_source import describe_of
 
 _INSTRUCTION = re.compile(r"(^|[._])(task|task_description|instruction)$")
 _VALIDITY = ".validity"  # holds "valid", whatever the task
@@ -18,6 +19,7 @@ _VALIDITY = ".validity"  # holds "valid", whatever the task
 
 def with_new_instructions(source: Source, describe: Describe, report: Report) -> Source:
     """The source with each task that the user gives also written to the annotation columns that state the task."""
+    describe = describe_of(source, describe)
     if describe.task is None and describe.tasks is None:
         return source
     features = source.schema.features

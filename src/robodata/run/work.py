@@ -220,6 +220,7 @@ def _origin(source: int, episode: Episode) -> dict[str, Any]:
         "source_file": storable(episode.ref.file),
         "source_id": storable(episode.ref.id),
         "source_key": episode.ref.key,
+        "changed_by_function": list(episode.changed) or None,
         "source_length": episode.source_length,
         "source_frames": None if episode.positions is None else episode.positions.tolist(),
     }

@@ -6,7 +6,7 @@ import json
 import os
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from robodata.episode import Source
 from robodata.formats import provenance
 from robodata.formats.columns import values_of
 from robodata.options import Describe
+from robodata.plan.per_source import as_flags
 from robodata.readers.opening import Wanted, open_sources
 from robodata.storage import Location, is_remote
 
@@ -45,7 +46,9 @@ class Link:
 
     @property
     def options(self) -> Mapping[str, Mapping[str, Any]]:
-        return self.run["options"]
+        """The run's options, with what --per-source said of this source."""
+        options = self.run["options"]
+        return {**options, "describe": self.source["describe"]} if "describe" in self.source else options
 
     @property
     def resample(self) -> Mapping[str, Any]:
@@ -59,7 +62,8 @@ class Link:
         how["src_option"] = self.source.get("src_option", [])
         if "grid_fps" in self.source:  # whether it was given or measured
             how.update(src_fps=None, src_option=[*how["src_option"], f"fps={self.source['grid_fps']}"])
-        return json.dumps({**how, "src": self.source["format"], "files": self.run.get("map_files", {})})
+        files = {**self.run.get("map_files", {}), **self.source.get("map_files", {})}
+        return json.dumps({**how, "src": self.source["format"], "files": files})
 
     def open(self, name: str, episodes: Collection[int]) -> list[Source]:
         """Open a path as the run opened this source. Task texts are applied later, from the record."""
@@ -85,6 +89,7 @@ class Hop:
     source_length: int
     frames: np.ndarray | None  # None if all were kept
     task: str | None
+    changed: Sequence[str] = field(default=(), kw_only=True)  # the keys that a user's function changed
     id: str = ""  # of the source's episode
 
     @property
@@ -122,7 +127,8 @@ class _Run:
         number, file, key, length = (row[f"source_{name}"] for name in ("episode", "file", "key", "length"))
         link = self._links[row["source"]]
         source_id = provenance.source_id(row, link.source["format"])
-        return Hop(link, row["length"], number, file, key, length, frames, row.get("given_task"), source_id)
+        hop = Hop(link, row["length"], number, file, key, length, frames, row.get("given_task"), source_id)
+        return replace(hop, changed=row["changed_by_function"]) if row.get("changed_by_function") else hop
 
 
 def read_chains(root: Path, home: Path) -> list[list[Hop]]:
@@ -156,6 +162,8 @@ def read_chains(root: Path, home: Path) -> list[list[Hop]]:
 
 def command_of(run: Mapping[str, Any], output: Path) -> str:
     """The command that writes the dataset again, with absolute paths, or words for it if an input has moved."""
+    if any(step["kind"] == "function" for source in run["sources"] for step in source.get("transforms", ())):
+        return "run the script that wrote the dataset again, with Run(overwrite=True, verify=True)"
     home = output.resolve()
     links = [Link(run, source, Path(os.path.normpath(home / source["root"]))) for source in run["sources"]]
     options = {group: dict(values) for group, values in run["options"].items()}
@@ -168,8 +176,15 @@ def command_of(run: Mapping[str, Any], output: Path) -> str:
         # The record lacks a source that gave no episode, and the others' numbers would change without it.
         return "run the command that wrote the dataset again, with --overwrite --verify"
     options.get("arms", {}).pop("plot", None)
+    options["change"]["per_source"] = [item for link in links for item in _own_flags(link, _working_folder(links))]
     words = ["robodata", run["command"] if len(inputs) == 1 else "merge", *inputs, "-o", str(home)]
     return " ".join(map(quoted, [*words, *_flags(run, options), "--overwrite", "--verify"]))
+
+
+def _own_flags(link: Link, folder: Path) -> list[str]:
+    """The values of --per-source for a link's source, with absolute paths."""
+    files = {name: os.path.normpath(folder / name) for name in link.source.get("map_files", ())}
+    return as_flags(link.address, [(name, files.get(v, v)) for name, v in link.source.get("own_options", ())])
 
 
 def _flags(run: Mapping[str, Any], options: Mapping[str, Mapping[str, Any]]) -> list[str]:
