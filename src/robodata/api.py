@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from robodata.errors import UsageError
-from robodata.options import Arms, Change, Choose, Describe, Export, Job, Run
+from robodata.options import Arms, Change, Choose, Describe, Export, Job, Run, UserFunction
 from robodata.result import Result
 from robodata.storage import Location
 
@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     """The keyword arguments that all three writing functions take."""
 
     to: str
+    transform: Callable[[Any], Mapping[str, Any]] | None
     describe: Describe
     choose: Choose
     change: Change
@@ -82,7 +83,10 @@ def finalize(output: StrPath) -> Result:
 
 def _job(command: str, sources: StrPath | Sequence[StrPath], output: StrPath | None, options: Options) -> Job:
     names = [os.fspath(name) for name in ([sources] if isinstance(sources, (str, os.PathLike)) else sources)]
-    job = Job(command, tuple(names), Path(), **options)
+    groups: dict[str, Any] = dict(options)
+    if (function := groups.pop("transform", None)) is not None and not callable(function):
+        raise UsageError("transform takes a function of an episode; --transform texts go in Change(transform=...)")
+    job = Job(command, tuple(names), Path(), function=None if function is None else UserFunction(function), **groups)
     if not names:
         form = job.describe.src
         job = replace(job, sources=(form if form and Path(form).is_dir() else ".",))

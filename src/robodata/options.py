@@ -6,7 +6,7 @@ import dataclasses
 import numbers
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -288,6 +288,18 @@ GROUPS: dict[str, type[Group]] = {
 
 
 @dataclass(frozen=True)
+class UserFunction:
+    """A function of an episode, given from Python. Its code cannot be compared, so no run reuses another's work."""
+
+    call: Callable[..., Any]
+    run: str = field(default_factory=lambda: os.urandom(8).hex())
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.call, "__name__", type(self.call).__name__))
+
+
+@dataclass(frozen=True)
 class Job:
     """One request to write one output."""
 
@@ -295,6 +307,7 @@ class Job:
     sources: tuple[str, ...]
     output: Path
     to: str = "lerobot"
+    function: UserFunction | None = field(default=None, kw_only=True)
     describe: Describe = field(default_factory=Describe)
     choose: Choose = field(default_factory=Choose)
     change: Change = field(default_factory=Change)
@@ -303,7 +316,9 @@ class Job:
     run: Run = field(default_factory=Run)
 
     def to_json(self) -> dict[str, Any]:
-        return {**dataclasses.asdict(self), "output": str(self.output)}
+        function = self.function and f"{self.function.name} in run {self.function.run}"
+        plain = dataclasses.asdict(dataclasses.replace(self, function=None))
+        return {**plain, "output": str(self.output), "function": function}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Job:

@@ -39,6 +39,11 @@ def chosen_sources(job: Job, report: Report) -> list[Source]:
         if needs.folder_tasks:
             _note_missing_tasks(source, report)
     note_repeated_sources(sources, report)
+    if job.function:
+        from robodata.plan.function import with_function
+
+        report.raise_faults(headline(job))
+        sources = with_function(sources, job)
     sources = reconcile(sources, job, report) if sources else []
     sources = [with_new_instructions(source, job.describe, report) for source in sources]
     report.raise_faults(headline(job))

@@ -44,6 +44,7 @@ _SAMPLES = 8  # episodes that a worker may try before it stops offering --on-err
 def run_job(job: Job, keep_finished: bool = False) -> Result:
     """Plan, run and publish a job. With `keep_finished`, an output that this same job has written counts as done."""
     shard, state = Shard.parse(job.run.shard), RunState(job.output, job.command == "resample")
+    state.resumes = job.function is None
     with with_failure_notes(state), open_executor(job.run, Staging(job.output.resolve()).logs) as executor:
         likely_copies = job.command == "merge" and job.change == Change()
         if not (job.run.dry_run or likely_copies):

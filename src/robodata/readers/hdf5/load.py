@@ -22,7 +22,8 @@ from robodata.readers.layout.guesses import replaced_bytes
 from robodata.readers.layout.images import Range, Ranges, Window, to_bytes
 from robodata.readers.layout.records import CameraArray, Column, Layout
 from robodata.readers.layout.values import clock_notices, join_columns
-from robodata.video.frames import ArrayFrames, EncodedFrames, OneByOne, Opener, Swapped, Turned
+from robodata.video.frames import ArrayFrames, EncodedFrames, OneByOne, Opener, Swapped
+from robodata.video.geometry import Turned
 
 _NEVER_WRITTEN = "were never written, as when a recording is cut short"
 

@@ -17,7 +17,8 @@ from robodata.stats.pictures import PictureStats, sample_pixels, sample_rows
 from robodata.video.decode import VideoClip, decode
 from robodata.video.display import with_display_tags
 from robodata.video.encode import Encoding, checked
-from robodata.video.frames import EncodedFrames, Turned, layers
+from robodata.video.frames import EncodedFrames, layers
+from robodata.video.geometry import Turned
 from robodata.video.mp4 import Track, read_track
 from robodata.video.parameters import missing_parameters
 from robodata.video.splice import Span, covering_span, leading_frames

@@ -91,7 +91,9 @@ def _copy(name: str, holders: Sequence[Source], unchanged: bool, job: Job) -> Pa
     is_calibration = _matches(name, _CALIBRATION) and not _OF_EPISODE.search(start)
     if not (unchanged or is_calibration or _matches(name, _OF_NO_EPISODE)):
         raise _Untrue("the episodes or features that it may describe have changed")
-    if is_calibration and _OF_CAMERA.search(start) and (job.change.size or job.describe.orient in ("flip", "rotate")):
+    steps = {step["kind"] for source in holders for step in source.record.get("transforms", ())}
+    repainted = job.change.size or not steps.isdisjoint(("turn_upright", "camera", "function"))
+    if is_calibration and _OF_CAMERA.search(start) and repainted:
         raise _Untrue("the images that it describes are scaled or turned")
     if not all(filecmp.cmp(first, other, shallow=False) for other in others):
         raise _Untrue("the sources disagree on it")
@@ -101,7 +103,7 @@ def _copy(name: str, holders: Sequence[Source], unchanged: bool, job: Job) -> Pa
 def _unchanged(sources: Sequence[Source], job: Job) -> bool:
     """Whether the output has one source's episodes, frames and values under the same numbers and names."""
     source = sources[0]
-    if len(sources) > 1 or len(job.sources) > 1 or source.source_keys or "resample" in source.record:
+    if job.function or max(len(sources), len(job.sources)) > 1 or source.source_keys or "resample" in source.record:
         return False
     for group, kind in GROUPS.items():
         given = {name for name, value in vars(getattr(job, group)).items() if value != getattr(kind(), name)}
