@@ -15,7 +15,6 @@ import numpy as np
 from robodata.episode import FrameSource
 from robodata.errors import DataError, Within
 from robodata.video.decode import VideoClip
-from robodata.video.geometry import Turned as Turned
 
 if TYPE_CHECKING:
     from av import VideoFrame

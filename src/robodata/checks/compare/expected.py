@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from robodata.checks.compare.lineage import Hop
+from robodata.checks.compare.operations import Span, follow, keys_read, largest
 from robodata.episode import ACTION, STATE, Episode, Feature, Schema
 from robodata.errors import DataError
 from robodata.readers.task_table import task_key
@@ -35,19 +36,26 @@ class Bounds:
     rotations: tuple[tuple[int, ...], ...] = ()  # the columns of each
     rounding: float = 0  # what one computation may lose in the source's number type, as a share of the value
     computations: int = 0
+    margin: np.ndarray | None = None  # by column: what rounding in and before a --transform may have cost
 
     def at(self, rows: np.ndarray) -> Bounds:
         return replace(self, low=self.low[rows], high=self.high[rows])
+
+    def slack(self, rounding: float = 0) -> np.ndarray:
+        """By how much rounding may have taken each column beyond its bounds."""
+        slack = self.computations * max(self.rounding, rounding) * largest(self.low, self.high)
+        return slack if self.margin is None else slack + self.margin
+
+    def span(self) -> Span:
+        return Span(self.low, self.high, self.slack())
 
     def outside(self, stored: np.ndarray, hops: int) -> np.ndarray:
         """Which stored values are wrong."""
         low, high = self.low, self.high
         if object in (low.dtype, stored.dtype):
             return np.asarray(stored != low)
-        if self.computations:
-            size = np.maximum(np.abs(low), np.abs(high))
-            share = self.computations * max(self.rounding, _rounding(stored))
-            slack = share * np.where(np.isfinite(size), size, 0).max(axis=0) + 1e-9
+        if self.computations or (self.margin is not None and self.margin.any()):
+            slack = self.slack(_rounding(stored)) + 1e-9
             return ~((low - slack <= stored) & (stored <= high + slack))
         # A merge may narrow float64 to float32, in the last hop or in one before it.
         kinds = [stored.dtype, np.dtype(np.float32)][: min(hops, 2)] if stored.dtype.kind == "f" else []
@@ -65,10 +73,30 @@ def nearest(positions: np.ndarray) -> np.ndarray:
     return (positions + 0.5).astype(np.int64)
 
 
+def _steps(hop: Hop, kind: str) -> list[Mapping[str, Any]]:
+    """The transforms of one kind. They come before the run's renames, and so go by the source's names."""
+    return [step for step in hop.link.source.get("transforms", ()) if step["kind"] == kind]
+
+
 def source_name(key: str, hops: Sequence[Hop]) -> str:
     for hop in hops:
         key = hop.link.source["source_keys"].get(key, key)
+        for step in reversed(_steps(hop, "camera")):
+            key = step["from"] if step["key"] == key else key
     return key
+
+
+def is_from_function(key: str, hops: Sequence[Hop]) -> bool:
+    """Whether a feature, a camera or "task" depends on what a user's function changed, which cannot be repeated."""
+    keys = {key}
+    for hop in hops:
+        keys = {hop.link.source["source_keys"].get(own, own) for own in keys}
+        if not keys.isdisjoint(hop.changed):
+            return True
+        for step in reversed([*_steps(hop, "values"), *_steps(hop, "camera")]):
+            if step["key"] in keys:
+                keys = keys - {step["key"]} | set(keys_read(step) if step["kind"] == "values" else [step["from"]])
+    return False
 
 
 def expected_number(key: str, number: int, hops: Sequence[Hop]) -> int:
@@ -146,13 +174,27 @@ def expected_values(episode: Episode, schema: Schema, hops: Sequence[Hop], kept:
     texts = episode.tasks
     for hop in reversed(hops):
         new_texts = _relabelled(texts, hop)
-        columns = _rearranged(columns, hop.link.source)
+        columns = _rearranged(_transformed(columns, hop), hop.link.source)
         relabelled = (new_texts != texts) | bool(hop.task or _default_task(hop))
         for key in columns.keys() & hop.link.source.get("follows_task", ()):
             values = np.where(relabelled[:, None], new_texts[:, None], columns[key].low)
             columns[key] = replace(columns[key], low=values, high=values)
         columns, texts = _at_new_frames(columns, hop), _at_positions(new_texts, hop)
     return columns
+
+
+def _transformed(columns: Mapping[str, Bounds], hop: Hop) -> dict[str, Bounds]:
+    """After the hop's --transform flags, and without the features that cannot be worked out."""
+    result = dict(columns)
+    for step in _steps(hop, "values"):
+        if not all(key in result for key in keys_read(step)):
+            result.pop(step["key"], None)
+            continue
+        span = follow(step, {key: result[key].span() for key in keys_read(step)})
+        turns = tuple(_columns_of_rotation(start, form) for start, form in step["rotations"])
+        names, rounding = tuple(step["names"]), _rounding(span.low)
+        result[step["key"]] = Bounds(span.low, span.high, names, turns, rounding, margin=span.error)
+    return {key: bounds for key, bounds in result.items() if key not in hop.changed}
 
 
 def _rearranged(columns: Mapping[str, Bounds], source: Mapping[str, Any]) -> dict[str, Bounds]:
@@ -189,15 +231,21 @@ def _at_new_frames(columns: Mapping[str, Bounds], hop: Hop) -> dict[str, Bounds]
 def _exactly(values: np.ndarray, feature: Feature) -> Bounds:
     flat = values.reshape(len(values), -1)
     flat = flat.astype(object) if flat.dtype.kind in "US" else flat
-    spans = (range(r.start, r.start + (4 if r.form.startswith("quat") else 3)) for r in feature.rotations)
+    turns = tuple(_columns_of_rotation(turn.start, turn.form) for turn in feature.rotations)
     names = feature.names if feature.names and len(feature.names) == flat.shape[1] else ()
-    return Bounds(flat, flat, tuple(names), tuple(map(tuple, spans)), _rounding(flat))
+    return Bounds(flat, flat, tuple(names), turns, _rounding(flat))
+
+
+def _columns_of_rotation(start: int, form: str) -> tuple[int, ...]:
+    return tuple(range(start, start + (4 if form.startswith("quat") else 3)))
 
 
 def _reordered(bounds: Bounds, order: list[int]) -> Bounds:
     rotations = tuple(tuple(order.index(column) for column in columns) for columns in bounds.rotations)
     names = bounds.names and tuple(bounds.names[column] for column in order)
-    return replace(bounds, low=bounds.low[:, order], high=bounds.high[:, order], names=names, rotations=rotations)
+    low, high = bounds.low[:, order], bounds.high[:, order]
+    margin = None if bounds.margin is None else bounds.margin[order]
+    return replace(bounds, low=low, high=high, names=names, rotations=rotations, margin=margin)
 
 
 def _rotations(bounds: Bounds) -> list[list[int]]:
@@ -317,4 +365,5 @@ def _summed(bounds: Bounds, positions: np.ndarray, grippers: Sequence[int]) -> B
         side[:, list(grippers)] = values[last][:, list(grippers)]
         side[:, [*np.flatnonzero(~known), *turns]] = unbounded
         sides.append(side)
-    return replace(bounds, low=sides[0], high=sides[1], computations=bounds.computations + 1)
+    margin = None if bounds.margin is None else bounds.margin * (np.diff(edges).max() + 1)
+    return replace(bounds, low=sides[0], high=sides[1], computations=bounds.computations + 1, margin=margin)

@@ -18,21 +18,19 @@ from PIL import Image
 from robodata.checks.compare.expected import Mixture, mixture_of
 from robodata.checks.compare.lineage import Hop
 from robodata.checks.compare.order import FrameOrder
+from robodata.checks.compare.route import Route, Size
 from robodata.episode import Camera, FrameSource
 from robodata.formats.lerobot import UNITS_A_METRE, depth_of_codes
-from robodata.options import Change
 from robodata.video.color import Converter
 from robodata.video.decode import VideoClip
 
 Fault = tuple[str, str]  # a code and its cause
-Size = tuple[int, int]  # width and height
 
 _CELLS = 80  # across a thumbnail, at most
 _LEAST_CELL = 4  # pixels a side, so that a cell holds whole colour samples
 _FINE_SIDE = 160  # pixels across the finer image, at most
 _MORE_FRAMES = 32  # compared where a sample cannot rule out a shift
 _SHIFTS = {-1: "the source frame before its own", 1: "the source frame after its own"}
-_TURNS = {"flip": Image.Transpose.FLIP_TOP_BOTTOM, "rotate": Image.Transpose.ROTATE_180}
 _CHUNK = 64  # frames whose thumbnails are held at once
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # In levels of 255, at the default quality.
@@ -91,13 +89,8 @@ def _reduced(images: Iterator[Image.Image], smallest: Size) -> Iterator[_Reduced
         yield _Reduced(cells, np.asarray(fine.convert("F")))
 
 
-def _images(
-    frames: FrameSource, rows: Sequence[int], camera: Camera, via: Sequence[Size] = ()
-) -> Iterator[Image.Image]:
-    """Colour as RGB, depth in metres.
-
-    `via` are sizes that the picture was given on its way. They matter for depth, which is scaled by picking pixels.
-    """
+def _images(frames: FrameSource, rows: Sequence[int], camera: Camera) -> Iterator[Image.Image]:
+    """Colour as RGB, depth in metres."""
     converter = Converter()
     for picture in frames.read(rows):
         array = converter.array(picture)
@@ -105,21 +98,12 @@ def _images(
             coded = camera.stored == "video"
             array = depth_of_codes(camera, "m")[array] if coded else array / UNITS_A_METRE[camera.depth_unit]
             array = np.nan_to_num(array, posinf=0, neginf=0)
-            for stage in via:
-                centres = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(array.shape, stage[::-1]))
-                array = array[np.ix_(*centres)]
         yield Image.fromarray(array.astype(np.float32) if array.ndim == 2 else array)
 
 
-def _sizes(hops: Sequence[Hop]) -> list[Size]:
-    """Each --size on the way, the earliest first."""
-    sizes = (Change(size=hop.link.options["change"]["size"]).dimensions for hop in reversed(hops))
-    return [size for size in sizes if size]
-
-
-def _smallest_size(pair: Pair, hops: Sequence[Hop]) -> Size:
-    width, height = np.min([*_sizes(hops), *((c.width, c.height) for c in (pair.camera, pair.source_camera))], axis=0)
-    return int(width), int(height)
+def _smallest_size(pair: Pair, route: Route) -> Size:
+    width, height = route.least_size((pair.source_camera.width, pair.source_camera.height))
+    return min(width, pair.camera.width), min(height, pair.camera.height)
 
 
 def _timely_frames(pair: Pair, hops: Sequence[Hop]) -> np.ndarray:
@@ -135,24 +119,13 @@ def _timely_frames(pair: Pair, hops: Sequence[Hop]) -> np.ndarray:
     return keyframes[(keyframes >= 0) & (keyframes < len(clip))]
 
 
-def _slack(pair: Pair, hops: Sequence[Hop]) -> float:
+def _slack(pair: Pair, hops: Sequence[Hop], route: Route) -> float:
     """How much loss to allow, as a multiple of that of the default quality."""
     changes = [hop.link.options["change"] for hop in hops]
-    if len(hops) == 1 and not changes[0]["size"] and (pair.camera.stored == "image" or pair.camera.depth_unit):
+    if len(hops) == 1 and not route.scales and (pair.camera.stored == "image" or pair.camera.depth_unit):
         return 0.25
     roughest = max(change["crf"] or 0 for change in changes)
     return 1 + max(0, roughest - 30) / 10 + 0.15 * (len(hops) - 1)
-
-
-def _corrected(image: Image.Image, hops: Sequence[Hop]) -> Image.Image:
-    """Apply --color and --orient of the later runs. Those of the first were applied when the source was opened."""
-    for hop in hops[:-1]:
-        describe = hop.link.options["describe"]
-        if describe["color"] == "bgr" and image.mode == "RGB":
-            image = Image.merge("RGB", image.split()[::-1])
-        if describe["orient"] in _TURNS:
-            image = image.transpose(_TURNS[describe["orient"]])
-    return image
 
 
 def _rms(difference: np.ndarray) -> float:
@@ -207,8 +180,8 @@ _Candidates = tuple[_Reduced, dict[str, _Reduced]]  # what a frame must show, an
 class _CameraComparison:
     """Compares one camera of one episode, a chunk of frames at a time."""
 
-    def __init__(self, pair: Pair, hops: Sequence[Hop]) -> None:
-        self._pair, self._size, slack = pair, _smallest_size(pair, hops), _slack(pair, hops)
+    def __init__(self, pair: Pair, hops: Sequence[Hop], route: Route) -> None:
+        self._pair, self._size, slack = pair, _smallest_size(pair, route), _slack(pair, hops, route)
         self._judge, self._order = _Judge(slack), FrameOrder(least_noise=slack)
         self._timely = set(_timely_frames(pair, hops).tolist())
         self._shifts: set[str] = set()
@@ -263,10 +236,11 @@ def _evenly(frames: np.ndarray, most: int) -> np.ndarray:
 
 
 def _compare(pairs: Mapping[str, Pair], hops: Sequence[Hop], frames: np.ndarray) -> dict[str, Verdict]:
-    cameras = {key: _CameraComparison(pair, hops) for key, pair in pairs.items()}
+    routes = {key: Route.of(key, hops) for key in pairs}
+    cameras = {key: _CameraComparison(pair, hops, routes[key]) for key, pair in pairs.items()}
     for start in range(0, len(frames), _CHUNK):
         rows = frames[start : start + _CHUNK].tolist()
-        candidates = {key: _candidates(pair, hops, rows) for key, pair in pairs.items()}
+        candidates = {key: _candidates(pair, hops, routes[key], rows) for key, pair in pairs.items()}
         for key, camera in cameras.items():
             camera.weigh(rows, candidates[key], {other: candidates[other] for other in pairs if other != key})
     return {key: camera.verdict(len(frames)) for key, camera in cameras.items()}
@@ -286,7 +260,7 @@ def _typical_mistakes(picture: np.ndarray) -> Iterator[tuple[Fault, np.ndarray]]
                 yield ("picture-range", f"its source {look}, as if full and limited range were confused"), twin
 
 
-def _candidates(pair: Pair, hops: Sequence[Hop], rows: list[int]) -> list[_Candidates]:
+def _candidates(pair: Pair, hops: Sequence[Hop], route: Route, rows: list[int]) -> list[_Candidates]:
     """For each frame, the picture that it must show, and those that it would show if it were shifted."""
     last, blends = len(pair.source) - 1, not pair.camera.depth_unit
 
@@ -304,8 +278,8 @@ def _candidates(pair: Pair, hops: Sequence[Hop], rows: list[int]) -> list[_Candi
                 rivals[f"the picture that belongs to the frame {word} it"] = neighbour
         plans.append((mixture(frame), rivals))
     needed = sorted({source for own, rivals in plans for parts in (own, *rivals.values()) for source, _ in parts})
-    images = (_corrected(image, hops) for image in _images(pair.source, needed, pair.source_camera, _sizes(hops)))
-    held = dict(zip(needed, _reduced(images, _smallest_size(pair, hops))))
+    images = map(route.apply, _images(pair.source, needed, pair.source_camera))
+    held = dict(zip(needed, _reduced(images, _smallest_size(pair, route))))
 
     def mixed(parts: list[tuple[int, float]]) -> _Reduced:
         if len(parts) == 1:

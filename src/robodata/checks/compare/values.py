@@ -17,6 +17,7 @@ from robodata.checks.compare.expected import (
     expected_rate,
     expected_tasks,
     expected_values,
+    is_from_function,
     source_name,
 )
 from robodata.checks.compare.fields import agrees, expected_fields, stored_fields
@@ -67,10 +68,11 @@ class ValueCheck:
         if not any(hop.link.resample.get("trajs") for hop in hops):
             columns = expected_values(episode, source.schema, hops, stored)
             for key, values in stored.items():
-                if key not in INDEX_FEATURES:
+                if key not in INDEX_FEATURES and not is_from_function(key, hops):
                     yield from self._column(key, values, columns.get(key), len(hops), episode.where, file)
                     yield from self._labels(key, source, episode, hops)
-        yield from self._tasks(source, episode, hops, stored, file)
+        if not is_from_function("task", hops):
+            yield from self._tasks(source, episode, hops, stored, file)
         if episode.ref.fields:
             yield from self._fields(source, episode, hops, row)
 
