@@ -14,11 +14,23 @@ from robodata.options import Run
 
 def demo(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put it.")] = Path("robodata-demo"),
+    sample: Annotated[
+        str | None,
+        typer.Option(
+            "--sample", metavar="NAME", help="Draw a guide's sample instead: hdf5, bags, days, flawed or lerobot."
+        ),
+    ] = None,
 ) -> None:
-    """Draw a small H2R recording and convert it. Nothing is downloaded.
+    """Draw a small recording and convert it. Nothing is downloaded.
 
     Example: robodata demo
+    Example: robodata demo --sample hdf5
     """
+    if sample is not None:
+        from robodata.demo.samples import draw_sample
+
+        print(f"Drew the sample {draw_sample(sample, folder)}")
+        return
     from robodata.demo import draw_recording
 
     source = draw_recording(folder / "h2r")
