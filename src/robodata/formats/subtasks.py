@@ -6,14 +6,16 @@ A row has no end. It holds until the next one of its style, so a row with empty 
 from __future__ import annotations
 
 import math
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from robodata.episode import Feature
+from robodata.episode import Episode, Feature
 
 LANGUAGE = "language_persistent"
 _ROW_TYPE = pa.struct(
@@ -59,6 +61,15 @@ def subtask_column(
 def retimed(column: np.ndarray, frames: np.ndarray, fps: Fraction, new_fps: Fraction) -> np.ndarray:
     """Return the column for the given source frames, with each row starting at the first of them that it held for."""
     return _each_list(column[frames], lambda rows: _retimed_rows(rows, frames, fps, new_fps))
+
+
+def at_rate(episode: Episode, fps: Fraction, new_fps: Fraction) -> Episode:
+    """Return the episode with its rows starting at the same frames, when those are counted at another rate."""
+    if LANGUAGE not in episode.columns:
+        return episode
+    column = episode.columns[LANGUAGE]
+    changed = {LANGUAGE: retimed(column, np.arange(len(column)), fps, new_fps)}
+    return replace(episode, columns=ChainMap(changed, episode.columns))  # type: ignore[arg-type]
 
 
 def _each_list(column: np.ndarray, change: Callable[[Sequence[Row]], list[Row]]) -> np.ndarray:

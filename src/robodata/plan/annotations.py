@@ -1,4 +1,4 @@
-"""Keeps GR00T's instruction columns in step with the task texts of `--task` and `--tasks`."""
+"""Keeps GR00T's instruction columns in step with the task texts of `--task`, `--tasks` and `--edits`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ _VALIDITY = ".validity"  # holds "valid", whatever the task
 def with_new_instructions(source: Source, describe: Describe, report: Report) -> Source:
     """The source with each task that the user gives also written to the annotation columns that state the task."""
     describe = describe_of(source, describe)
-    if describe.task is None and describe.tasks is None:
+    edited = source.record.get("edits", {}).get("episodes", {}).values()
+    if describe.task is None and describe.tasks is None and not any("task" in entry for entry in edited):
         return source
     features = source.schema.features
     stored = {key: source.source_keys.get(key, key) for key in features if features[key].dtype == "task"}
@@ -43,6 +44,8 @@ class _FollowTask:
             changed = np.ones(episode.length, bool)
         else:
             own = self.load(episode.ref).tasks
+            if len(own) and episode.positions is not None:  # it has been cut
+                own = own[episode.positions.astype(np.int64)]
             changed = episode.tasks != (own if len(own) else episode.ref.task or "")
         columns = dict(episode.columns)
         for key in self.keys:

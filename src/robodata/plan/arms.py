@@ -116,6 +116,7 @@ def _record(step: Resampling, kinds: FieldKinds, choice: Choice | None, options:
         "sums": {key: list(step.grippers[key]) for key in step.sums},
         "commands": {key: list(columns) for key, columns in commands.items() if columns},
         "fields": kinds.to_json(),
+        "retimes_language": True,  # earlier versions did not
     }
     if not (options.arm and choice):
         return {"resample": resample}

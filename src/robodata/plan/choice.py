@@ -14,10 +14,10 @@ import numpy as np
 
 from robodata.episode import ACTION, STATE, Feature, Source, rate_number
 from robodata.errors import DataError, Problem, Report, UsageError, log
-from robodata.machine import usable_cores, usable_memory
 from robodata.options import Arms, Job
 from robodata.parallel import Item, Value, parallel_map
 from robodata.plan.faults import with_skip_remedy
+from robodata.plan.peek import helper_processes
 from robodata.resampling.keeps import STATS, StoredPlans, stored_arms
 from robodata.resampling.report import Fit, report_fit, summarise
 from robodata.resampling.roles import (
@@ -37,7 +37,6 @@ from robodata.resampling.trajs import with_trajectories
 from robodata.selectors.arms import LARGEST_VALUE, Arm, parse_arm, unknown_arm
 
 _NEAR_ENOUGH = 0.03  # to the share that isr_keep asks for
-_HELPER_BYTES = 300 << 20
 _EPISODES_ASKED = 3  # whether an action holds deltas
 
 
@@ -212,9 +211,8 @@ def _each(
     function: Callable[[Item], Value], items: Sequence[Item], job: Job, report: Report
 ) -> Iterator[tuple[Item, Value]]:
     """Yield each episode with the function's value. Episodes that fail go into the report instead."""
-    processes = min(job.run.workers or usable_cores(), usable_cores(), 1 + usable_memory() // _HELPER_BYTES)
     failures = []
-    for value, item in zip(parallel_map(function, items, processes), items):
+    for value, item in zip(parallel_map(function, items, helper_processes(job)), items):
         if isinstance(value, DataError):
             failures.append(value.problems or (Problem("", value.headline),))
         else:

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import fnmatch
+import itertools
 import re
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from robodata.episode import SUCCESS, EpisodeRef, Source
 from robodata.errors import Report, UsageError, count, some, unknown
 from robodata.options import Choose, Job, comma_list
+from robodata.plan.edits import with_edits
 from robodata.plan.faults import partly_absent, without_faulty_episodes
+from robodata.plan.success import only_successes
+from robodata.plan.validation_split import TRAIN, VAL, with_validation_split
 from robodata.readers.opening import Wanted
+from robodata.resampling.cuts import whole_ref
 from robodata.transforms.features import conformed, keep_as
 from robodata.writers import needs_of
 
@@ -20,9 +25,12 @@ DROPPED_AS_ASKED = "dropped-as-asked"  # the code of a notice
 _MOST_SUGGESTED = 200  # episode numbers in a suggested flag
 
 
-def select(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
-    """The chosen episodes and features. Faults in what is left out do not count; the others go into the report."""
-    sources = _choose_episodes(sources, job.choose, report)
+def select(sources: Sequence[Source], job: Job, report: Report, held: Sequence[tuple[str, str]] = ()) -> list[Source]:
+    """The chosen episodes and features. Faults in what is left out do not count; the others go into the report.
+
+    `held` has the task and the split of each episode in the dataset that is added to.
+    """
+    sources = _choose_episodes(sources, job, report)
     dropped = _dropped_features(sources, job, report)
     renames = find_renames(sources, job.choose)
     kept = [{key: renames.get(key, key) for key in source.schema.entries if key not in dropped} for source in sources]
@@ -38,14 +46,19 @@ def select(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
         chosen.append(
             conformed(keep_as(source, {old: new for old, new in names.items() if old not in missing_from_all}))
         )
+    if job.choose.val is not None and not report.faults and any(source.episodes for source in chosen):
+        chosen = _named_sides(with_validation_split(chosen, job, report, held), job.choose, report)
+    if job.choose.val is not None or job.choose.edits:  # splits are written in the order in which they first occur
+        chosen = [replace(s, episodes=sorted(s.episodes, key=lambda ref: ref.split != TRAIN)) for s in chosen]
     _note_failed_episodes(chosen, job.choose, report)
     return chosen
 
 
 def wanted_of(sources: Sequence[Source], job: Job) -> list[Wanted]:
-    """What `select` will keep of each source."""
+    """What `select` will keep of each source, or more where the listing alone does not tell."""
     unsaid = Report(quiet=True)
-    chosen, dropped = _choose_episodes(sources, job.choose, unsaid), _dropped_features(sources, job, unsaid)
+    chosen = _choose_episodes(sources, job, unsaid, may_load=False)
+    dropped = _dropped_features(chosen, job, unsaid)
     return [Wanted([ref.number for ref in source.episodes], dropped) for source in chosen]
 
 
@@ -72,48 +85,83 @@ def _listed(text: str, flag: str, numbers: set[int]) -> set[int]:
     return {number for span in spans for number in span}
 
 
-def _choose_episodes(sources: Sequence[Source], choose: Choose, report: Report) -> list[Source]:
-    refs = {source.number_of(ref): ref for source in sources for ref in source.episodes}
-    kept = list(refs)
-
-    def narrow(flag: str, wanted: set[int]) -> None:
-        if gone := [number for number in kept if number not in wanted]:
-            report.notice(f"{flag} leaves out {count(len(gone), 'episode')}: {some(gone)}")
-            kept[:] = [number for number in kept if number in wanted]
-
+def _choose_episodes(sources: Sequence[Source], job: Job, report: Report, may_load: bool = True) -> list[Source]:
+    """Edits come first. The parts of an episode that they split all have its number."""
+    choose, numbers = job.choose, {source.number_of(ref) for source in sources for ref in source.episodes}
+    chosen = with_edits(sources, job, report, may_load)
     if choose.split is not None:
-        narrow("--split", _in_splits(choose.split, refs))
+        splits = _wanted_splits(choose, [*sources, *chosen])
+        chosen = _narrowed(chosen, "--split", lambda _, ref: not splits.isdisjoint((ref.split, *ref.subsets)), report)
     if choose.episodes is not None:
-        narrow("--episodes", _listed(choose.episodes, "--episodes", set(refs)))
+        listed = _listed(choose.episodes, "--episodes", numbers)
+        chosen = _narrowed(chosen, "--episodes", lambda number, _: number in listed, report)
     if choose.exclude is not None:
-        narrow("--exclude", set(refs) - _listed(choose.exclude, "--exclude", set(refs)))
-    if choose.max_episodes is not None:
-        narrow("--max-episodes", set(kept[: choose.max_episodes]))
-    chosen = set(kept)
-    return [
-        replace(source, episodes=[ref for ref in source.episodes if source.number_of(ref) in chosen])
-        for source in sources
-    ]
+        excluded = _listed(choose.exclude, "--exclude", numbers)
+        chosen = _narrowed(chosen, "--exclude", lambda number, _: number not in excluded, report)
+    if choose.only_success and may_load:
+        chosen = only_successes(chosen, job, report)
+    elif choose.only_success:
+        chosen = _narrowed(chosen, "--only-success", lambda _, ref: ref.fields.get(SUCCESS) is not False, report)
+    if choose.max_episodes is not None and (may_load or _listing_decides(chosen, choose)):
+        places, most = itertools.count(), choose.max_episodes
+        chosen = _narrowed(chosen, "--max-episodes", lambda *_: next(places) < most, report)
+    return chosen
 
 
-def _in_splits(text: str, refs: Mapping[int, EpisodeRef]) -> set[int]:
-    splits = dict.fromkeys(name for ref in refs.values() for name in (ref.split, *ref.subsets))
-    wanted = comma_list(text)
+def _narrowed(
+    sources: Sequence[Source], flag: str, keeps: Callable[[int, EpisodeRef], bool], report: Report
+) -> list[Source]:
+    """`keeps` is asked once of each episode, in order, with its number."""
+    result, gone = [], []
+    for source in sources:
+        verdicts = [(ref, keeps(source.number_of(ref), ref)) for ref in source.episodes]
+        gone += [source.number_of(ref) for ref, is_kept in verdicts if not is_kept]
+        result.append(replace(source, episodes=[ref for ref, is_kept in verdicts if is_kept]))
+    if gone:
+        report.notice(f"{flag} leaves out {count(len(gone), 'episode')}: {some(gone)}")
+    return result
+
+
+def _listing_decides(sources: Sequence[Source], choose: Choose) -> bool:
+    """Whether these are the very episodes that would remain if they could be loaded."""
+    refs = [ref for source in sources for ref in source.episodes]
+    lacks_marks = choose.only_success and not all(ref.fields.get(SUCCESS) for ref in refs)
+    # A span that is dropped may turn out to reach the end, and leave no part behind it.
+    return not lacks_marks and all(ref.exact or whole_ref(ref).id == ref.id for ref in refs)
+
+
+def _wanted_splits(choose: Choose, sources: Sequence[Source]) -> set[str]:
+    """With --val, both sides stay until it has drawn them."""
+    refs = (ref for source in sources for ref in source.episodes)
+    sides = {} if choose.val is None else dict.fromkeys((TRAIN, VAL))
+    known = {**dict.fromkeys(name for ref in refs for name in (ref.split, *ref.subsets)), **sides}
+    wanted = comma_list(choose.split or "")
     for name in wanted:
-        if name not in splits:
-            raise unknown("--split", name, splits)
-    return {number for number, ref in refs.items() if any(name in wanted for name in (ref.split, *ref.subsets))}
+        if name not in known:
+            raise unknown("--split", name, known)
+    return {*wanted, *(sides if sides.keys() & set(wanted) else ())}
+
+
+def _named_sides(sources: list[Source], choose: Choose, report: Report) -> list[Source]:
+    """Leave out the side of a new validation split that --split does not name, if it names the other."""
+    unnamed = {TRAIN, VAL} - set(comma_list(choose.split or ""))
+    return (
+        _narrowed(sources, "--split", lambda _, ref: ref.split not in unnamed, report) if len(unnamed) == 1 else sources
+    )
 
 
 def _note_failed_episodes(sources: Sequence[Source], choose: Choose, report: Report) -> None:
-    marks = {source.number_of(ref): ref.fields.get(SUCCESS) for source in sources for ref in source.episodes}
-    if not (failed := [number for number, mark in marks.items() if mark is False]):
+    marks = [(source.number_of(ref), ref.fields.get(SUCCESS)) for source in sources for ref in source.episodes]
+    if not (failed := [number for number, mark in marks if mark is False]):
         return
     notice = f"marked as failed, and written like the others: {count(len(failed), 'episode')}: {some(failed)}"
-    if len(failed) < len(marks) and len(failed) <= _MOST_SUGGESTED:
+    others = {number for number, mark in marks if mark is not False}
+    if others and len(failed) <= _MOST_SUGGESTED and not choose.edits:
         earlier = parse_ranges(choose.exclude, "--exclude") if choose.exclude else []
         spans = [str(span[0]) if len(span) == 1 else f"{span[0]}-{span[-1]}" for span in earlier]
         notice += f". To leave out those, pass --exclude {','.join([*spans, *map(str, failed)])}"
+    elif others and all(mark is not None for _, mark in marks):
+        notice += ". To leave out those, pass --only-success"
     report.warn(notice)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, EpisodeRef, Schema, Source, compose_positions
 from robodata.errors import WarningText
+from robodata.formats.subtasks import LANGUAGE, retimed
 from robodata.resampling.pictures import pictures_at
 from robodata.resampling.trajs import read_trajectory
 from robodata.resampling.values import nearest, summed, values_at
@@ -82,6 +83,8 @@ class Resampling:
             replaced = self.next_state and key == ACTION
             grippers = self.grippers.get(key, ())
             columns[key] = take(key, feature, episode.columns[key], rows, grippers, None if replaced else lost)
+        if LANGUAGE in columns and (fps := self.schema.fps):
+            columns[LANGUAGE] = retimed(episode.columns[LANGUAGE], nearest(rows), fps, fps / self.step)
         if self.next_state:
             columns[ACTION] = np.concatenate([columns[STATE][1:], columns[STATE][-1:]])
         return columns, lost
@@ -124,13 +127,15 @@ class _LoadOriginal:
     moves_frames: bool
 
     def __call__(self, ref: EpisodeRef) -> Episode:
-        """The episode carries only the fields that loading has added, as `ref` has the others in their new form."""
-        listed: Planned = ref.detail
-        episode = self.source.read(listed.ref)
-        added = {name: value for name, value in episode.ref.fields.items() if name not in listed.ref.fields}
-        loaded = replace(episode.ref, length=episode.length, exact=True, fields=added)
-        found = find_kinds([loaded], float(self.source.schema.fps or 1)) if self.moves_frames else FieldKinds()
-        found = found.all_unclear()
-        fields = {name: value for name, value in added.items() if name not in found.unclear}
-        notices = (*episode.notices, *found.notices("the new frames"))
-        return replace(episode, ref=replace(loaded, fields=fields), notices=notices)
+        listed: EpisodeRef = ref.detail.ref
+        return with_late_fields(self.source.read(listed), listed.fields, self.source.schema.fps, self.moves_frames)
+
+
+def with_late_fields(episode: Episode, listed: Collection[str], fps: Fraction | None, moves_frames: bool) -> Episode:
+    """Return the episode with only the fields that loading has added, as the plan has the others in their new form."""
+    added = {name: value for name, value in episode.ref.fields.items() if name not in listed}
+    loaded = replace(episode.ref, length=episode.length, exact=True, fields=added)
+    found = (find_kinds([loaded], float(fps or 1)) if moves_frames else FieldKinds()).all_unclear()
+    fields = {name: value for name, value in added.items() if name not in found.unclear}
+    notices = (*episode.notices, *found.notices("the new frames"))
+    return replace(episode, ref=replace(loaded, fields=fields), notices=notices)

@@ -41,7 +41,8 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
             schema, cameras={k: replace(c, width=size[0], height=size[1]) for k, c in schema.cameras.items()}
         )
     keys = {key: _KEYS.get(key) or (f"source.{key}" if key in _TAKEN else key) for key in schema.entries}
-    writer = NpzWriter(schema, keys, scales=size is not None, renumbers=len(sources) > 1)
+    has_parts = len({ref.number for ref in sources[0].episodes}) < len(sources[0].episodes)
+    writer = NpzWriter(schema, keys, scales=size is not None, renumbers=len(sources) > 1 or has_parts)
     if schema.cameras:
         total = writer.sizing().bytes_per_frame * sum(ref.length for source in sources for ref in source.episodes)
         report.notice(

@@ -100,7 +100,7 @@ def _note_limits(sources: list[Source], max_frames: int, paired_as: str | None, 
     """Say what the format does not keep of the sources. `paired_as` is the dataset's name, if it has pairs."""
     report.notice(
         "a Robometer dataset holds no actions or state, "
-        "and every trajectory is labelled successful unless its source marks it as failed"
+        "and every trajectory is labelled successful unless its source or --edits marks it as failed"
     )
     if longer := sum(0 < max_frames < ref.length for source in sources for ref in source.episodes):
         report.notice(f"{count(longer, 'episode')} thinned to {max_frames} frames; --max-frames -1 keeps all")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
+import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -93,6 +94,7 @@ def _placed_rows(layout: Layout, units: Iterable[Written], out: Path) -> Iterato
             episode = next(episodes)
             known_as = [origin[key] for key in ("source", "source_file", "source_key", "source_episode")]
             known_as += [layout.name, layout.sources[origin["source"]], task]
+            known_as += re.findall(r"@\d+$", origin["source_id"])  # a part of an episode that is split
             for at, view in enumerate(layout.views):
                 path = layout.clip_path(episode, at)
                 place(clip_file(unit.folder, number, at), out / path)
