@@ -84,6 +84,13 @@ def short_help(path: str, command: Any) -> str:
 
 
 class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if any(word.partition("=")[0] == "--config" for word in args) and not ctx.resilient_parsing:
+            from robodata.cli.recipes import with_recipe
+
+            args = with_recipe(self, ctx, args)
+        return super().parse_args(ctx, args)
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
         formatter.write(long_help(ctx.command_path, self))
 

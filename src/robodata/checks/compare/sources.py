@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robodata.checks.compare.expected import source_name
+from robodata.checks.compare.expected import is_from_function, source_name
 from robodata.checks.compare.lineage import Hop, Link, command_of, read_chains
 from robodata.checks.compare.pictures import Pair, Verdict, compare_pictures
 from robodata.checks.compare.values import ValueCheck
@@ -204,6 +204,10 @@ class Comparison:
         self.found.checked.append(
             f"Compared {episodes} with {name}: {values} and {count(pictures, 'picture')}{sampled}."
         )
+        routes = {(hop.link, *hop.changed): trace.hops for _, trace in work for hop in trace.hops if hop.changed}
+        keys = [*dataset.info.dtypes, "task"]
+        if unchecked := [key for key in keys if any(is_from_function(key, hops) for hops in routes.values())]:
+            self.found.checked.append(f"Not compared where a Python function changed them: {some(unchecked, 20)}.")
         self.found.checked.extend(_undecided(verdicts, self.deep))
 
     def _episode(
@@ -244,6 +248,8 @@ class Comparison:
     ) -> tuple[list[_Fault], dict[str, Verdict]]:
         info, cameras, pairs = self.contents.dataset.info, self.contents.cameras(trace.row), {}
         for key, (file, frames) in cameras.items():
+            if is_from_function(key, trace.hops):
+                continue
             if (name := source_name(key, trace.hops)) not in episode.cameras:
                 faults.append(_Fault("picture-differs", f"{episode.where} has no {name}", file, key))
                 continue
