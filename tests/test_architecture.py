@@ -12,8 +12,8 @@ import robodata
 
 # From the bottom up. A module may import its own part and those of lower layers.
 LAYERS = [
-    ["_version", "errors", "machine", "result"],
-    ["inventory"],
+    ["_version", "errors", "machine"],
+    ["inventory", "result"],
     ["options", "format_options", "episode", "parallel"],
     ["video", "stats", "selectors", "hub"],
     ["formats", "transforms", "storage"],
