@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,9 @@ from robodata.formats.columns import table_of
 # The version, options, sources, notices and skipped episodes of the run.
 RECORD = "meta/robodata.json"
 RECORD_VERSION = 1
+# After --into, the record has the later runs under `appends`. Its `sources` are those of all runs, and each of a later
+# run has that run's position as `append`. Older versions would misread that, so they must see another version number.
+APPENDED_VERSION = 2
 
 # One row for each output episode.
 ORIGINS = "meta/provenance.parquet"
@@ -24,7 +29,7 @@ ORIGINS_SCHEMA = pa.schema(
     [
         ("episode_index", pa.int64()),
         ("length", pa.int64()),
-        ("source", pa.int64()),  # a position in the record's `sources`
+        ("source", pa.int64()),  # a position in the record's `sources`; null if another tool wrote the episode
         ("source_episode", pa.int64()),
         ("source_file", pa.string()),
         ("source_key", pa.string()),
@@ -33,6 +38,10 @@ ORIGINS_SCHEMA = pa.schema(
         ("changed_by_function", pa.list_(pa.string())),  # the keys that a user's function changed, if any
         ("given_task", pa.string()),  # the text that the user gave the episode; null if it keeps the source's
         ("source_id", pa.string()),  # older outputs lack it: see `source_id`
+        # Of the episode's file, so that --into notices a change or a move. Older outputs lack them.
+        ("source_size", pa.int64()),
+        ("source_time", pa.int64()),  # of its last change, in nanoseconds
+        ("source_sample", pa.string()),  # a digest of parts of its content
     ]
 )
 
@@ -52,6 +61,29 @@ class Provenance:
     @property
     def id(self) -> str:
         return hashlib.sha256(self.record + self.origins).hexdigest()[:16]
+
+
+def parse_record(content: bytes) -> dict[str, Any]:
+    record: dict[str, Any] = json.loads(content)
+    if record["record_version"] > APPENDED_VERSION:
+        raise ValueError("a newer robodata wrote it")
+    return record
+
+
+def runs_of(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Return the record of each run that wrote a dataset, in order."""
+    return [record, *record.get("appends", ())]
+
+
+def run_of(record: Mapping[str, Any], source: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the record of the run that read one of the dataset's `sources`."""
+    run: Mapping[str, Any] = record["appends"][source["append"]] if "append" in source else record
+    return run
+
+
+def whole_id(part_id: str) -> str:
+    """Return the id of the episode that --edits cut a part from: a.h5 for a.h5@2."""
+    return re.sub(r"@\d+$", "", part_id)
 
 
 def source_id(row: Mapping[str, Any], source_format: str) -> str:

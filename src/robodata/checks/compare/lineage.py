@@ -101,11 +101,10 @@ class _Run:
     """The provenance of one dataset that lay in `folder`."""
 
     def __init__(self, stored: provenance.Provenance, folder: Path) -> None:
-        self.record = record = json.loads(stored.record)
-        if record["record_version"] > provenance.RECORD_VERSION:
-            raise ValueError("a newer robodata wrote it")
+        self.record = record = provenance.parse_record(stored.record)
         self._links = [
-            Link(record, source, Path(os.path.normpath(folder / source["root"]))) for source in record["sources"]
+            Link(provenance.run_of(record, source), source, Path(os.path.normpath(folder / source["root"])))
+            for source in record["sources"]
         ]
         table = pq.ParquetFile(pa.BufferReader(stored.origins)).read()
         self._frames = table["source_frames"].combine_chunks()
@@ -116,7 +115,7 @@ class _Run:
 
     def hop(self, episode: int) -> Hop | None:
         episode = episode if self._row_of is None else self._row_of.get(episode, -1)
-        if not 0 <= episode < len(self.rows):
+        if not 0 <= episode < len(self.rows) or self.rows[episode]["source"] is None:
             return None
         row, cell = self.rows[episode], self._frames[episode]
         frames = values_of(cell.values) if cell.is_valid else None
@@ -132,7 +131,7 @@ class _Run:
 
 
 def read_chains(root: Path, home: Path) -> list[list[Hop]]:
-    """For each episode, its hops from the dataset back to the first recording.
+    """For each episode, its hops from the dataset back to the first recording; none if another tool wrote it.
 
     `home` is where the dataset is, or will be once it is published. Raises one of `MALFORMED` for damaged files.
     """
@@ -162,6 +161,8 @@ def read_chains(root: Path, home: Path) -> list[list[Hop]]:
 
 def command_of(run: Mapping[str, Any], output: Path) -> str:
     """The command that writes the dataset again, with absolute paths, or words for it if an input has moved."""
+    if run.get("record_version") != provenance.RECORD_VERSION:  # the record of an append has none
+        return f"write the dataset again from its sources; {provenance.RECORD} has the options of each run"
     if any(step["kind"] == "function" for source in run["sources"] for step in source.get("transforms", ())):
         return "run the script that wrote the dataset again, with Run(overwrite=True, verify=True)"
     home = output.resolve()

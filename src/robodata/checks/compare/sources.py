@@ -91,22 +91,27 @@ class Comparison:
         dataset = self.contents.dataset
         try:
             chains = read_chains(dataset.info.root, home)
-            self.found.again = command_of(chains[0][0].link.run, self.found.folder)
+            self.found.again = command_of(next((c[0].link.run for c in chains if c), {}), self.found.folder)
         except MALFORMED as error:
             self.found.add("provenance-invalid", cause_of(error), provenance.ORIGINS)
             return False
         lengths = dataset.episodes.lengths.tolist()
-        if [chain[0].length for chain in chains] != lengths:
+        if len(chains) != len(lengths) or any(c and c[0].length != length for c, length in zip(chains, lengths)):
             cause = "it lists other episodes than the dataset has, so the dataset was changed after it was written"
             self.found.add("provenance-invalid", cause, provenance.ORIGINS)
+        if others := sum(not chain for chain in chains):
+            self.found.checked.append(f"Another tool wrote {count(others, 'episode')}, so no source of those is known.")
         for row, (chain, length) in enumerate(zip(chains, lengths)):
-            for depth, hop in enumerate(chain if chain[0].length == length and row in self.contents.places else ()):
+            for depth, hop in enumerate(
+                chain if chain and chain[0].length == length and row in self.contents.places else ()
+            ):
                 self._traces.setdefault(hop.link, []).append(_Trace(row, chain[: depth + 1]))
         return True
 
     def with_own_sources(self) -> None:
         """Compare with the sources that were just read, where they lie."""
         direct = [link for link, traces in self._traces.items() if len(traces[0].hops) == 1]
+        direct = [link for link in direct if link.run is direct[-1].run]  # those of earlier runs may be gone
         self._compare("its sources", list(self._in_place(direct)), can_go_deeper=False)
 
     def with_source(self, name: str) -> None:

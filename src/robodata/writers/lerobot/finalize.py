@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from robodata.episode import Feature, rate_number
 from robodata.errors import Report, count
@@ -21,6 +22,7 @@ from robodata.video.mp4 import read_track
 from robodata.video.splice import Span
 from robodata.writers import Written
 from robodata.writers.files import write_json
+from robodata.writers.lerobot.existing import DATA, Existing, stored_like
 from robodata.writers.lerobot.rollover import ONE_EPISODE, Placed, TableFiles, VideoFiles
 from robodata.writers.lerobot.rows import Batch, Numbering
 from robodata.writers.lerobot.settings import Settings
@@ -30,21 +32,32 @@ from robodata.writers.lerobot.v21 import V21Tables
 
 
 def finalize(
-    settings: Settings, units: Iterable[Written], frames: int, out: Path, extra: Mapping[str, Any], report: Report
+    settings: Settings,
+    units: Iterable[Written],
+    frames: int,
+    out: Path,
+    extra: Mapping[str, Any],
+    report: Report,
+    existing: Existing | None = None,
 ) -> None:
-    """`extra` holds further entries of `info.json`."""
+    """`extra` holds further entries of `info.json`.
+
+    The episodes follow those of `existing`. Of that dataset's files, only those that change are written to `out`.
+    """
+    existing = existing or Existing()
 
     def paths(template: str, number: int, **fields: str) -> Path:
         return out / lerobot.numbered(template, number, **fields)
 
-    numbering = Numbering(settings)
-    tables = V21Tables(settings, out) if settings.v21 else V3Tables(settings, out)
-    data = TableFiles(ONE_EPISODE if settings.v21 else settings.data_file_mb, functools.partial(paths, tables.DATA))
+    numbering = Numbering(settings, existing)
+    tables = (V21Tables if settings.v21 else V3Tables)(settings, out, existing)
+    data_mb, data_schema = ONE_EPISODE if settings.v21 else settings.data_file_mb, existing.data_schema()
+    data = TableFiles(data_mb, functools.partial(paths, tables.DATA), existing.next_file.get(DATA, 0))
     videos = {
-        key: VideoFiles(settings, functools.partial(paths, tables.VIDEO, video_key=key)) for key in settings.encodings
+        key: VideoFiles(settings, functools.partial(paths, tables.VIDEO, video_key=key), existing.next_file.get(key, 0))
+        for key in settings.encodings
     }
-    totals = {key: _dataset_stats(settings, feature, frames, out) for key, feature in numbering.numeric.items()}
-    pools = {key: PicturePool() for key in settings.schema.cameras}
+    totals, pools = _start_stats(settings, existing, frames, out)
     displaced = 0
 
     for unit in units:
@@ -55,7 +68,7 @@ def finalize(
             for key, values in batch.numbers.items():
                 totals[key].add(values)
             own = {key: [next(places) for _ in batch.lengths] for key, places in placed.items()}
-            tables.add(batch, batch.task_lists(numbering.tasks), _write_rows(data, batch), own)
+            tables.add(batch, batch.task_lists(numbering.tasks), _write_rows(data, batch, data_schema), own)
             displaced += _count_displaced(batch, own)
     data.close()
     for files in videos.values():
@@ -63,7 +76,7 @@ def finalize(
     tables.close(numbering.tasks)
 
     write_json(out / lerobot.STATS, _stats(settings, totals, pools, numbering.frames))
-    write_json(out / lerobot.INFO, {**_info(settings, numbering, tables), **extra})
+    write_json(out / lerobot.INFO, _updated(existing.info, {**_info(settings, numbering, tables), **extra}))
 
     tables.fields.note_changes(report, typed=not settings.v21)
     if displaced and not settings.v21:
@@ -71,6 +84,21 @@ def finalize(
             f"lerobot's streaming loader (0.6.1) fails or shows wrong images in {count(displaced, 'episode')}, as it "
             "expects each camera in one video file with no extra frames; LeRobotDataset reads them correctly"
         )
+
+
+def _start_stats(
+    settings: Settings, existing: Existing, frames: int, scratch: Path
+) -> tuple[dict[str, DatasetStats], dict[str, PicturePool]]:
+    """Return the statistics of the existing episodes, to which `frames` more will be added."""
+    features = settings.features_with_stats
+    totals = {key: _dataset_stats(settings, f, existing.frames + frames, scratch) for key, f in features.items()}
+    for columns in existing.values(features):
+        for key, values in columns.items():
+            totals[key].add(values.reshape(-1, *settings.stats_shape(values.shape[1:])))
+    pools = {key: PicturePool() for key in settings.schema.cameras}
+    for key, stats in existing.image_stats.items():
+        pools[key].add(stats)
+    return totals, pools
 
 
 def _dataset_stats(settings: Settings, feature: Feature, frames: int, scratch: Path) -> DatasetStats:
@@ -110,7 +138,7 @@ def _pack(files: VideoFiles, unit: Written, key: str, settings: Settings) -> Ite
             yield files.add(Span(read_track(path), placed.start, placed.stop), placed.first, episode["length"])
 
 
-def _write_rows(data: TableFiles, batch: Batch) -> np.ndarray:
+def _write_rows(data: TableFiles, batch: Batch, schema: pa.Schema | None) -> np.ndarray:
     """Write a batch to the data files, and return the file number of each episode."""
     bounds = batch.bounds
     numbers = np.array([data.rollover.add(size) for size in np.diff(batch.bytes_before[bounds]).tolist()])
@@ -118,8 +146,26 @@ def _write_rows(data: TableFiles, batch: Batch) -> np.ndarray:
     metadata = {"huggingface": json.dumps(images)} if batch.images else None
     for number, first, held in zip(*np.unique(numbers, return_index=True, return_counts=True)):
         for table in batch.row_groups(int(bounds[first]), int(bounds[first + held])):
-            data.write(int(number), table.replace_schema_metadata(metadata))
+            data.write(int(number), stored_like(table, schema) if schema else table.replace_schema_metadata(metadata))
     return numbers
+
+
+def _updated(old: Mapping[str, Any], new: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return an existing `info.json` with its totals and splits brought up to date, and with any new tools."""
+    if not old:
+        return new
+    info = {**old, **{name: value for name, value in new.items() if name.startswith("total_") or name == "splits"}}
+    if tools := [tool for tool in new.get("tools", ()) if tool not in (old.get("tools") or ())]:
+        info["tools"] = [*(old.get("tools") or ()), *tools]
+    return info
+
+
+def _splits(of_episodes: Sequence[str]) -> dict[str, str | list[int]]:
+    """Return each split as lerobot's "0:50", or as a list of episodes if others lie between them."""
+    members: dict[str, list[int]] = {}
+    for number, split in enumerate(of_episodes):
+        members.setdefault(split, []).append(number)
+    return {name: f"{own[0]}:{own[-1] + 1}" if own[-1] - own[0] < len(own) else own for name, own in members.items()}
 
 
 def _info(settings: Settings, numbering: Numbering, tables: V3Tables | V21Tables) -> dict[str, Any]:
@@ -139,7 +185,7 @@ def _info(settings: Settings, numbering: Numbering, tables: V3Tables | V21Tables
         "total_tasks": len(numbering.tasks),
         "chunks_size": lerobot.CHUNK_SIZE,
         **tables.info(numbering.episodes),
-        "splits": {name: f"{start}:{stop}" for name, (start, stop) in numbering.splits.items()},
+        "splits": _splits(numbering.splits),
         "data_path": tables.DATA,
         "video_path": tables.VIDEO if settings.encodings else None,
         "features": features,

@@ -19,9 +19,9 @@ ONE_EPISODE = -1  # a cap under which no second episode fits
 class Rollover:
     """Numbers files, and starts the next one before an episode would overfill the current one."""
 
-    def __init__(self, max_bytes: float, max_frames: float = float("inf")) -> None:
+    def __init__(self, max_bytes: float, max_frames: float = float("inf"), first: int = 0) -> None:
         self._max_bytes, self._max_frames = max_bytes, max_frames
-        self.number = -1
+        self.number = first - 1
         self.frames = self._bytes = 0
         self._open = False
 
@@ -53,10 +53,10 @@ class Placed:
 class VideoFiles:
     """Packs one camera's episodes into numbered files."""
 
-    def __init__(self, settings: Settings, path_of: Callable[[int], Path]) -> None:
+    def __init__(self, settings: Settings, path_of: Callable[[int], Path], first: int = 0) -> None:
         self._fps, self._path_of = settings.fps, path_of
         self._rollover = Rollover(
-            ONE_EPISODE if settings.v21 else settings.video_file_mb * MB, settings.max_video_frames
+            ONE_EPISODE if settings.v21 else settings.video_file_mb * MB, settings.max_video_frames, first
         )
         self._spans: list[Span] = []
         self._episode_end = 0  # in the last span's track
@@ -99,8 +99,8 @@ class VideoFiles:
 class TableFiles:
     """Writes rows into numbered parquet files."""
 
-    def __init__(self, max_mb: float, path_of: Callable[[int], Path]) -> None:
-        self.rollover = Rollover(max_mb * MB)
+    def __init__(self, max_mb: float, path_of: Callable[[int], Path], first: int = 0) -> None:
+        self.rollover = Rollover(max_mb * MB, first=first)
         self._path_of = path_of
         self._writer: pq.ParquetWriter | None = None
         self._number = -1

@@ -14,6 +14,7 @@ from robodata.formats.lerobot import IMAGE_TYPE, INDEX_FEATURES, from_arrow, to_
 from robodata.stats import FIGURES
 from robodata.stats.numeric import episode_stats
 from robodata.writers import Written
+from robodata.writers.lerobot.existing import Existing
 from robodata.writers.lerobot.settings import MB, Settings
 from robodata.writers.lerobot.unit import ROWS, image_file
 
@@ -98,21 +99,21 @@ class Batch:
 class Numbering:
     """Assigns episode, frame and task numbers. Units must be given in order."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, existing: Existing) -> None:
         self._settings = settings
         self.features = {**settings.schema.features, **INDEX_FEATURES}
         self.numeric = settings.features_with_stats
-        self._tasks: dict[str, int] = {}
-        self.tasks: list[str] = []  # by number
-        self.splits: dict[str, tuple[int, int]] = {}
-        self.episodes = self.frames = 0
+        self.tasks = list(existing.tasks)  # by number
+        self._tasks = {text: number for number, text in enumerate(self.tasks)}
+        self.splits = list(existing.splits)  # of each episode
+        self.episodes, self.frames = len(existing.lengths), existing.frames
 
     def batches(self, unit: Written) -> Iterator[Batch]:
-        for at, episode in enumerate(unit.episodes, self.episodes):
-            self.splits[episode["split"]] = (self.splits.get(episode["split"], (at,))[0], at + 1)
-        self.tasks += [text for text in unit.data["tasks"] if text not in self._tasks]
-        numbers_of_unit = [self._tasks.setdefault(text, len(self._tasks)) for text in unit.data["tasks"]]
-        task_numbers = np.array(numbers_of_unit, np.int64)
+        self.splits += (episode["split"] for episode in unit.episodes)
+        for text in unit.data["tasks"]:
+            if self._tasks.setdefault(text, len(self.tasks)) == len(self.tasks):
+                self.tasks.append(text)
+        task_numbers = np.array([self._tasks[text] for text in unit.data["tasks"]], np.int64)
         lengths = np.array([episode["length"] for episode in unit.episodes], np.int64)
         cameras = list(self._settings.schema.cameras)
         image_starts = dict.fromkeys(self._settings.image_keys, 0)

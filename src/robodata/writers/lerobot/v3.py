@@ -17,6 +17,7 @@ from robodata.formats.columns import array_of, array_of_numbers
 from robodata.formats.label_tables import indexed_by_text
 from robodata.stats import FIGURES
 from robodata.writers.files import created
+from robodata.writers.lerobot.existing import EPISODES, Existing, unify_episode_files
 from robodata.writers.lerobot.fields import FieldColumns
 from robodata.writers.lerobot.rollover import Placed, TableFiles
 from robodata.writers.lerobot.rows import Batch
@@ -34,10 +35,14 @@ class V3Tables:
 
     VERSION, DATA, VIDEO = "v3.0", lerobot.DATA_PATH, lerobot.VIDEO_PATH
 
-    def __init__(self, settings: Settings, out: Path) -> None:
-        self._settings, self._out = settings, out
-        self._files = TableFiles(settings.data_file_mb, lambda at: out / lerobot.numbered(lerobot.EPISODES_PATH, at))
-        self._schema = _episode_schema(settings)
+    def __init__(self, settings: Settings, out: Path, existing: Existing) -> None:
+        self._settings, self._out, self._existing = settings, out, existing
+        self._files = TableFiles(
+            settings.data_file_mb,
+            lambda at: out / lerobot.numbered(lerobot.EPISODES_PATH, at),
+            existing.next_file.get(EPISODES, 0),
+        )
+        self._schema = _episode_schema(settings, existing)
         self.fields = FieldColumns()
         self._spool = tempfile.SpooledTemporaryFile(2 * _EPISODE_GROUP_BYTES, dir=str(out))  # noqa: SIM115 (see close)
         self._spooled = pa.ipc.new_stream(self._spool, self._schema)
@@ -97,6 +102,7 @@ class V3Tables:
             for group in pa.ipc.open_stream(self._spool):
                 self._write(pa.Table.from_batches([group]))
         self._files.close()
+        unify_episode_files(self._existing, self._out)
         _write_tasks(tasks, self._out / lerobot.TASKS)
 
     def info(self, episodes: int) -> dict[str, Any]:
@@ -105,7 +111,7 @@ class V3Tables:
         return {f"{kind}_files_size_in_mb": int(mb) if mb % 1 == 0 else mb for kind, mb in caps.items()}
 
 
-def _episode_schema(settings: Settings) -> pa.Schema:
+def _episode_schema(settings: Settings, existing: Existing) -> pa.Schema:
     """The columns of a waiting row. They follow from the plan alone, whatever a unit holds."""
     types = {"episode_index": pa.int64(), "tasks": pa.list_(pa.string()), _FIELDS: pa.string()}
     for name in ("length", "data/chunk_index", "data/file_index", "dataset_from_index", "dataset_to_index"):
@@ -119,7 +125,8 @@ def _episode_schema(settings: Settings) -> pa.Schema:
         figure = pa.float64()
         for _ in range(depth):
             figure = pa.list_(figure)
-        types.update({f"stats/{key}/{name}": pa.list_(pa.int64()) if name == "count" else figure for name in FIGURES})
+        for name in (name for name in FIGURES if existing.has_figure(key, name)):
+            types[f"stats/{key}/{name}"] = pa.list_(pa.int64()) if name == "count" else figure
     return pa.schema(types)
 
 

@@ -1,0 +1,252 @@
+"""Tells which of a source's episodes a dataset has already, or has left out, from its provenance.
+
+An episode is known by its source's place and its id. If the source or the dataset has moved, it is known by the
+content of its file.
+"""
+
+from __future__ import annotations
+
+import filecmp
+import functools
+import os
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from robodata.episode import EpisodeRef, Source
+from robodata.errors import DataError, Report, count, short_path, some
+from robodata.formats import provenance
+from robodata.options import Choose
+from robodata.plan.listing import sample_of, stamp_of
+from robodata.plan.select import parse_ranges
+from robodata.storage import is_remote
+from robodata.writers.lerobot.existing import REWRITE
+
+State = Literal["written", "left out", "skipped"]
+
+_CHOOSING = ("episodes", "exclude", "max_episodes", "split")
+
+
+@dataclass(frozen=True, eq=False)
+class Earlier:
+    """One source of an earlier run."""
+
+    run: Mapping[str, Any]
+    source: Mapping[str, Any]  # its entry in the run's record
+    home: Path  # of the dataset that the run wrote
+    direct: bool  # that dataset is this one, rather than one that this one was made from
+
+    @functools.cached_property
+    def address(self) -> str:
+        name = self.source["name"]
+        return (
+            name.rstrip("/") if is_remote(name) else Path(os.path.normpath(self.home / self.source["root"])).as_posix()
+        )
+
+    @property
+    def path(self) -> str:
+        """Its address, with the file's name if one file was the source."""
+        file = self.source.get("file")
+        return f"{self.address}/{file}" if file and not is_remote(self.address) else self.address
+
+
+@dataclass(frozen=True)
+class Known:
+    """An episode that an earlier run listed."""
+
+    earlier: Earlier
+    state: State
+    stamp: tuple[int, int] | None = None  # of its file
+    row: Mapping[str, Any] | None = None  # in the provenance, if it was written
+
+
+def address_of(source: Source) -> str:
+    return source.name.rstrip("/") if is_remote(source.name) else source.root.resolve().as_posix()
+
+
+def _key(address: str, episode_id: str) -> str:
+    """Ids start with the episode's file, so a folder and its subfolder give an episode the same key."""
+    return posixpath.normpath(f"{address}/{provenance.storable(episode_id)}")
+
+
+class History:
+    """The runs that wrote a dataset, the earliest first. It is empty if another tool wrote it."""
+
+    def __init__(self, root: Path, lengths: Sequence[int]) -> None:
+        self._root = root
+        self.sources: list[Earlier] = []
+        self.known: dict[str, Known] = {}
+        self.stored = provenance.read_provenance(root)
+        self.record: dict[str, Any] | None = None
+        if self.stored is None:
+            return
+        try:
+            self.record = provenance.parse_record(self.stored.record)
+            self._ancestors = provenance.read_ancestors(root)
+            rows = self._read(self.stored, root.resolve(), direct=True)
+        except (ValueError, LookupError, TypeError, AttributeError, pa.ArrowException) as error:
+            cause = f"its provenance cannot be read, so it is unknown which episodes it has: {error}"
+            raise DataError.at(root, cause) from None
+        if [row["length"] for row in rows] != list(lengths[: len(rows)]):
+            cause = f"{provenance.ORIGINS} lists other episodes than it has, so another tool has edited it"
+            raise DataError.at(root, cause, REWRITE)
+
+    def _read(self, stored: provenance.Provenance, home: Path, direct: bool) -> list[dict[str, Any]]:
+        record = self.record if direct and self.record else provenance.parse_record(stored.record)
+        entries = [Earlier(provenance.run_of(record, entry), entry, home, direct) for entry in record["sources"]]
+        for earlier in entries:
+            if ancestor := self._ancestors.pop(earlier.source.get("ancestor"), None):
+                self._read(ancestor, Path(earlier.address), direct=False)
+        for run in provenance.runs_of(record):
+            self.sources += (earlier for earlier in entries if earlier.run is run)
+            for entry in run.get("not_written", ()):
+                self._add_not_written(Earlier(run, entry, home, direct))
+        with pq.ParquetFile(pa.BufferReader(stored.origins)) as file:
+            rows = file.read([name for name in file.schema_arrow.names if name != "source_frames"]).to_pylist()
+        for row in (row for row in rows if row["source"] is not None):
+            earlier = entries[row["source"]]
+            stamp = None if row.get("source_size") is None else (row["source_size"], row["source_time"])
+            episode_id = provenance.source_id(row, earlier.source["format"])
+            if earlier.run["options"]["choose"].get("edits"):
+                episode_id = provenance.whole_id(episode_id)
+            self.known[_key(earlier.address, episode_id)] = Known(earlier, "written", stamp, row)
+        return rows
+
+    def _add_not_written(self, earlier: Earlier) -> None:
+        self.sources.append(earlier)
+        for episode_id in earlier.source["left_out"]:
+            self.known[_key(earlier.address, episode_id)] = Known(earlier, "left out")
+        for episode_id, stamp in earlier.source["skipped"].items():
+            self.known[_key(earlier.address, episode_id)] = Known(earlier, "skipped", stamp and tuple(stamp))
+
+    def marked(self, sources: Sequence[Source], choose: Choose, report: Report) -> list[Source]:
+        """Return the sources with the episodes that are not new as `passed_over`, and say which those are."""
+        named = parse_ranges(choose.episodes, "--episodes") if choose.episodes else []
+        result = []
+        for source in sources:
+            found = self.find(source)
+            refs = {ref.id: ref for ref in source.episodes}
+            passed = {
+                episode_id: known
+                for episode_id, known in found.items()
+                if _stays_as_it_is(known, source, refs[episode_id], named)
+            }
+            self._report(source, [(refs[episode_id], known) for episode_id, known in passed.items()], report)
+            result.append(replace(source, passed_over=frozenset(passed)))
+        return result
+
+    def find(self, source: Source) -> dict[str, Known]:
+        """Return what is known of a source's episodes, by their ids."""
+        address = address_of(source)
+        found = {ref.id: known for ref in source.episodes if (known := self.known.get(_key(address, ref.id)))}
+        if not is_remote(source.name) and not source.record.get("temporary"):
+            moved = dict(self._by_content(source, [ref for ref in source.episodes if ref.id not in found]))
+            # Episodes that were not written have no recorded content, and are found beside those that were.
+            for old in {known.earlier.address for known in moved.values()}:
+                others = ((ref.id, self.known.get(_key(old, ref.id))) for ref in source.episodes)
+                found = {**{key: known for key, known in others if known and not known.row}, **found}
+            found.update(moved)
+        return {**self._left_out_unrecorded(source, address), **found}
+
+    @functools.cached_property
+    def _by_size(self) -> dict[tuple[int, str], dict[str, Known]]:
+        """The written episodes by their file's size and their key in it, then by the file's sampled content."""
+        table: dict[tuple[int, str], dict[str, Known]] = {}
+        for known in self.known.values():
+            if known.row and known.stamp and known.row["source_sample"]:
+                table.setdefault((known.stamp[0], known.row["source_key"]), {})[known.row["source_sample"]] = known
+        return table
+
+    def _by_content(self, source: Source, refs: Sequence[EpisodeRef]) -> Iterator[tuple[str, Known]]:
+        stamp, sample = functools.cache(stamp_of), functools.cache(sample_of)
+        is_copy: dict[str, bool] = {}
+        for ref in refs:
+            path = source.root / ref.file
+            alike = (own := stamp(path)) and self._by_size.get((own[0], ref.key))
+            if not alike or not (known := alike.get(sample(path) or "")) or not known.row:
+                continue
+            old = Path(known.earlier.address, known.row["source_file"])
+            if old.exists() and known.earlier.address not in is_copy:
+                # A LeRobot episode's file is its table, which says nothing of its videos.
+                is_copy[known.earlier.address] = source.format != "lerobot" and _same_content(old, path)
+            if not old.exists() or is_copy[known.earlier.address]:
+                yield ref.id, replace(known, stamp=own)
+
+    def _left_out_unrecorded(self, source: Source, address: str) -> dict[str, Known]:
+        """Older records do not list what was left out. Where a run chose episodes, that is all that existed then."""
+        for earlier in self.sources:
+            chose = any(earlier.run["options"]["choose"].get(name) for name in _CHOOSING)
+            if earlier.direct and earlier.address == address and chose and "not_written" not in earlier.run:
+                written = self.time_of_first_run()["written_at"]
+                stamps = ((ref, stamp_of(source.root / ref.file)) for ref in source.episodes)
+                return {ref.id: Known(earlier, "left out") for ref, stamp in stamps if stamp and stamp[1] <= written}
+        return {}
+
+    def time_of_first_run(self) -> dict[str, int]:
+        """Return the entry that dates a record without a list of what was left out. It must outlast the file."""
+        if self.record is None or "not_written" in self.record:
+            return {}
+        return {"written_at": self.record.get("written_at") or (self._root / provenance.RECORD).stat().st_mtime_ns}
+
+    def _report(self, source: Source, passed: Sequence[tuple[EpisodeRef, Known]], report: Report) -> None:
+        def among(state: State) -> list[int]:
+            return [source.number_of(ref) for ref, known in passed if known.state == state]
+
+        written = [known.earlier for _, known in passed if known.state == "written"]
+        if direct := sum(earlier.direct for earlier in written):
+            report.notice(f"{source.name}: {self._root} has {count(direct, 'episode')} of it already")
+        if between := dict.fromkeys(short_path(str(earlier.home)) for earlier in written if not earlier.direct):
+            report.warn(
+                f"{source.name}: {count(len(written) - direct, 'episode')} went into {some(between)}, from which "
+                f"{self._root} was made, and will not be added again. New ones get none of that dataset's changes"
+            )
+        if left_out := among("left out"):
+            report.notice(
+                f"{source.name}: {count(len(left_out), 'episode')} left out earlier: {some(left_out)}. "
+                "Such an episode is added only if --episodes names it"
+            )
+        if skipped := among("skipped"):
+            report.warn(
+                f"{source.name}: {count(len(skipped), 'episode')} skipped earlier for an error: {some(skipped)}. "
+                "Such an episode is tried again once its file changes, or if --episodes names it"
+            )
+        changes: dict[str, dict[str, None]] = {}
+        change_of = functools.cache(_change_of)
+        for ref, known in passed:
+            if known.row and (change := change_of(source.root / ref.file, known.stamp, known.row.get("source_sample"))):
+                changes.setdefault(change, {})[ref.file] = None
+        for change, files in changes.items():
+            report.warn(
+                f"{source.name}: {count(len(files), 'file')} {change}: {some(files, 3)}. "
+                f"{self._root} keeps their episodes as they were, and does not get them twice"
+            )
+
+
+def _stays_as_it_is(known: Known, source: Source, ref: EpisodeRef, named: Sequence[range]) -> bool:
+    if known.state == "written":
+        return True
+    if any(source.number_of(ref) in span for span in named):
+        return False
+    return known.state == "left out" or stamp_of(source.root / ref.file) == known.stamp
+
+
+def _change_of(path: Path, then: tuple[int, int] | None, sample: str | None) -> str:
+    """Describe how a file differs from when it was read. Empty if it does not, or if that is unknown."""
+    now = stamp_of(path)
+    if now is None or then is None or now == then:
+        return ""
+    if now[0] != then[0] or (sample and sample_of(path) != sample):
+        return "changed since being added"
+    return "saved or copied again since being added, with no change in size or in a sample of the content"
+
+
+def _same_content(old: Path, new: Path) -> bool:
+    if old.is_dir():
+        names = [path.relative_to(old) for path in old.rglob("*") if path.is_file()]
+        return len(filecmp.cmpfiles(old, new, names, shallow=False)[0]) == len(names)
+    return filecmp.cmp(old, new, shallow=False)

@@ -1,0 +1,109 @@
+"""What a run records of its sources' files, and of the episodes that it did not write, for a later `--into`."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from robodata.episode import EpisodeRef, Source
+from robodata.errors import Problem, short_path
+from robodata.formats import provenance
+from robodata.options import Job
+from robodata.plan.select import wanted_of
+from robodata.storage import is_remote
+
+_END_BYTES, _BLOCK_BYTES, _BLOCKS = 32 << 10, 4 << 10, 14
+
+
+def stamp_of(path: Path) -> tuple[int, int] | None:
+    """Return a file's size and time; of a folder, the total size and the latest time of what lies directly in it."""
+    try:
+        status = path.stat()
+        if not stat.S_ISDIR(status.st_mode):
+            return status.st_size, status.st_mtime_ns
+        entries = [(entry, entry.stat()) for entry in _entries(path)]
+    except OSError:
+        return None
+    size = sum(own.st_size for entry, own in entries if entry.is_file())
+    return size, max((own.st_mtime_ns for _, own in entries), default=0)
+
+
+def sample_of(path: Path) -> str | None:
+    """Return a digest of both ends of a file and of some blocks between, which identifies it after a move."""
+    digest = hashlib.sha1(usedforsecurity=False)
+    try:
+        files = [entry for entry in _entries(path) if entry.is_file()][:_BLOCKS] if path.is_dir() else [path]
+        for name in files:
+            with name.open("rb", buffering=0) as file:
+                for start, size in _sampled_ranges(os.fstat(file.fileno()).st_size):
+                    file.seek(start)
+                    digest.update(file.read(size))
+    except OSError:
+        return None
+    return digest.hexdigest()[:16] if files else None
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def _sampled_ranges(size: int) -> list[tuple[int, int]]:
+    if size <= 2 * _END_BYTES + _BLOCKS * _BLOCK_BYTES:
+        return [(0, size)]
+    between = [(size * step // (_BLOCKS + 1), _BLOCK_BYTES) for step in range(1, _BLOCKS + 1)]
+    return [(0, _END_BYTES), *between, (size - _END_BYTES, _END_BYTES)]
+
+
+def file_columns(source: Source, file: str) -> dict[str, Any]:
+    """Return the provenance columns that describe an episode's file. A remote file's content may not be at hand."""
+    path = source.root / file
+    size, time = stamp_of(path) or (None, None)
+    return {
+        "source_size": size,
+        "source_time": time,
+        "source_sample": None if is_remote(source.name) else sample_of(path),
+    }
+
+
+def relative_to(path: Path, output: Path) -> str:
+    """Return a path as the record holds it: from the output, so that the two can be moved together."""
+    try:
+        return Path(os.path.relpath(path.resolve(), output.resolve())).as_posix()
+    except ValueError:  # on another Windows drive
+        return path.as_posix()
+
+
+def not_written(
+    listed: Sequence[Source], written: Collection[tuple[str, str]], skipped: Sequence[Problem], job: Job
+) -> list[dict[str, Any]]:
+    """Return the record's entry for each source with episodes that this run passed over.
+
+    `written` holds the source's name and the id of each episode that it wrote.
+    """
+    whole = {(name, provenance.whole_id(id_)) for name, id_ in written} if getattr(job.choose, "edits", None) else ()
+    chosen = [set(wanted.episodes or ()) for wanted in wanted_of(listed, job)] if skipped else [set() for _ in listed]
+    places = {problem.where for problem in skipped}
+    entries = []
+    for source, numbers in zip(listed, chosen):
+        left_out, failed = [], {}
+        for ref in source.episodes:
+            key = (source.name, provenance.storable(ref.id))
+            if key in written or key in whole or ref.id in source.passed_over:
+                continue
+            if ref.number in numbers and _was_skipped(source, ref, places):
+                failed[key[1]] = stamp_of(source.root / ref.file)
+            else:
+                left_out.append(key[1])
+        if left_out or failed:
+            place = {"name": source.name, "root": relative_to(source.root, job.output), "format": source.format}
+            entries.append({**place, "left_out": left_out, "skipped": failed})
+    return entries
+
+
+def _was_skipped(source: Source, ref: EpisodeRef, places: Collection[str]) -> bool:
+    names = (source.where(ref), short_path(str(source.root / ref.file)), *(fault.where for fault in ref.faults))
+    return any(name in places for name in names)

@@ -1,0 +1,149 @@
+"""The dataset that `--into` adds episodes to, and how its tables are joined with the new ones."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from robodata.episode import Feature
+from robodata.errors import DataError
+from robodata.formats import lerobot
+from robodata.stats.pictures import PictureStats
+from robodata.writers.files import created
+
+DATA, EPISODES = "data", "meta/episodes"  # the keys of `Existing.next_file`, beside each video camera's
+
+_BATCH_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Existing:
+    """What finalize must know of the episodes that precede the new ones. The default stands for none."""
+
+    root: Path | None = None
+    lengths: Sequence[int] = ()
+    first_tasks: Sequence[str] = ()  # of each episode
+    data_files: Sequence[Path] = ()
+    episode_files: Sequence[Path] = ()  # of v3
+    next_file: Mapping[str, int] = field(default_factory=dict)
+    # The statistics that its episodes have, as "stats/KEY/FIGURE". Readers expect the same ones of every episode.
+    figures: Collection[str] | None = None
+    info: Mapping[str, Any] = field(default_factory=dict)
+    splits: Sequence[str] = ()  # of each episode
+    tasks: Sequence[str] = ()  # by number
+    side_files: Sequence[str] = ()
+    image_stats: Mapping[str, PictureStats] = field(default_factory=dict)
+
+    @property
+    def frames(self) -> int:
+        return sum(self.lengths)
+
+    def has_figure(self, key: str, name: str) -> bool:
+        return self.figures is None or f"stats/{key}/{name}" in self.figures
+
+    def data_schema(self) -> pa.Schema | None:
+        return pq.read_schema(self.data_files[-1]) if self.data_files else None
+
+    def values(self, features: Mapping[str, Feature]) -> Iterator[dict[str, np.ndarray]]:
+        """Yield these columns of all frames, a bounded number of rows at a time."""
+        rows = max(1, _BATCH_VALUES // sum(math.prod(feature.shape) for feature in features.values()))
+        held: list[dict[str, np.ndarray]] = []
+        held_rows = frames = 0
+        for batch in (batch for path in self.data_files for batch in _read_columns(path, features, rows)):
+            held.append(batch)
+            held_rows += len(batch["index"])
+            if held_rows >= rows:
+                yield _joined(held)
+                held, held_rows, frames = [], 0, frames + held_rows
+        if held_rows:
+            yield _joined(held)
+        if frames + held_rows != self.frames:
+            raise self.damaged(f"its data files hold {frames + held_rows:,} rows, but it has {self.frames:,} frames")
+
+    def damaged(self, cause: str) -> DataError:
+        return DataError.at(self.root, cause, REWRITE)
+
+    def copy_lines(self, name: str, out: Path) -> None:
+        """Start a v2.1 table with the dataset's own rows."""
+        if self.root is not None:
+            created(out / name).write_bytes((self.root / name).read_bytes().rstrip() + b"\n")
+
+
+REWRITE = "write it anew with robodata merge, which repairs what it can, and add to the result"
+
+
+def _joined(batches: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
+
+
+def _read_columns(path: Path, features: Mapping[str, Feature], rows: int) -> Iterator[dict[str, np.ndarray]]:
+    """The values have the types that new ones have, whatever the file stores."""
+    types = {key: feature.dtype if feature.numeric else "int64" for key, feature in features.items()}
+    try:
+        with pq.ParquetFile(path, pre_buffer=False) as file:
+            for batch in file.iter_batches(rows, columns=list(features), use_threads=False):
+                columns = {key: lerobot.from_arrow(_plain(batch[key]), f.shape) for key, f in features.items()}
+                if bad := [key for key, v in columns.items() if v.dtype.kind == "f" and not np.isfinite(v).all()]:
+                    raise ValueError(f"{bad[0]} holds values that are not finite")
+                yield {key: values.astype(types[key], copy=False) for key, values in columns.items()}
+    except (pa.ArrowException, KeyError, ValueError) as error:
+        raise DataError.at(path, f"cannot be read for the statistics: {error}", REWRITE) from None
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    """`datasets` gives matrices an extension type, which Arrow applies if that library has been imported."""
+    return column.storage if isinstance(column, pa.ExtensionArray) else column
+
+
+def stored_like(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """New rows with the columns, types and metadata of the existing ones, since loaders take one schema for all."""
+    table = table.select(schema.names)
+    return table.replace_schema_metadata(schema.metadata) if table.schema.equals(schema) else table.cast(schema)
+
+
+def unify_episode_files(existing: Existing, out: Path) -> None:
+    """Give all files of the episode table the same columns, as lerobot needs. Only those that differ are rewritten."""
+    if existing.root is None:
+        return
+    targets = {path: out / path.relative_to(existing.root) for path in existing.episode_files}
+    targets.update({path: path for path in sorted(out.glob(f"{EPISODES}/*/*.parquet"))})
+    schemas = {path: pq.read_schema(path) for path in targets}
+    types: dict[str, list[pa.DataType]] = {}
+    for column in (column for schema in schemas.values() for column in schema):
+        types.setdefault(column.name, []).append(column.type)
+    common = pa.schema({name: _common_type(name, kinds) for name, kinds in types.items()})
+    for path, target in targets.items():
+        if not schemas[path].equals(common):
+            with pq.ParquetFile(path) as file:
+                table = file.read(use_threads=False)
+            columns = [_as_type(table, column) for column in common]
+            pq.write_table(pa.Table.from_arrays(columns, schema=common), created(target))
+
+
+def _common_type(name: str, kinds: Sequence[pa.DataType]) -> pa.DataType:
+    """Fields without a common type become text, as in a merge. lerobot stores the extremes of a flag as booleans."""
+    if len(set(kinds)) == 1:
+        return kinds[0]
+    if name.startswith("stats/"):
+        return kinds[-1]
+    return lerobot.common_type(kinds) or pa.string()
+
+
+def _as_type(table: pa.Table, column: pa.Field) -> pa.Array | pa.ChunkedArray:
+    if column.name not in table.schema.names:
+        return pa.nulls(len(table), column.type)
+    values = table[column.name]
+    if values.type == column.type:
+        return values
+    if pa.types.is_string(column.type):
+        cells = values.to_pylist()
+        return pa.array([v if v is None or isinstance(v, str) else json.dumps(v, default=str) for v in cells], "string")
+    return values.cast(column.type, safe=False)
