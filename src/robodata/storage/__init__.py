@@ -6,13 +6,17 @@ import importlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
 from robodata.errors import UsageError, log
 
+if TYPE_CHECKING:
+    from robodata.storage.buckets import Address
+
 # The module for each scheme. It has `open_store(address) -> Store` and `short_name(address) -> str`.
-_SCHEMES = {"hf": "robodata.storage.hub"}
+_SCHEMES = {"hf": "robodata.storage.hub", "s3": "robodata.storage.buckets", "gs": "robodata.storage.buckets"}
+_LIKE = {**{scheme: scheme for scheme in _SCHEMES}, "s3a": "s3", "s3n": "s3", "gcs": "gs"}
 
 
 class Store(Protocol):
@@ -33,7 +37,10 @@ class Store(Protocol):
     def notices(self) -> tuple[str, ...]: ...
 
     def fetch(self, paths: Iterable[Path]) -> None:
-        """Download those of the files that the cache lacks, or raise `DataError`."""
+        """Let readers open these files: download them, or in a mirror give them placeholders."""
+
+    def download_all(self) -> None:
+        """Put every file on the disk."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +55,14 @@ class Location:
         scheme, separator, _ = name.partition("://")
         if not (separator and scheme.isalnum()):
             return cls(name)
-        if scheme not in _SCHEMES:
+        if scheme not in _SCHEMES:  # the address is not repeated, as it may be signed or hold a password
             known = ", ".join(f"{scheme}://" for scheme in _SCHEMES)
-            raise UsageError(f"{name}: robodata reads local paths and {known}, not {scheme}://")
+            hint = f". Did you mean {_LIKE[scheme.lower()]}://?" if scheme.lower() in _LIKE else ""
+            raise UsageError(f"robodata reads local paths and {known}, not {scheme}://{hint}")
+        if scheme != "hf":
+            from robodata.storage.buckets import Address
+
+            Address.parse(name)  # which refuses credentials, before any message or record has the name
         return cls(name, scheme)
 
     @property
@@ -82,7 +94,7 @@ class Location:
         if not self.is_remote:
             return Path(self.name)
         store = self.open()
-        store.fetch(store.files)
+        store.download_all()
         for notice in store.notices:
             log.warning(f"{self.name}: {notice}")
         return store.path
@@ -90,6 +102,19 @@ class Location:
 
 def is_remote(name: str) -> bool:
     return Location.parse(name).is_remote
+
+
+def bucket_output(output: Path) -> Address | None:
+    """Return the address that an output stands for, if any. As a `Path`, s3://bucket/key has become s3:/bucket/key."""
+    scheme, colon, rest = output.as_posix().partition(":/")
+    if not (colon and scheme.lower() in (*_LIKE, "http", "https")):
+        return None
+    if scheme not in ("s3", "gs"):
+        hint = "; upload to the Hub with `robodata push`" if scheme == "hf" else ""
+        raise UsageError(f"an output is a local folder, s3:// or gs://, not {scheme}://{hint}")
+    from robodata.storage.buckets import Address
+
+    return Address.parse(f"{scheme}://{rest}")
 
 
 def host_and_port(address: str) -> tuple[str, int] | None:

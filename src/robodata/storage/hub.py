@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from robodata.errors import DataError, UsageError, count, log
 from robodata.hub import client, hub_errors
-from robodata.storage.hub_listing import list_revision
+from robodata.storage.folder import cache_limit
+from robodata.storage.hub_listing import Listing, list_revision
+from robodata.storage.mirror import Mirror, current_session, is_metadata, open_mirror
+from robodata.storage.remote import RemoteFile, connection_failure, status_failure
 
 _REVISION = r"refs/pr/\d+|refs/convert/\w+|[^/]+"
 _ADDRESS = re.compile(rf"hf://datasets/([\w.-]+/[\w.-]+)(?:@({_REVISION}))?((?:/[^/]+)*)/?")
-# LeRobot's, with what lies at its root, and RLDS's.
-_METADATA = ("meta/*", "README.md", "build.json", "*dataset_info.json", "*features.json", "*.labels.txt")
 _DOWNLOADS_AT_ONCE = 8
+_TIMEOUT_SECONDS = 30
 
 
 def _parts(address: str) -> tuple[str, str, str]:
@@ -46,11 +47,11 @@ def open_store(address: str) -> Snapshot:
     with _quiet():
         listing = list_revision(address, repo, revision)
     root = listing.root
-    files = tuple(root / name for name in listing.names if not inner or f"{name}/".startswith(f"{inner}/"))
+    files = tuple(root / name for name in listing.sizes if not inner or f"{name}/".startswith(f"{inner}/"))
     if not files:
         raise DataError.at(address, "no such file or folder in the repository" if inner else "holds no files")
     notice = f"the Hub cannot be reached, so commit {root.name[:12]} is read; the cache has all that is needed of it"
-    snapshot = Snapshot(address, repo, root, root / inner, files, (notice,) if listing.from_cache else ())
+    snapshot = Snapshot(address, repo, root, root / inner, files, listing, (notice,) if listing.from_cache else ())
     snapshot.fetch_metadata()
     return snapshot
 
@@ -64,10 +65,11 @@ class Snapshot:
     root: Path  # of the whole repository, and named after its commit
     path: Path  # what the address names
     files: tuple[Path, ...]  # all that are at or under `path`, cached or not
+    listing: Listing
     notices: tuple[str, ...] = ()
 
     def fetch_metadata(self) -> None:
-        self._download(self._missing(filter(self._is_metadata, self.files)))
+        self._download(self._missing(path for path in self.files if is_metadata(path, self.path)))
         if self.path not in self.files:  # a folder, which no download may have made yet
             with hub_errors(self.address):
                 self.path.mkdir(parents=True, exist_ok=True)
@@ -78,9 +80,23 @@ class Snapshot:
             log.info(f"{self.address}: downloading {count(len(names), 'file')} into the Hugging Face cache")
             self._download(names)
 
-    def _is_metadata(self, path: Path) -> bool:
-        name = path.relative_to(self.path).as_posix()
-        return any(fnmatchcase(name, pattern) for pattern in _METADATA)
+    def download_all(self) -> None:
+        self.fetch(self.files)
+
+    def mirror_for(self, paths: Collection[Path], only_headers: bool = False) -> Mirror | None:
+        """Return a mirror if it is the better way to read these files.
+
+        It is for their headers alone, and for a job whose files are more than the cache may hold.
+        """
+        session, names = current_session.get(), [path.relative_to(self.root).as_posix() for path in paths]
+        is_large = sum(map(self.listing.sizes.__getitem__, names)) > cache_limit()
+        is_better = (only_headers or (session and is_large)) and self._missing(paths)
+        if self.listing.from_cache or not (is_better or (session and session.always_mirror)):
+            return None
+        keys = (path.relative_to(self.root).as_posix() for path in self.files)
+        files = [RemoteFile(key, self.listing.sizes[key]) for key in keys]
+        inner = "/".join(self.path.relative_to(self.root).parts)
+        return open_mirror(self.address, lambda: (_Commit(self.repo, self.root), inner, files))
 
     def _missing(self, paths: Iterable[Path]) -> list[str]:
         return [path.relative_to(self.root).as_posix() for path in dict.fromkeys(paths) if not path.exists()]
@@ -98,6 +114,34 @@ class Snapshot:
                     pass
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+@dataclass(frozen=True)
+class _Commit:
+    """A commit as a `Remote`. What the Hugging Face cache has of it is read from there."""
+
+    repo: str
+    root: Path
+
+    @property
+    def address(self) -> str:
+        return f"hf://datasets/{self.repo}@{self.root.name}"
+
+    def read(self, file: RemoteFile, start: int, end: int) -> bytes:
+        from huggingface_hub import hf_hub_url, utils
+
+        with suppress(OSError), (self.root / file.key).open("rb") as cached:
+            cached.seek(start)
+            return cached.read(end - start)
+        url = hf_hub_url(self.repo, file.key, repo_type="dataset", revision=self.root.name)
+        headers = {**utils.build_hf_headers(), "Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+        try:
+            answer = utils.get_session().get(url, headers=headers, timeout=_TIMEOUT_SECONDS)
+        except Exception as error:  # of httpx or requests, by the client's version
+            raise connection_failure(error) from None
+        if answer.status_code >= 300:
+            raise status_failure(answer.status_code, login="log in with `hf auth login`, or set HF_TOKEN")
+        return bytes(answer.content if answer.status_code == 206 else answer.content[start:end])
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import contextlib
 import json
 import re
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -23,7 +24,7 @@ _COMMIT = re.compile(r"[0-9a-f]{40}")
 @dataclass(frozen=True)
 class Listing:
     root: Path  # the commit's folder in the client's cache, which is named after it
-    names: tuple[str, ...]
+    sizes: Mapping[str, int]  # of each file, by its name; 0 in a list that an older version kept
     from_cache: bool  # the Hub did not answer, so the revision may have moved on
 
 
@@ -40,26 +41,28 @@ def list_revision(address: str, repo: str, revision: str) -> Listing:
             raise
         except Exception:
             commit = _cached_commit(cache, revision)
-            if commit and (names := _kept_names(cache, commit) or _names_kept_by_client(repo, commit)):
-                return Listing(cache / "snapshots" / commit, names, from_cache=True)
+            if commit and (sizes := _kept_sizes(cache, commit) or _sizes_kept_by_client(repo, commit)):
+                return Listing(cache / "snapshots" / commit, sizes, from_cache=True)
             raise
-        names = _kept_names(cache, info.sha) or _ask_for_names(address, repo, info, cache)
+        if not any((sizes := _kept_sizes(cache, info.sha)).values()):
+            sizes = _ask_for_sizes(address, repo, info, cache)
     if revision != info.sha and _cached_commit(cache, revision) != info.sha:
         _keep(cache / "refs" / revision, info.sha)
-    return Listing(cache / "snapshots" / info.sha, names, from_cache=False)
+    return Listing(cache / "snapshots" / info.sha, sizes, from_cache=False)
 
 
-def _ask_for_names(address: str, repo: str, info: Any, cache: Path) -> tuple[str, ...]:
+def _ask_for_sizes(address: str, repo: str, info: Any, cache: Path) -> dict[str, int]:
     """List a commit on the Hub, and check that the list has every file that the commit is known to have."""
-    names = tuple(client().list_repo_files(repo, repo_type="dataset", revision=info.sha))
+    entries = client().list_repo_tree(repo, repo_type="dataset", revision=info.sha, recursive=True)
+    sizes = {entry.path: entry.size for entry in entries if hasattr(entry, "size")}  # a folder has none
     known = {sibling.rfilename for sibling in info.siblings or ()}  # only some of them, in a large repository
-    if missing := sorted(known.difference(names)):
+    if missing := sorted(known.difference(sizes)):
         raise DataError.at(address, f"the Hub's list of files is cut off: it lacks {some(missing)}", "try again later")
-    for name in names:
+    for name in sizes:
         if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
             raise DataError.at(address, f"the file {name!r} would lie outside the repository")
-    _keep(_listing_file(cache, info.sha), json.dumps(names))
-    return names
+    _keep(_listing_file(cache, info.sha), json.dumps(sizes))
+    return sizes
 
 
 def _listing_file(cache: Path, commit: str) -> Path:
@@ -74,23 +77,25 @@ def _cached_commit(cache: Path, revision: str) -> str | None:
     return commit if _COMMIT.fullmatch(commit) else None
 
 
-def _kept_names(cache: Path, commit: str) -> tuple[str, ...]:
+def _kept_sizes(cache: Path, commit: str) -> dict[str, int]:
     try:
-        return tuple(json.loads(_listing_file(cache, commit).read_bytes()))
+        kept = json.loads(_listing_file(cache, commit).read_bytes())
     except (OSError, ValueError):
-        return ()
+        return {}
+    return kept if isinstance(kept, dict) else dict.fromkeys(kept, 0)
 
 
-def _names_kept_by_client(repo: str, commit: str) -> tuple[str, ...]:
+def _sizes_kept_by_client(repo: str, commit: str) -> dict[str, int]:
     """Newer clients keep the listing of what `hf download` fetched."""
     if not hasattr(client(), "get_cached_repo_tree"):
-        return ()
+        return {}
     from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
     try:
-        return tuple(file.path for file in client().get_cached_repo_tree(repo, repo_type="dataset", revision=commit))
+        files = client().get_cached_repo_tree(repo, repo_type="dataset", revision=commit)
+        return {file.path: file.size for file in files}
     except CachedRepoTreeNotFoundError:
-        return ()
+        return {}
 
 
 def _keep(path: Path, text: str) -> None:

@@ -1,0 +1,109 @@
+"""A remote file or folder as placeholders on the disk, whose content is downloaded only while it is needed."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
+
+from robodata.storage.remote import Remote, RemoteFile, StoreError
+
+if TYPE_CHECKING:
+    from robodata.episode import Episode, EpisodeRef, Source
+    from robodata.storage.cache import Cache
+
+# LeRobot's, with what lies at its root, and RLDS's.
+_METADATA = ("meta/*", "README.md", "build.json", "*dataset_info.json", "*features.json", "*.labels.txt")
+_OPENED_UNASKED = (".db3-wal", ".db3-shm")  # SQLite finds these beside a database by itself
+
+Lister = Callable[[], tuple[Remote, str, Sequence[RemoteFile]]]  # the store, the key that was named, and its files
+
+
+def is_metadata(path: Path, root: Path) -> bool:
+    name = path.relative_to(root).as_posix()
+    return any(fnmatchcase(name, pattern) for pattern in _METADATA)
+
+
+def episode_key(root: object, ref: EpisodeRef) -> str:
+    """Name an episode for the cache."""
+    return f"{root}#{ref.number}"
+
+
+class Mirror:
+    """A `Store` whose `fetch` only makes placeholders. Readers then download through `robodata.mirrored`."""
+
+    notices: tuple[str, ...] = ()
+
+    def __init__(self, address: str, cache: Cache, remote: Remote, key: str, files: Sequence[RemoteFile]) -> None:
+        self.address, self.cache, self._remote = address, cache, remote
+        top = cache.folder / remote.address.replace("://", "/")
+        self.path = top / key
+        self._files = {top / _checked_key(file.key, address): file for file in files}
+        self.files = tuple(self._files)
+        self.scans: dict[object, Source] = {}  # of the whole, by how it was read: a job lists a source several times
+        metadata = [path for path in self.files if is_metadata(path, self.path) or path.suffix in _OPENED_UNASKED]
+        self.fetch(metadata)
+        cache.keep(map(str, metadata))
+        if self.path not in self._files:
+            self.path.mkdir(parents=True, exist_ok=True)
+
+    def fetch(self, paths: Iterable[Path]) -> None:
+        self.cache.add(self._remote, {str(path): self._files[path] for path in paths})
+
+    def watched(self, load: Callable[[EpisodeRef], Episode], root: Path) -> Callable[[EpisodeRef], Episode]:
+        from robodata.storage.access import MirroredLoad
+
+        return MirroredLoad(load, str(root))
+
+    def download_all(self) -> None:
+        """Put every file on the disk, whatever the cache's limit."""
+        self.fetch(self.files)
+        self.cache.keep(map(str, self.files))
+
+
+def _checked_key(key: str, address: str) -> str:
+    path = PurePath(key)
+    if path.anchor or ".." in path.parts or path.as_posix() != key or "\0" in key:
+        raise StoreError.at(address, f"the key {key!r} cannot be the path of a file", "rename or delete that object")
+    return key
+
+
+@dataclass
+class Session:
+    """One job's mirrors. They share a cache, and each address is listed once."""
+
+    output: str = ""  # the job's, if it is in a bucket
+    always_mirror: bool = False  # never use the Hugging Face cache, whose paths and times differ between machines
+    keeps_all: bool = False  # workers on other machines cannot ask for files, so all are downloaded first
+    cache: Cache | None = None
+    mirrors: dict[str, Mirror] = field(default_factory=dict)
+
+
+current_session: ContextVar[Session | None] = ContextVar("current_session", default=None)
+
+
+@contextlib.contextmanager
+def opened(own: Session) -> Iterator[None]:
+    """Delete what is downloaded in the block at its end. A mirror that is opened outside one lasts until exit."""
+    token = current_session.set(own)
+    try:
+        yield
+    finally:
+        current_session.reset(token)
+        if own.cache:
+            own.cache.close()
+
+
+def open_mirror(address: str, list_files: Lister) -> Mirror:
+    from robodata.storage.access import open_cache
+
+    own = current_session.get() or Session()
+    if address not in own.mirrors:
+        listing = list_files()
+        own.cache = own.cache or open_cache()
+        own.mirrors[address] = Mirror(address, own.cache, *listing)
+    return own.mirrors[address]
