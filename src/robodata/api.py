@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
 
     to: str
     transform: Callable[[Any], Mapping[str, Any]] | None
+    into: StrPath | None  # the dataset to add new episodes to, instead of `output`
     describe: Describe
     choose: Choose
     change: Change
@@ -48,10 +49,12 @@ def convert(
     return _run(_job("convert", sources, output, options))
 
 
-def merge(sources: StrPath | Sequence[StrPath], output: StrPath, **options: Unpack[Options]) -> Result:
+def merge(sources: StrPath | Sequence[StrPath], output: StrPath | None = None, **options: Unpack[Options]) -> Result:
     """Join datasets, in the order given. Videos are copied wherever no pixel changes."""
     if not sources:
         raise UsageError("merge needs at least one dataset")
+    if output is None and options.get("into") is None:
+        raise UsageError("merge needs -o OUT, or --into DATASET")
     return _run(_job("merge", sources, output, options))
 
 
@@ -60,7 +63,8 @@ def resample(
 ) -> list[Result]:
     """Write one dataset for each arm; or with `plan_only`, only each arm's keep-plans."""
     job = _job("resample", () if source is None else source, output, options)
-    if not job.arms.arm and job.change.fps is None:
+    output = job.output if job.into else output
+    if not job.arms.arm and job.change.fps is None and not (job.into and job.output.exists()):
         raise UsageError("resample needs --arm, such as --arm isr_d4, or --fps")
     jobs = []
     for arm in dict.fromkeys(job.arms.arm) or [None]:
@@ -86,7 +90,12 @@ def _job(command: str, sources: StrPath | Sequence[StrPath], output: StrPath | N
     groups: dict[str, Any] = dict(options)
     if (function := groups.pop("transform", None)) is not None and not callable(function):
         raise UsageError("transform takes a function of an episode; --transform texts go in Change(transform=...)")
+    into = groups.pop("into", None)
     job = Job(command, tuple(names), Path(), function=None if function is None else UserFunction(function), **groups)
+    if into is not None:
+        if output is not None or job.run.overwrite:
+            raise UsageError("--into adds to a dataset, so it does not go with -o or --overwrite")
+        job, output = replace(job, into=True), into
     if not names:
         form = job.describe.src
         job = replace(job, sources=(form if form and Path(form).is_dir() else ".",))

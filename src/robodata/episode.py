@@ -214,6 +214,7 @@ class Source:
     record: Mapping[str, Any] = field(default_factory=dict)  # JSON facts about the steps, kept in the provenance
     inventory: Inventory = field(default_factory=Inventory, compare=False)  # what the reader found and did not use
     number_offset: int = 0  # added to its episodes' numbers, so that they run on from those of earlier sources
+    passed_over: frozenset[str] = frozenset()  # with --into: the ids of episodes that an earlier run has dealt with
 
     def number_of(self, ref: EpisodeRef) -> int:
         """The number by which options and messages know an episode."""
@@ -236,7 +237,16 @@ class Source:
 
     def without_listing(self) -> Source:
         """Only what `read` needs, so that it is cheap to send to a worker."""
-        return replace(self, episodes=(), files=(), notices=(), side_files={}, record={}, inventory=Inventory())
+        return replace(
+            self,
+            episodes=(),
+            files=(),
+            notices=(),
+            side_files={},
+            record={},
+            inventory=Inventory(),
+            passed_over=frozenset(),
+        )
 
     def read(self, ref: EpisodeRef) -> Episode:
         """Load one episode and apply the steps. Any failure of the reader is a `DataError` that names the file."""

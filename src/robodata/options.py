@@ -314,6 +314,7 @@ class Job:
     arms: Arms = field(default_factory=Arms)
     export: Export = field(default_factory=Export)
     run: Run = field(default_factory=Run)
+    into: bool = False  # add to the output, if it exists
 
     def to_json(self) -> dict[str, Any]:
         function = self.function and f"{self.function.name} in run {self.function.run}"
@@ -323,7 +324,14 @@ class Job:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Job:
         groups: dict[str, Any] = {name: group(**data[name]) for name, group in GROUPS.items()}
-        return cls(data["command"], tuple(data["sources"]), Path(data["output"]), data["to"], **groups)
+        return cls(
+            data["command"],
+            tuple(data["sources"]),
+            Path(data["output"]),
+            data["to"],
+            into=data.get("into", False),
+            **groups,
+        )
 
 
 def comma_list(text: str) -> list[str]:

@@ -26,6 +26,7 @@ class Result:
     resumed_units: int = 0  # those that an earlier run had finished
     workers: int = 0
     stage_seconds: dict[str, float] = field(default_factory=dict, compare=False)  # plan, work, finalize, and so on
+    existing_episodes: int = 0  # with `into`: those that the dataset had. `episodes` and `frames` count what was added
 
     @property
     def warnings(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import io
 import logging
 import re
 import shlex
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -123,7 +124,11 @@ def _trial_command(arguments, flags, folder):
             words.append(word)
     target = words[words.index("--to") + 1] if "--to" in words else "lerobot"
     checks = ["--verify"] if target.startswith("lerobot") and "--plan-only" not in words else []
-    return [*words, *flags, *checks, "-o", str(Path(folder, "out"))]
+    if "--into" not in words:
+        return [*words, *flags, *checks, "-o", str(Path(folder, "out"))]
+    if Path(dataset := words[words.index("--into") + 1]).is_dir():
+        shutil.copytree(dataset, Path(folder, "out"))
+    return [*words, *flags, *checks, "--into", str(Path(folder, "out"))]
 
 
 def _judge(command, flags, run):
@@ -162,6 +167,7 @@ def command_of(job):
     from robodata.options import GROUPS, flag_name
 
     words = ["convert", *job.sources, "--to", job.to]  # it takes all the options of the other two
+    words += ["--into", str(job.output)] if job.into else []
     for name, group in GROUPS.items():
         for field, value in vars(getattr(job, name)).items():
             if value != getattr(group(), field):

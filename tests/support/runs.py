@@ -71,6 +71,8 @@ class Site:
     def __init__(self, folder, env):
         self.folder, self.env, self._started = folder, env, []
         h2r.write_h2r(folder / "h2r", LENGTHS)
+        for path in (folder / "h2r").iterdir():  # the provenance records their times
+            os.utime(path, (1e9, 1e9))
         (folder / "orders").mkdir()
 
     def order(self, name):

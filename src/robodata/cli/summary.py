@@ -31,6 +31,9 @@ def summary(result: Result) -> str:
         return "\n".join([*lines, result.message])
     amount = f"{count(result.episodes, 'episode')}, {count(result.frames, 'frame')}"
     speed = f"{result.seconds:.1f} s ({result.frames / result.seconds:,.0f} frames/s)"
+    if result.existing_episodes:
+        total = count(result.existing_episodes + result.episodes, "episode")
+        return "\n".join([*lines, f"Added {amount} in {speed} to {result.output}, which now has {total}"])
     return "\n".join([*lines, f"Wrote {amount} in {speed} to {result.output}"])
 
 

@@ -12,6 +12,10 @@ from robodata.cli.summary import print_results
 from robodata.options import GROUPS
 
 _OUTPUT = typer.Option("--output", "-o", metavar="OUT", help="Output folder.", show_default="beside the source")
+Into = Annotated[
+    Path | None,
+    typer.Option("--into", metavar="DATASET", help="Add the new episodes to this dataset. It is created if absent."),
+]
 To = Annotated[str, typer.Option("--to", metavar="FORMAT", help="Output format. `robodata formats` lists them.")]
 AsJson = Annotated[bool, typer.Option("--json", metavar=SWITCH, help="Print the closing summary as JSON.")]
 _ISR_VARIABLES = {
@@ -30,6 +34,7 @@ def convert(
         typer.Argument(metavar="PATH", help="Files or folders. Default: ./<FORMAT> with --src, else this folder."),
     ] = None,
     output: Annotated[Path | None, _OUTPUT] = None,
+    into: Into = None,
     to: To = "lerobot",
     as_json: AsJson = False,
     **options: Any,
@@ -37,16 +42,17 @@ def convert(
     """Write a dataset as LeRobot v3, or in another format.
 
     Example: robodata convert recordings/ -o dataset/ --task "fold the towel"
-    Example: robodata convert --src h2r --workers 24
+    Example: robodata convert recordings/ --into dataset/
     Example: robodata convert dataset/ --to lerobot-v2.1
     """
-    print_results([api.convert(paths or (), output, to=to, **options)], as_json)
+    print_results([api.convert(paths or (), output, into=into, to=to, **options)], as_json)
 
 
 @with_groups(*GROUPS)
 def merge(
     paths: Annotated[list[str], typer.Argument(metavar="PATH", help="Datasets, or a folder that holds them.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="Output folder.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="OUT", help="Output folder.")] = None,
+    into: Into = None,
     to: To = "lerobot",
     as_json: AsJson = False,
     **options: Any,
@@ -56,7 +62,7 @@ def merge(
     Example: robodata merge a/ b/ -o out/ --min-frames 32
     Example: robodata merge dataset/ --exclude 3,7 -o clean/
     """
-    print_results([api.merge(paths, output, to=to, **options)], as_json)
+    print_results([api.merge(paths, output, into=into, to=to, **options)], as_json)
 
 
 @with_groups(*GROUPS, environment=_ISR_VARIABLES)
@@ -65,6 +71,7 @@ def resample(
         str | None, typer.Argument(metavar="PATH", envvar="ISR_SRC", help="Dataset. Default: this folder.")
     ] = None,
     output: Annotated[Path | None, _OUTPUT] = None,
+    into: Into = None,
     to: To = "lerobot",
     plan_only: Annotated[
         bool, typer.Option("--plan-only", metavar=SWITCH, help="Write only the keep-plans, under --keeps.")
@@ -77,7 +84,7 @@ def resample(
     Example: robodata resample dataset/ --arm isr_keep40 --plot kept.png
     Example: robodata resample dataset/ --fps 10 -o slow/
     """
-    print_results(api.resample(path, output, plan_only=plan_only, to=to, **options), as_json)
+    print_results(api.resample(path, output, plan_only=plan_only, into=into, to=to, **options), as_json)
 
 
 def finalize(

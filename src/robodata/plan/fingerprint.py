@@ -52,7 +52,7 @@ def fingerprint(job: Job, sources: Sequence[Source]) -> str:
 
 def _shaping_options(job: Job) -> dict[str, Any]:
     options = job.to_json()
-    del options["sources"], options["output"], options["command"]
+    del options["sources"], options["output"], options["command"], options["into"]
     options["run"] = {name: options["run"][name] for name in ("video_file_mb", "data_file_mb")}
     unused = [(group, name) for group, names in _WITHOUT_OWN_EFFECT.items() for name in names]
     if not (job.arms.arm or job.arms.trajs):

@@ -224,12 +224,19 @@ def _compare_meanings(key: str, sources: Sequence[Source], report: Report) -> No
             report.warn(f"{key} holds {holds}; neither is converted to the other")
 
 
-def compare_ranges(sources: Sequence[Source], report: Report) -> None:
-    """Warns where the states or actions of a few episodes suggest another unit or calibration than the first's."""
+def compare_ranges(
+    sources: Sequence[Source], report: Report, first: tuple[str, dict[str, np.ndarray]] | None = None
+) -> None:
+    """Warns where the states or actions of a few episodes suggest another unit or calibration than the first's.
+
+    `first` is a dataset that precedes the sources: its name, and its features' lowest and highest values.
+    """
     features = sources[0].schema.features
     keys = [key for key in (STATE, ACTION) if key in features and features[key].numeric]
+    keys = [key for key in keys if not first or (key in first[1] and len(features[key].shape) == 1)]
     episodes = min(_SAMPLED_EPISODES, max(1, _SAMPLED_IN_ALL // len(sources)))
     sampled = [(source.name, ranges) for source in sources if keys and (ranges := _ranges(source, keys, episodes))]
+    sampled = [first, *sampled] if first else sampled
     for key in keys if sampled else ():
         model, usual = sampled[0][0], sampled[0][1][key]
         found: dict[str, list[tuple[str, int, np.ndarray]]] = {}

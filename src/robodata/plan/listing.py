@@ -84,7 +84,7 @@ def not_written(
 
     `written` holds the source's name and the id of each episode that it wrote.
     """
-    whole = {(name, provenance.whole_id(id_)) for name, id_ in written} if getattr(job.choose, "edits", None) else ()
+    whole = {(name, provenance.whole_id(id_)) for name, id_ in written} if job.choose.edits else ()
     chosen = [set(wanted.episodes or ()) for wanted in wanted_of(listed, job)] if skipped else [set() for _ in listed]
     places = {problem.where for problem in skipped}
     entries = []

@@ -88,7 +88,7 @@ def _listed(text: str, flag: str, numbers: set[int]) -> set[int]:
 def _choose_episodes(sources: Sequence[Source], job: Job, report: Report, may_load: bool = True) -> list[Source]:
     """Edits come first. The parts of an episode that they split all have its number."""
     choose, numbers = job.choose, {source.number_of(ref) for source in sources for ref in source.episodes}
-    chosen = with_edits(sources, job, report, may_load)
+    chosen = [_only_new(source) for source in with_edits(sources, job, report, may_load)]
     if choose.split is not None:
         splits = _wanted_splits(choose, [*sources, *chosen])
         chosen = _narrowed(chosen, "--split", lambda _, ref: not splits.isdisjoint((ref.split, *ref.subsets)), report)
@@ -106,6 +106,12 @@ def _choose_episodes(sources: Sequence[Source], job: Job, report: Report, may_lo
         places, most = itertools.count(), choose.max_episodes
         chosen = _narrowed(chosen, "--max-episodes", lambda *_: next(places) < most, report)
     return chosen
+
+
+def _only_new(source: Source) -> Source:
+    if not source.passed_over:
+        return source
+    return replace(source, episodes=[ref for ref in source.episodes if whole_ref(ref).id not in source.passed_over])
 
 
 def _narrowed(

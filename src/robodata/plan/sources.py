@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from robodata.episode import Source
@@ -25,11 +25,15 @@ from robodata.storage import is_remote
 
 def headline(job: Job) -> str:
     """The first line of an error in planning."""
-    return f"cannot {job.command} {job.sources[0] if len(job.sources) == 1 else count(len(job.sources), 'dataset')}"
+    sources = job.sources[0] if len(job.sources) == 1 else count(len(job.sources), "dataset")
+    return f"cannot add {sources} to {job.output}" if job.into else f"cannot {job.command} {sources}"
 
 
-def open_job_sources(job: Job, report: Report) -> list[Source]:
-    """Return the sources, numbered as one, labelled and transformed. Of a remote one, only the chosen is fetched."""
+def open_job_sources(job: Job, report: Report, mark: Callable[[list[Source]], list[Source]] = list) -> list[Source]:
+    """Return the sources, numbered as one, labelled and transformed. Of a remote one, only the chosen is fetched.
+
+    `mark` sets `Source.passed_over`.
+    """
     sources: list[Source] = []
     for name in job.sources:
         try:
@@ -45,11 +49,11 @@ def open_job_sources(job: Job, report: Report) -> list[Source]:
     if any(map(is_remote, job.sources)) and not job.run.dry_run:
         sources = numbered(
             _listed_again(source, job, wanted) if is_remote(source.name) else source
-            for source, wanted in zip(sources, _wanted(sources, job))
+            for source, wanted in zip(sources, _wanted(mark(sources), job))
         )
     sources = _without_dropped_streams(sources, job)
     if any(fault.kind == "cut_short" for source in sources for ref in source.episodes for fault in ref.faults):
-        sources = [_salvaged(*pair, job, report) for pair in zip(sources, _wanted(sources, job))]
+        sources = [_salvaged(*pair, job, report) for pair in zip(sources, _wanted(mark(sources), job))]
     _report_notices(sources, report)
     return _transformed(_labelled(sources, job, report), job, report)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ def run_arms(jobs: Sequence[Job], plan_only: bool) -> list[Result]:
     if len(jobs) == 1 and not plan_only:
         return [run_job(jobs[0])]  # which starts a worker before it loads the heavy libraries
 
-    from robodata.plan.build import make_plan
+    from robodata.plan.build import NothingNew, make_plan
     from robodata.plan.choice import find_arm, quiet
     from robodata.run.plan_only import plan_arm
     from robodata.run.staging.output import check_output
@@ -32,7 +33,7 @@ def run_arms(jobs: Sequence[Job], plan_only: bool) -> list[Result]:
         return [plan_arm(job) for job in jobs]
     for job in jobs[1:]:
         check_output(job, keep_finished=True)
-        with quiet():
+        with quiet(), contextlib.suppress(NothingNew):
             make_plan(replace(job, run=replace(job.run, dry_run=True)))
     # An output that this very job has built is what an interrupted run left.
     return [run_job(job, keep_finished=True) for job in jobs]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import json
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,15 +12,14 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from robodata._version import __version__
-from robodata.episode import Source
-from robodata.errors import DataError, Problem, Report, count, reworded, some, warnings_in, with_warnings
+from robodata.errors import DataError, Problem, Report, count, reworded, some, with_warnings
 from robodata.formats import provenance
 from robodata.formats.columns import table_of
-from robodata.plan.build import Plan
+from robodata.plan.build import NothingNew, Plan
 from robodata.plan.duplicates import note_duplicates
-from robodata.readers.task_table import read_task_table
-from robodata.readers.text import read_text
+from robodata.plan.listing import file_columns, not_written
+from robodata.run import disk
+from robodata.run.records import earlier_origins, write_record
 from robodata.run.staging.folder import Staging
 from robodata.run.work import DONE
 from robodata.writers import Written
@@ -28,6 +27,7 @@ from robodata.writers.files import created, write_json
 
 _ORIGINS_A_GROUP = 5000
 _NOTICES_A_KIND = 5
+_BUILD = "build.json"
 
 
 def _records(plan: Plan, staging: Staging) -> Iterator[tuple[Written, dict[str, Any]]]:
@@ -46,6 +46,7 @@ class _Totals:
     notices: dict[str, list[str]] = field(default_factory=dict)  # the episodes that each is true of
     skipped: list[Problem] = field(default_factory=list)
     has_streams: bool = False
+    written: set[tuple[str, str]] = field(default_factory=set)  # each episode's source by name, and its id
 
     def add(self, record: dict[str, Any]) -> None:
         self.episodes += len(record["episodes"])
@@ -57,21 +58,37 @@ class _Totals:
 
 
 def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
-    """Build the whole output in `out`. Returns its numbers of episodes and frames."""
+    """Build the output in `out`, less the files that `--into` keeps. Returns the numbers of new episodes and frames."""
     totals = _write_origins(plan, staging, out)
     plan.report.skipped += totals.skipped
     _report_episode_notices(totals.notices, plan.report)
     if not totals.episodes:
+        if plan.target:
+            raise NothingNew(plan.job, plan.target, plan.listed, plan.report)
         raise DataError("no episode is left to write", plan.report.skipped)
 
     note_duplicates(plan.sources, (row for unit, _ in _records(plan, staging) for row in unit.episodes), plan.report)
     written = (unit for unit, _ in _records(plan, staging) if unit.episodes)
-    plan.writer.finalize(written, totals.frames, out, plan.report)
+    if plan.target:
+        plan.target.finalize(written, totals.frames, out)
+    else:
+        plan.writer.finalize(written, totals.frames, out, plan.report)
     streams = _report_streams(plan, staging) if totals.has_streams else {}
-    write_json(out / provenance.RECORD, {**_record(plan, totals.notices, _carry_ancestors(plan, out)), **streams})
-    if build := next((source.record["build"] for source in plan.sources if "build" in source.record), None):
-        write_json(out / "build.json", {**build, "episodes": totals.episodes, "frames": totals.frames})
+    passed_over = not_written(plan.listed, totals.written, plan.report.skipped, plan.job)
+    write_record(plan, {"episode_notices": totals.notices, "not_written": passed_over, **streams}, out)
+    _write_build(plan, totals, out)
     return totals.episodes, totals.frames
+
+
+def _write_build(plan: Plan, totals: _Totals, out: Path) -> None:
+    """Write the summary of an arm. After --into it is the first run's, with the new totals."""
+    build = next((source.record["build"] for source in plan.sources if "build" in source.record), None)
+    lengths = plan.target.existing.lengths if plan.target else ()
+    if plan.target:
+        build = disk.read_record(plan.job.output / _BUILD)
+    if isinstance(build, dict) and "arm" in build:
+        sums = {"episodes": len(lengths) + totals.episodes, "frames": sum(lengths) + totals.frames}
+        write_json(out / _BUILD, {**build, **sums})
 
 
 def _write_origins(plan: Plan, staging: Staging, out: Path) -> _Totals:
@@ -83,12 +100,18 @@ def _write_origins(plan: Plan, staging: Staging, out: Path) -> _Totals:
         for ref in source.episodes
         if ref.task_from == "user"
     }
+    first_episode, first_source = plan.target.counts if plan.target else (0, 0)
+    of_file = functools.lru_cache(maxsize=1)(lambda at, file: file_columns(plan.sources[at], file))
     with pq.ParquetWriter(created(out / provenance.ORIGINS), provenance.ORIGINS_SCHEMA) as origins:
+        if plan.target:
+            origins.write_table(earlier_origins(plan.target))
         for unit, record in _records(plan, staging):
-            rows += (
-                {**row, "episode_index": at, "given_task": given.get((row["source"], row["source_id"]))}
-                for at, row in enumerate(unit.episodes, totals.episodes)
-            )
+            for number, row in enumerate(unit.episodes, first_episode + totals.episodes):
+                at, episode_id = row["source"], row["source_id"]
+                places = {"episode_index": number, "source": first_source + at}
+                file = of_file(at, row["source_file"])
+                rows.append({**row, **places, **file, "given_task": given.get((at, episode_id))})
+                totals.written.add((plan.sources[at].name, episode_id))
             totals.add(record)
             if len(rows) >= _ORIGINS_A_GROUP:
                 origins.write_table(table_of(rows, provenance.ORIGINS_SCHEMA))
@@ -118,59 +141,3 @@ def _report_episode_notices(notices: dict[str, list[str]], report: Report) -> No
         if others := sum(len(notices[notice]) for notice in alike[_NOTICES_A_KIND:]):
             text = f"and the like in {count(others, 'more episode')}; {provenance.RECORD} lists them"
             report.notice(reworded(alike[0], text))
-
-
-def _carry_ancestors(plan: Plan, out: Path) -> list[str | None]:
-    """Copy the provenance of the sources that have one. Returns the id of each source's."""
-    carried: dict[str, provenance.Provenance] = {}
-    ids: list[str | None] = []
-    for source in plan.sources:
-        own = provenance.read_provenance(source.root)
-        ids.append(own.id if own else None)
-        if own:
-            carried[own.id] = own
-            try:
-                carried.update(provenance.read_ancestors(source.root))
-            except ValueError:
-                plan.report.warn(f"{source.name}: {provenance.ANCESTORS} is damaged, so it is not carried over")
-    if carried:
-        provenance.write_ancestors(carried, out)
-    return ids
-
-
-def _record(plan: Plan, episode_notices: dict[str, list[str]], ancestors: list[str | None]) -> dict[str, Any]:
-    options, describe = plan.job.to_json(), plan.job.describe
-    return {
-        "record_version": provenance.RECORD_VERSION,
-        "robodata": __version__,
-        "command": plan.job.command,
-        "format": plan.job.to,
-        "fingerprint": plan.fingerprint,
-        "options": {group: options[group] for group in ("describe", "choose", "change", "arms", "export")},
-        # What the files that the options name held, since a later check may not find them.
-        "task_table": read_task_table(Path(describe.tasks)) if describe.tasks else {},
-        "map_files": {item: read_text(Path(item), []) for item in describe.map if os.path.isfile(item)},  # noqa: PTH113
-        "sources": [_source_record(*pair, plan.job.output) for pair in zip(plan.sources, ancestors)],
-        "notices": plan.report.notices,
-        "warnings": warnings_in(plan.report.notices),
-        "episode_notices": episode_notices,
-        "skipped": [{"where": problem.where, "cause": problem.cause} for problem in plan.report.skipped],
-    }
-
-
-def _source_record(source: Source, ancestor: str | None, output: Path) -> dict[str, Any]:
-    try:
-        root = Path(os.path.relpath(source.root.resolve(), output.resolve())).as_posix()
-    except ValueError:  # on another Windows drive
-        root = source.root.as_posix()
-    name = Path(source.name).name
-    return {
-        "name": source.name,
-        "root": root,
-        "file": name if all(ref.file == name for ref in source.episodes) else None,  # if one file was named
-        "format": source.format,
-        "ancestor": ancestor,
-        "source_keys": dict(source.source_keys),
-        "left_out": source.inventory.names(),
-        **source.record,
-    }

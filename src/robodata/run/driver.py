@@ -21,7 +21,7 @@ from robodata.errors import DataError, Problem, command_folder, count, log
 from robodata.options import Change, Job
 from robodata.parallel import call_in_folder
 from robodata.result import Result
-from robodata.run import disk
+from robodata.run import append, disk
 from robodata.run.executors import Executor, open_executor, uses_ray
 from robodata.run.failure_notes import RunState, shown, sigterm_as_exit, with_failure_notes
 from robodata.run.parts import run_units
@@ -29,6 +29,7 @@ from robodata.run.progress import Progress, batch_line, stage
 from robodata.run.resources import check_disk
 from robodata.run.staging import shards
 from robodata.run.staging.folder import Staging
+from robodata.run.staging.links import link_missing
 from robodata.run.staging.lock import WHOLE, OutputLock
 from robodata.run.staging.shards import Shard
 from robodata.run.work import DONE, UnitTask, is_finished, make_durable
@@ -49,12 +50,24 @@ def run_job(job: Job, keep_finished: bool = False) -> Result:
         likely_copies = job.command == "merge" and job.change == Change()
         if not (job.run.dry_run or likely_copies):
             executor.warm_up()
-        run = _Run(job, job.output, state, keep_finished)
+        return _run_job(job, shard, state, executor, keep_finished and not job.into)
+
+
+def _run_job(job: Job, shard: Shard | None, state: RunState, executor: Executor, keep_finished: bool) -> Result:
+    started = time.monotonic()
+    from robodata.plan.build import NothingNew
+
+    append.restore(job)
+    before = append.dataset_state(job)
+    try:
+        run = _Run(job, job.output, state, before, started, keep_finished)
         if job.run.dry_run:
             return run.describe()
         if keep_finished and (result := run.finished_earlier()):
             return result
         return run.whole(executor) if shard is None else run.one_shard(shard, executor)
+    except NothingNew as nothing:
+        return append.add_nothing(nothing, before, time.monotonic() - started)
 
 
 def finalize_shards(output: Path) -> Result:
@@ -95,7 +108,8 @@ def _publish_shards(staging: Staging, started: shards.RunRecord, lock: OutputLoc
         raise DataError.at(output, f"its shards ran with robodata {started.version}", "finalize with that version")
     state.staging, state.units, state.resumes = staging, started.units, False
     shards.require_all(staging, started, output)
-    run = _Run(replace(Job.from_json(started.job), output=staging.output), output, state)
+    job = replace(Job.from_json(started.job), output=staging.output)
+    run = _Run(job, output, state, append.dataset_state(job), time.monotonic())
     if run.staging != staging:
         cause = "a source has changed since the shards ran, or lies at another path on this machine"
         raise DataError.at(output, cause, "undo that, or run all shards again")
@@ -112,12 +126,15 @@ def _no_shards(output: Path, staging: Staging) -> DataError:
 class _Run:
     """A planned job and its staging folder."""
 
-    def __init__(self, job: Job, output: Path, state: RunState, keep_finished: bool = False) -> None:
-        self._clock = self._started = time.monotonic()
+    def __init__(
+        self, job: Job, output: Path, state: RunState, before: append.State, started: float, keep_finished: bool = False
+    ) -> None:
+        """`before` is the state of the dataset that --into adds to, and `started` the time."""
+        self._clock = self._started = started
         from robodata.plan.build import make_plan
         from robodata.run.staging.output import check_name, check_output, check_place
 
-        self._output, self._state = output, state
+        self._given, self._output, self._state, self._before = job, output, state, before
         self._seconds: dict[str, float] = {}
         self._workers = self._resumed = 0
         check_name(job.output)
@@ -128,7 +145,7 @@ class _Run:
         with self._stage("plan", "listing the episodes"):
             self.plan = make_plan(job)
         check_place(job, self.plan.sources)
-        self.staging = replace(staging, plan=_plan_name(self.plan))
+        self.staging = replace(staging, plan=_plan_name(self.plan, before))
         self._units = self.plan.units
 
     def finished_earlier(self) -> Result | None:
@@ -194,18 +211,19 @@ class _Run:
 
         plan, job, staging = self.plan, self.plan.job, self.staging
         check_free(job)
+        append.check_unchanged(job, self._before, self._output)
         self._state.staging, self._state.units = staging, len(plan.units)
         present = staging.present()
         own = present & {unit.number for unit in self._units}
         done = {number for number in own if is_finished(staging.unit(number), job.run.on_error == "skip")}
         self._resumed = len(done)
-        others = _other_unfinished_runs(staging, job)
+        others = _other_unfinished_runs(staging, self._given)
         if done:
             log.info(f"resuming with {len(done):,} of {count(len(self._units), 'unit')} done")
         check_disk(lock.folder, _bytes_to_write(plan, present), self._output, [shown(o.work) for o in others])
         if not (label or done) and (advice := Estimate.of(plan).advice):
             log.info(advice)
-        shards.record_start(job, len(plan.units), staging, lock)
+        shards.record_start(self._given, len(plan.units), staging, lock)
 
         tasks = _tasks(plan, [unit for unit in self._units if unit.number not in done], staging, lock)
         for number in done if job.run.shard else ():  # finalize may run on another machine
@@ -237,6 +255,9 @@ class _Run:
             build.mkdir()
             with blaming_plug_in(plan.job.to):
                 episodes, frames = assemble(plan, self.staging, build)
+            if plan.target:
+                disk.sync_tree(build)
+                link_missing(self.staging.output, build)
         if plan.job.run.verify:
             from robodata.checks import verify_build
 
@@ -245,8 +266,10 @@ class _Run:
                 verify_build(build, plan)
             self._state.resumes = True
         with self._stage("publish", "writing to the disk"):
-            disk.sync_tree(build)
+            if not plan.target:
+                disk.sync_tree(build)
             check_free(plan.job)
+            append.check_unchanged(plan.job, self._before, self._output)
             self.staging.publish(build, lock, {"result": self._result(episodes, frames, True).to_json()})
             self.staging.clear(lock)
         return self._result(episodes, frames, True)
@@ -272,6 +295,7 @@ class _Run:
             self._resumed,
             self._workers,
             dict(self._seconds),
+            self.plan.target.counts[0] if self.plan.target else 0,
         )
 
 
@@ -320,7 +344,7 @@ def _bytes_to_write(plan: Plan, finished: set[int]) -> float:
     return frames * plan.writer.sizing().bytes_per_frame
 
 
-def _plan_name(plan: Plan) -> str:
+def _plan_name(plan: Plan, dataset: append.State) -> str:
     """Name the plan's staging folder. Two runs get the same name only if they can reuse each other's units."""
     division = [(len(unit.episodes), unit.fills_files) for unit in plan.units]
-    return hashlib.sha256(f"{plan.fingerprint}{division}".encode()).hexdigest()[:12]
+    return hashlib.sha256(f"{plan.fingerprint}{division}{dataset or ''}".encode()).hexdigest()[:12]

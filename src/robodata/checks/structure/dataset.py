@@ -362,6 +362,8 @@ def _check_totals(dataset: Dataset, found: Findings) -> None:
         cause = f"episodes must be numbered from 0 without gaps, but row {wrong[0]} is {episodes.numbers[wrong[0]]}"
         found.add("episode-numbers", cause, episodes.file, episodes.numbers[wrong])
     splits = raw.get("splits")
-    ends = re.findall(r":(\d{1,18})", " ".join(map(str, splits.values()))) if isinstance(splits, dict) else []
+    spans = list(splits.values()) if isinstance(splits, dict) else []
+    ends = re.findall(r":(\d{1,18})", " ".join(map(str, spans)))
+    ends += [last + 1 for span in spans if isinstance(span, list) for last in span if isinstance(last, int)]
     if ends and max(map(int, ends)) != number:
         found.add("splits-stale", f"the splits are {splits}, but there are {number} episodes", lerobot.INFO)

@@ -45,7 +45,7 @@ class RefBuilder:
     _said: dict[str, None] = field(default_factory=dict)
 
     def refs(self, found: Mapping[int, Found], listed: Mapping[int, meta.Listed]) -> list[EpisodeRef]:
-        splits, padded = self._splits(list(found)), padded_episodes(found)
+        splits, padded = episode_splits(self.info, list(found), self.root, self.notices), padded_episodes(found)
         if padded:
             self.notices.append(
                 f"the last frame of {count(len(padded), 'episode')} is left out, as its action is all NaN or empty: "
@@ -119,18 +119,18 @@ class RefBuilder:
         self._said[f"the tasks are taken from the column {key}"] = None
         return _Task(texts[0], key)
 
-    def _splits(self, numbers: list[int]) -> dict[int, str]:
-        stated = self.info["splits"] if isinstance(self.info.get("splits"), dict) else {}
-        if len(stated) > MAX_SPLITS:
-            raise DataError.at(self.root / INFO, f"has {len(stated):,} splits, over the limit of {MAX_SPLITS:,}")
-        members = {name: found for name, span in stated.items() if (found := _split_members(span)) is not None}
-        other = next(iter(members)) if len(members) == 1 else "train"
-        if stated and sum(map(len, members.values())) != len(numbers):
-            shown = str(stated)[:200]
-            self.notices.append(
-                f"the splits in info.json are stale ({shown}); an episode in none of them counts as {other}"
-            )
-        return {n: next((name for name, span in members.items() if n in span), other) for n in numbers}
+
+def episode_splits(info: Mapping[str, Any], numbers: Sequence[int], root: Path, notices: list[str]) -> dict[int, str]:
+    """Return the split of each episode."""
+    stated = info["splits"] if isinstance(info.get("splits"), dict) else {}
+    if len(stated) > MAX_SPLITS:
+        raise DataError.at(root / INFO, f"has {len(stated):,} splits, over the limit of {MAX_SPLITS:,}")
+    members = {name: found for name, span in stated.items() if (found := _split_members(span)) is not None}
+    other = next(iter(members)) if len(members) == 1 else "train"
+    if stated and sum(map(len, members.values())) != len(numbers):
+        shown = str(stated)[:200]
+        notices.append(f"the splits in info.json are stale ({shown}); an episode in none of them counts as {other}")
+    return {n: next((name for name, span in members.items() if n in span), other) for n in numbers}
 
 
 def _split_members(span: Any) -> range | set[int] | None:

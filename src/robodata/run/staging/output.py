@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from robodata.episode import Source
-from robodata.errors import DataError, Report
+from robodata.errors import DataError, Report, UsageError
 from robodata.formats import lerobot, provenance
 from robodata.options import Job
 from robodata.run import disk
@@ -22,6 +22,8 @@ _ELSEWHERE = "pass -o with another folder"
 
 def check_output(job: Job, keep_finished: bool = False) -> None:
     """Run the checks that need no plan. With `keep_finished`, an output that may be this job's is checked later."""
+    if job.into and job.to not in ("lerobot", "lerobot-v2.1"):
+        raise UsageError(f"--into adds to LeRobot datasets, v3 or v2.1, and not to --to {job.to}")
     check_place(job)
     if not (job.run.dry_run or Staging(job.output.resolve()).published() or (keep_finished and written_by(job))):
         check_free(job)
@@ -35,7 +37,7 @@ def note_existing(job: Job, report: Report) -> None:
         for problem in error.problems:
             report.notice(f"{problem}; {problem.remedy}")
     else:
-        if disk.names_in(job.output):
+        if disk.names_in(job.output) and not job.into:
             report.notice(f"{job.output}: the output exists, and --overwrite replaces it")
 
 
@@ -101,9 +103,13 @@ def _is_dataset(folder: Path) -> bool:
 
 
 def check_free(job: Job) -> None:
-    """Refuse an existing output, unless it is a dataset and --overwrite is given."""
+    """Refuse an existing output, unless it is a dataset and --overwrite or --into is given."""
     output = job.output.resolve()
     if not output.exists() or (output.is_dir() and not any(output.iterdir())):
+        return
+    if job.into:
+        if not lerobot.is_dataset(output):
+            raise DataError.at(job.output, "exists and is not a LeRobot dataset, so nothing can be added to it")
         return
     if not _is_dataset(output):
         raise DataError.at(job.output, "exists and is not a dataset, so not even --overwrite replaces it", _ELSEWHERE)

@@ -18,6 +18,7 @@ from robodata.transforms.features import conformed, drop_remedy
 from robodata.writers import Needs, Sizing, UnitWriter, Written
 from robodata.writers.exports import renamed
 from robodata.writers.lerobot.depth import as_plain_depth
+from robodata.writers.lerobot.existing import Existing
 from robodata.writers.lerobot.finalize import finalize
 from robodata.writers.lerobot.labels import merge_labels
 from robodata.writers.lerobot.settings import Settings
@@ -46,8 +47,10 @@ class LeRobotWriter:
     def unit(self, folder: Path) -> UnitWriter:
         return LeRobotUnit(self.settings, folder)
 
-    def finalize(self, units: Iterable[Written], frames: int, out: Path, report: Report) -> None:
-        finalize(self.settings, units, frames, out, self.extra_info, report)
+    def finalize(
+        self, units: Iterable[Written], frames: int, out: Path, report: Report, existing: Existing | None = None
+    ) -> None:
+        finalize(self.settings, units, frames, out, self.extra_info, report, existing)
         write_side_files(self.side_files, out)
 
 
@@ -60,7 +63,7 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
 
 
 def prepare_version(sources: list[Source], job: Job, report: Report, v21: bool) -> tuple[list[Source], LeRobotWriter]:
-    sources = [_fitted(source, report) for source in sources]
+    sources = [loadable(source, report) for source in sources]
     sources, labels = merge_labels(sources, report)
     schema = sources[0].schema
     assert schema.fps is not None
@@ -118,7 +121,8 @@ def _loadable_name(key: str, numeric: bool) -> str:
     return f"source.{name}" if name in INDEX_FEATURES or name == "task" else name
 
 
-def _fitted(source: Source, report: Report) -> Source:
+def loadable(source: Source, report: Report) -> Source:
+    """Return the source with names and number types that lerobot can load."""
     features = source.schema.features
     names = {key: _loadable_name(key, key in features and features[key].numeric) for key in source.schema.entries}
     for old, new in names.items():
