@@ -29,6 +29,8 @@ class Access(Protocol):
 
     def download(self, path: str) -> None: ...
 
+    def download_tree(self, path: str) -> None: ...
+
     def open_in_parts(self, path: str) -> BinaryIO | None:
         """Return a file that downloads only what is read of it, or None if the file is on the disk now."""
 
@@ -52,6 +54,12 @@ def whole(path: Path) -> Path:
     if mirror_of(str(path)):
         _access().download(str(path))
     return path
+
+
+def download_tree(path: Path) -> None:
+    """Put all mirrored files in a folder, or a file and those beside it, on the disk for good."""
+    if mirror_of(str(path)):
+        _access().download_tree(str(path if path.is_dir() else path.parent))
 
 
 def readable(path: Path) -> Path | BinaryIO:

@@ -20,7 +20,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robodata.errors import DataError, Problem, RobodataError, log, reworded, some
+from robodata.errors import DataError, Problem, RobodataError, UsageError, log, reworded, some
 from robodata.formats import lerobot, provenance
 from robodata.options import Job
 from robodata.result import Result
@@ -44,6 +44,8 @@ Present = Mapping[str, RemoteFile]  # what the bucket holds under the output, by
 
 def run_into_bucket(job: Job, address: Address, run_locally: Callable[[Job], Result], keep_finished: bool) -> Result:
     """Run a job whose output is `address`. With `keep_finished`, an output that this same job wrote counts as done."""
+    if job.into:
+        raise UsageError(f"--into adds to a local dataset, not to {address}; add to a copy of it, and upload that")
     for name in job.sources:
         if Location.parse(str(address)).contains(Location.parse(name)):
             raise DataError.at(address, f"the output is or holds the source {name}", _ELSEWHERE)

@@ -100,6 +100,9 @@ class _Access:
     def download(self, path: str) -> None:
         self.call(path, "hold", os.path.normpath(path), True)
 
+    def download_tree(self, path: str) -> None:
+        self.call(path, "keep_tree", os.path.normpath(path))
+
     def open_in_parts(self, path: str) -> BinaryIO | None:
         path = os.path.normpath(path)
         if (size := self.call(path, "hold", path, False)) is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import threading
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -132,6 +133,10 @@ class Cache:
                     download.set_exception(error)
             download.result()
         return None
+
+    def keep_tree(self, client: Hashable, top: str) -> None:
+        with self._noting_failure():
+            self.keep([path for path in self._files if path.startswith(top + os.sep)])
 
     def read(self, client: Hashable, path: str, start: int, end: int) -> bytes:
         file = self._files[path]
