@@ -12,6 +12,7 @@ import robodata
 
 # From the bottom up. A module may import its own part and those of lower layers.
 LAYERS = [
+    ["mirrored"],
     ["_version", "errors", "machine"],
     ["inventory", "result"],
     ["options", "format_options", "episode", "parallel"],

@@ -13,6 +13,7 @@ import numpy as np
 
 from robodata.errors import DataError, Problem, WarningText, short_path
 from robodata.inventory import Inventory
+from robodata.mirrored import failed_downloads
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -251,12 +252,13 @@ class Source:
     def read(self, ref: EpisodeRef) -> Episode:
         """Load one episode and apply the steps. Any failure of the reader is a `DataError` that names the file."""
         where = self.where(ref)
-        try:
-            episode = self.load(ref)
-        except (DataError, MemoryError):
-            raise
-        except Exception as error:
-            raise DataError.at(where, f"cannot be read: {error}") from error
+        with failed_downloads():
+            try:
+                episode = self.load(ref)
+            except (DataError, MemoryError):
+                raise
+            except Exception as error:
+                raise DataError.at(where, f"cannot be read: {error}") from error
         if episode.faults:
             kept = {self.source_keys.get(key, key) for key in self.schema.entries}
             if faults := [replace(fault, where=where) for fault in episode.faults if fault.feature in kept]:

@@ -17,6 +17,8 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Literal
 
+from robodata.mirrored import address_of
+
 log = logging.getLogger("robodata")
 log.setLevel(log.level or logging.INFO)  # so that a program's handlers get the notes too
 
@@ -36,8 +38,11 @@ def set_command_folder(folder: str) -> None:
 
 
 def short_path(path: str) -> str:
-    """A path as messages and records show it: from the command's folder, if it lies under that."""
-    return path.removeprefix(command_folder() + os.sep)
+    """A path as messages and records show it: from the command's folder, if it lies under that.
+
+    A remote file is shown by its address.
+    """
+    return address_of(path) or path.removeprefix(command_folder() + os.sep)
 
 
 @dataclass(frozen=True)

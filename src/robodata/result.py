@@ -27,6 +27,7 @@ class Result:
     workers: int = 0
     stage_seconds: dict[str, float] = field(default_factory=dict, compare=False)  # plan, work, finalize, and so on
     existing_episodes: int = 0  # with `into`: those that the dataset had. `episodes` and `frames` count what was added
+    address: str = ""  # of an output in a bucket, such as s3://bucket/folder, which a `Path` cannot hold
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -34,7 +35,7 @@ class Result:
         return tuple(warnings_in(self.notices))
 
     def to_json(self) -> dict[str, Any]:
-        return {**dataclasses.asdict(self), "output": str(self.output), "warnings": self.warnings}
+        return {**dataclasses.asdict(self), "output": self.address or str(self.output), "warnings": self.warnings}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Result:

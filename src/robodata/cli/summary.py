@@ -34,7 +34,7 @@ def summary(result: Result) -> str:
     if result.existing_episodes:
         total = count(result.existing_episodes + result.episodes, "episode")
         return "\n".join([*lines, f"Added {amount} in {speed} to {result.output}, which now has {total}"])
-    return "\n".join([*lines, f"Wrote {amount} in {speed} to {result.output}"])
+    return "\n".join([*lines, f"Wrote {amount} in {speed} to {result.address or result.output}"])
 
 
 def next_command(result: Result) -> list[str]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robodata.episode import Feature, Source
+from robodata.mirrored import whole
 
 # By column: the stem of its table's file, and the name of the text column if the file gives it none.
 _KNOWN = {"subtask_index": ("subtasks", "subtask"), "task_index_high_level": ("tasks_high_level", "task")}
@@ -65,7 +66,7 @@ def _read_rows(path: Path, text_name: str) -> tuple[list[dict[str, Any]], str | 
         if path.suffix == ".jsonl":
             rows = [dict(json.loads(line)) for line in path.read_bytes().splitlines() if line.strip()]
             return rows, text_name if rows and text_name in rows[0] else None
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(whole(path)) as file:
             table = file.read(use_threads=False)
         index = (table.schema.pandas_metadata or {}).get("index_columns", [])
     except (OSError, ValueError, TypeError, RecursionError, pa.ArrowException):

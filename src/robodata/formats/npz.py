@@ -25,6 +25,7 @@ from numpy.lib import format as npy
 
 from robodata.episode import Feature, Rotation
 from robodata.errors import DataError
+from robodata.mirrored import open_bytes, readable
 from robodata.options import MAX_FPS, MIN_FPS
 
 INDEX = "index.json"
@@ -120,7 +121,7 @@ class Archive:
     def __init__(self, path: Path) -> None:
         self.path = path
         with _reading(path):
-            self._zip = zipfile.ZipFile(path)
+            self._zip = zipfile.ZipFile(readable(path))
         names = [name for name in self._zip.namelist() if not name.endswith("/")]
         if len(names) > MAX_ARRAYS:
             raise DataError.at(path, f"holds more than the limit of {MAX_ARRAYS:,} arrays")
@@ -180,7 +181,7 @@ class Archive:
         member = self._zip.getinfo(f"{key}.npy")
         if offset + shape[0] * header.row_bytes > member.file_size:
             raise ValueError("an array ends early")
-        with self.path.open("rb") as file:
+        with open_bytes(self.path) as file:
             file.seek(member.header_offset)
             name_length, extra_length = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
             file.seek(name_length + extra_length + offset, os.SEEK_CUR)

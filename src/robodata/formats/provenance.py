@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from robodata.episode import episode_id
 from robodata.formats.columns import table_of
+from robodata.mirrored import whole
 
 # The version, options, sources, notices and skipped episodes of the run.
 RECORD = "meta/robodata.json"
@@ -106,7 +107,7 @@ def read_ancestors(root: Path) -> dict[str, Provenance]:
     if not (root / ANCESTORS).is_file():
         return {}
     try:
-        with pq.ParquetFile(root / ANCESTORS) as file:
+        with pq.ParquetFile(whole(root / ANCESTORS)) as file:
             rows = file.read(use_threads=False).cast(_ANCESTORS_SCHEMA).drop_null().to_pylist()
     except (OSError, pa.ArrowException) as error:
         raise ValueError(str(error)) from None

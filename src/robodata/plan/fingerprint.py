@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from robodata._version import __version__
 from robodata.episode import Source
+from robodata.mirrored import address_of
 from robodata.options import Job
 from robodata.readers import ENTRY_POINT_GROUP
 from robodata.readers.files import walk
@@ -38,7 +39,7 @@ def fingerprint(job: Job, sources: Sequence[Source]) -> str:
     for entry in filter(None, [*plug_ins.values(), writer_plug_in(job.to)]):
         digest.update(repr(_code_of(entry)).encode())
     for source in sources:
-        digest.update(repr((source.format, source.root.resolve())).encode())
+        digest.update(repr((source.format, address_of(source.root) or source.root.resolve())).encode())
         for ref in source.episodes:
             listed = (ref.number, ref.file, ref.key, ref.length, ref.task, ref.task_from, ref.split, dict(ref.fields))
             digest.update(repr(listed).encode())

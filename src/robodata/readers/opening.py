@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import partial
 from pathlib import Path
 
 from robodata.episode import EpisodeRef, Source, as_rate, episode_id
@@ -79,13 +78,23 @@ def list_sources(
 
 
 def list_source(name: str, describe: Describe, wanted: Wanted, fps: float | None = None) -> Source:
-    scan = partial(_scan, name, describe, fps)
+    scan = _Scan(name, describe, fps)
     if (location := Location.parse(name)).is_remote:
         from robodata.readers.remote import open_remote
 
         return _described(open_remote(location.open(), wanted.episodes, wanted.without, scan), describe)
     # Links are not resolved: a linked file keeps its own name and folder.
     return _described(scan(Path(os.path.abspath(name))), describe)  # noqa: PTH100
+
+
+@dataclass(frozen=True)
+class _Scan:
+    name: str
+    describe: Describe
+    fps: float | None
+
+    def __call__(self, path: Path) -> Source:
+        return _scan(self.name, self.describe, self.fps, path)
 
 
 def _scan(name: str, describe: Describe, fps: float | None, path: Path) -> Source:

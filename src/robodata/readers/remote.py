@@ -3,29 +3,63 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robodata.episode import EpisodeRef, Source
-from robodata.errors import DataError, log
+from robodata.errors import DataError
 from robodata.formats import lerobot
+from robodata.mirrored import failed_downloads
+from robodata.readers.episode_files import episode_files
 from robodata.readers.files import episode_numbers, in_walk_order, natural
 from robodata.readers.lerobot import meta
 from robodata.storage import Store
+from robodata.storage.hub import Snapshot
+from robodata.storage.mirror import Mirror
 
 _EPISODE_FILE = re.compile(r"(\w+_)?episode_\d+\.(hdf5|h5)", re.IGNORECASE)
 _EPISODE_NUMBER = re.compile(r"episode[_-]?(\d+)|(?:^|/)(\d+)(?=[/.])", re.IGNORECASE)
 _TEXT_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".toml", ".yaml", ".yml")
 _LEROBOT_FOLDERS = ("data", "videos", "images")
 _LEROBOT_SUFFIXES = (".parquet", ".mp4", ".png", ".jpg")
+_MOST_HEADERS = 100  # of more HDF5 files than this, only those of the chosen episodes are looked into
 
-Scan = Callable[[Path], Source]
+Scan = Callable[[Path], Source]  # equal ones give the same result
 
 
 def open_remote(store: Store, numbers: Collection[int] | None, without: Collection[str], scan: Scan) -> Source:
     """`numbers` are the wanted episodes, or None for all; `without` the cameras that are not wanted."""
     numbers = None if numbers is None else set(numbers)
+    if isinstance(store, Mirror):
+        return _from_mirror(store, numbers, without, scan)
+    try:
+        return _opened(store, numbers, without, scan)
+    except _BetterMirrored as better:
+        return _from_mirror(better.mirror, numbers, without, scan)
+
+
+@dataclass
+class _BetterMirrored(Exception):
+    mirror: Mirror
+
+
+def _fetch(store: Store, paths: Iterable[Path], only_headers: bool = False) -> None:
+    """Fetch these files, unless they should not go into the Hugging Face cache."""
+    paths = list(paths)
+    if isinstance(store, Snapshot) and (mirror := store.mirror_for(paths, only_headers)):
+        raise _BetterMirrored(mirror)
+    store.fetch(paths)
+
+
+def _from_mirror(mirror: Mirror, numbers: set[int] | None, without: Collection[str], scan: Scan) -> Source:
+    with failed_downloads(), mirror.cache.listing():
+        source = _opened(mirror, numbers, without, scan)
+    mirror.cache.episode_files.update(episode_files(source, mirror.files, without))
+    return replace(source, load=mirror.watched(source.load, source.root))
+
+
+def _opened(store: Store, numbers: set[int] | None, without: Collection[str], scan: Scan) -> Source:
     source = _fetch_and_scan(store, numbers, without, scan)
     source.inventory.account("file", _unfetched(store, source))
     source = replace(source, notices=(*store.notices, *source.notices))
@@ -39,15 +73,20 @@ def open_remote(store: Store, numbers: Collection[int] | None, without: Collecti
 def _fetch_and_scan(store: Store, numbers: set[int] | None, without: Collection[str], scan: Scan) -> Source:
     if lerobot.is_dataset(store.path):
         return _lerobot(store, numbers, without, scan)
+    is_mirror = isinstance(store, Mirror)
     if numbers is not None:
-        if any(path.name == "features.json" for path in store.files):
+        if not is_mirror and any(path.name == "features.json" for path in store.files):
             return _shards(store, numbers, scan)
         tables = [path for path in store.files if path.suffix.lower() in (".hdf5", ".h5")]
-        if len(tables) > 1 and all(_EPISODE_FILE.fullmatch(path.name) for path in tables):
+        is_many = len(tables) > (_MOST_HEADERS if is_mirror else 1)
+        if is_many and all(_EPISODE_FILE.fullmatch(path.name) for path in tables):
             return _episode_files(store, tables, numbers, scan)
-        log.info(f"{store.address} keeps its metadata in its data files, so all of them are needed")
-    store.fetch(store.files)
-    return scan(store.path)
+    _fetch(store, store.files, only_headers=numbers == set())
+    if not isinstance(store, Mirror):
+        return scan(store.path)
+    if scan not in store.scans:
+        store.scans[scan] = scan(store.path)
+    return store.scans[scan]
 
 
 def _unfetched(store: Store, source: Source) -> list[str]:
@@ -67,7 +106,7 @@ def _unfetched(store: Store, source: Source) -> list[str]:
 
 
 def _lerobot(store: Store, numbers: Collection[int] | None, without: Collection[str], scan: Scan) -> Source:
-    store.fetch(_lerobot_files(store, numbers, without))
+    _fetch(store, _lerobot_files(store, numbers, without))
     source = scan(store.path)
     frames = (path for path in store.files if _holds_lerobot_frames(path.relative_to(store.path)))
     source.inventory.use_files(frames)  # fetched, or else those of episodes and cameras that are not chosen
@@ -110,7 +149,7 @@ def _shards(store: Store, numbers: Collection[int], scan: Scan) -> Source:
     """RLDS lists its episodes, and the shard of each, in its metadata."""
     source = scan(store.path)
     shards = {source.root / ref.file for ref in source.episodes if ref.number in numbers}
-    store.fetch(path for path in store.files if path in shards)
+    _fetch(store, (path for path in store.files if path in shards))
     return scan(store.path) if shards else source
 
 
@@ -120,7 +159,7 @@ def _episode_files(store: Store, files: list[Path], numbers: Collection[int], sc
     numbered = dict(zip(names, episode_numbers(names)))
     chosen = [name for name in names if numbered[name] in numbers] or names[:1]
     companions, of_others = _companions(store, names, chosen)
-    store.fetch(store.files if chosen == names else [*(store.path / name for name in chosen), *companions])
+    _fetch(store, store.files if chosen == names else [*(store.path / name for name in chosen), *companions])
     source = scan(store.path)
     source.inventory.use_files(of_others)
     own = {ref.file: ref for ref in source.episodes}

@@ -26,6 +26,7 @@ from robodata.run.executors import Executor, open_executor, uses_ray
 from robodata.run.failure_notes import RunState, shown, sigterm_as_exit, with_failure_notes
 from robodata.run.parts import run_units
 from robodata.run.progress import Progress, batch_line, stage
+from robodata.run.remote import remote_sources
 from robodata.run.resources import check_disk
 from robodata.run.staging import shards
 from robodata.run.staging.folder import Staging
@@ -33,6 +34,7 @@ from robodata.run.staging.links import link_missing
 from robodata.run.staging.lock import WHOLE, OutputLock
 from robodata.run.staging.shards import Shard
 from robodata.run.work import DONE, UnitTask, is_finished, make_durable
+from robodata.storage import bucket_output
 
 if TYPE_CHECKING:
     from robodata.episode import EpisodeRef
@@ -44,9 +46,14 @@ _SAMPLES = 8  # episodes that a worker may try before it stops offering --on-err
 
 def run_job(job: Job, keep_finished: bool = False) -> Result:
     """Plan, run and publish a job. With `keep_finished`, an output that this same job has written counts as done."""
+    if address := bucket_output(job.output):
+        from robodata.run.bucket_output import run_into_bucket
+
+        return run_into_bucket(job, address, run_job, keep_finished)
     shard, state = Shard.parse(job.run.shard), RunState(job.output, job.command == "resample")
     state.resumes = job.function is None
-    with with_failure_notes(state), open_executor(job.run, Staging(job.output.resolve()).logs) as executor:
+    logs = Staging(job.output.resolve()).logs
+    with with_failure_notes(state), remote_sources(job), open_executor(job.run, logs) as executor:
         likely_copies = job.command == "merge" and job.change == Change()
         if not (job.run.dry_run or likely_copies):
             executor.warm_up()
@@ -75,6 +82,10 @@ def finalize_shards(output: Path) -> Result:
 
     The job's paths count from the folder where the shards ran. If that is another one, a child process works there.
     """
+    if address := bucket_output(output):
+        from robodata.run.bucket_output import finalize_in_bucket
+
+        return finalize_in_bucket(address, finalize_shards)
     latest = shards.latest_plan(Staging(output.resolve()))
     folder = latest[1].folder if latest else ""
     # A folder that this machine lacks does no harm to a job whose paths are absolute.
@@ -109,12 +120,13 @@ def _publish_shards(staging: Staging, started: shards.RunRecord, lock: OutputLoc
     state.staging, state.units, state.resumes = staging, started.units, False
     shards.require_all(staging, started, output)
     job = replace(Job.from_json(started.job), output=staging.output)
-    run = _Run(job, output, state, append.dataset_state(job), time.monotonic())
-    if run.staging != staging:
-        cause = "a source has changed since the shards ran, or lies at another path on this machine"
-        raise DataError.at(output, cause, "undo that, or run all shards again")
-    state.resumes = True
-    return run.publish(lock)
+    with remote_sources(job):
+        run = _Run(job, output, state, append.dataset_state(job), time.monotonic())
+        if run.staging != staging:
+            cause = "a source has changed since the shards ran, or lies at another path on this machine"
+            raise DataError.at(output, cause, "undo that, or run all shards again")
+        state.resumes = True
+        return run.publish(lock)
 
 
 def _no_shards(output: Path, staging: Staging) -> DataError:

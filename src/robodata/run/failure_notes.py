@@ -67,11 +67,11 @@ def with_failure_notes(state: RunState) -> Iterator[None]:
         log.warning(f"interrupted. {state.note()}")
         raise
     except RobodataError as error:
-        _add_note(error, state.note())
+        add_note(error, state.note())
         raise
     except (OSError, MemoryError) as error:
         failure = RobodataError(_failure(error, state))
-        _add_note(failure, state.note())
+        add_note(failure, state.note())
         raise failure from error
 
 
@@ -92,7 +92,7 @@ def _terminate(number: int, _: object) -> None:
     raise _Terminated(128 + number)
 
 
-def _add_note(error: BaseException, note: str) -> None:
+def add_note(error: BaseException, note: str) -> None:
     error.__notes__ = [*getattr(error, "__notes__", ()), note]  # type: ignore[attr-defined]
 
 

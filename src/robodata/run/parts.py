@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from robodata.errors import DataError
+from robodata.run.remote import download_ahead
 from robodata.run.work import UnitTask, pickled
 
 if TYPE_CHECKING:
@@ -73,10 +74,15 @@ class PartTask:
 def run_units(executor: Executor, tasks: Sequence[UnitTask], progress: Progress) -> int:
     """Do the units, which come longest first. Returns the number of workers used."""
     if not tasks or tasks[0].sizing.divider is None:
-        return executor.run(tasks, progress)
+        return _run(executor, tasks, progress)
     first_round, divided = schedule(tasks, executor.most_workers(tasks[0].sizing))
     progress.count_as_units({task.number: task.owner.number for task in first_round if isinstance(task, PartTask)})
-    return max(executor.run(first_round, progress), executor.run(divided, progress))
+    return max(_run(executor, first_round, progress), _run(executor, divided, progress))
+
+
+def _run(executor: Executor, tasks: Sequence[UnitTask | PartTask], progress: Progress) -> int:
+    download_ahead(task.owner if isinstance(task, PartTask) else task for task in tasks)
+    return executor.run(tasks, progress)
 
 
 def schedule(tasks: Sequence[UnitTask], workers: int) -> tuple[list[UnitTask | PartTask], list[UnitTask]]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robodata.errors import DataError, Problem, RobodataError, some, warnings_in
+from robodata.mirrored import failed_downloads
 from robodata.run import disk, remedies
 
 if TYPE_CHECKING:
@@ -126,7 +127,8 @@ def run_task(task: UnitTask, observe: Observer) -> None:
     try:
         # Made first and only reopened later: a folder that was removed and grew back in part is never finished.
         (attempt / DONE).touch()
-        record = _write_episodes(task, attempt, observe)
+        with failed_downloads():  # which no episode is skipped for
+            record = _write_episodes(task, attempt, observe)
         with (attempt / DONE).open("r+", encoding="ascii") as file:
             file.write(json.dumps(record))
         if record["skipped"]:

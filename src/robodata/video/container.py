@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robodata.errors import DataError
+from robodata.mirrored import whole
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -91,7 +92,7 @@ def _opened(path: Path) -> Iterator[InputContainer]:
     import av
 
     try:
-        with av.open(str(path), container_options={"format_whitelist": _FORMATS}) as file:
+        with av.open(str(whole(path)), container_options={"format_whitelist": _FORMATS}) as file:
             if not file.streams.video or file.streams.video[0].codec_context is None:
                 raise DataError.at(path, "holds no video that PyAV can decode")
             yield file

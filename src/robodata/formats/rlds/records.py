@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import google_crc32c
 
 from robodata.errors import count, require
+from robodata.mirrored import open_bytes, whole
 
 MAX_RECORD_BYTES = 2 << 30  # protobuf's own limit, so TFDS cannot have written more
 FRAMING_BYTES = 16
@@ -39,10 +40,6 @@ def _masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def _open(path: Path) -> BinaryIO:
-    return path.open("rb")
-
-
 def _stamp(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns
@@ -59,7 +56,7 @@ def locate(path: Path, number: int) -> tuple[int, int]:
     stamp = _stamp(path)
     offsets = _known_offsets(path, stamp)
     if number + 1 not in offsets:
-        with path.open("rb", buffering=0) as file:
+        with open_bytes(path, buffering=0) as file:
             for at in range(len(offsets) - 1, number + 1):
                 if offsets[at] == stamp[0]:
                     raise ValueError(f"the shard is truncated: it ends after {count(at, 'record')}")
@@ -93,19 +90,19 @@ def _payload_bytes(file: BinaryIO, offset: int, size: int) -> int:
 def _tfrecord(path: Path, number: int) -> Record:
     first, following = locate(path, number)
     start, end, crc = first + _HEADER.size, following - 4, 0
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         file.seek(start)
         for at in range(start, end, _BLOCK_BYTES):
             crc = google_crc32c.extend(crc, file.read(min(_BLOCK_BYTES, end - at)))
         if file.read(4) != _masked(crc).to_bytes(4, "little"):
             raise ValueError("the record has a bad CRC: the shard is damaged")
-        return Record(functools.partial(_open, path), start, end, last=not file.read(1))
+        return Record(functools.partial(open_bytes, path), start, end, last=not file.read(1))
 
 
 @functools.lru_cache(maxsize=1)
 def _array_reader(path: Path, stamp: tuple[int, int]) -> Any:
     module = require("array_record.python.array_record_module", "arrayrecord", "reading ArrayRecord shards")
-    reader = module.ArrayRecordReader(str(path), "readahead_buffer_size:0,max_parallelism:0")
+    reader = module.ArrayRecordReader(str(whole(path)), "readahead_buffer_size:0,max_parallelism:0")
     if not reader.ok():
         raise ValueError("the shard is truncated, damaged or no ArrayRecord file")
     return reader

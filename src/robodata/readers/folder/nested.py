@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from robodata.errors import DataError
 from robodata.formats.columns import values_of
+from robodata.mirrored import whole
 from robodata.readers.folder.cells import BadCell, parse_column, stacked
 from robodata.readers.folder.table import Table, is_clock_name
 from robodata.readers.jsonfiles import MAX_JSON_LINES_BYTES, MAX_NESTING, read_json
@@ -70,7 +71,7 @@ def read_parquet(path: Path, name: str) -> Table:
     import pyarrow.parquet as pq
 
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(whole(path)) as file:
             stored = file.read(use_threads=False)
     except (pa.ArrowException, OSError) as error:
         raise DataError.at(path, f"cannot be read as Parquet: {error}") from None

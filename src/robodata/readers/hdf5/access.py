@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 
 from robodata.errors import LFS_POINTER, DataError
+from robodata.mirrored import address_of, open_bytes, readable
 from robodata.readers.files import walk
 from robodata.readers.layout.arrays import Array, Read, Still
 from robodata.readers.layout.fields import UNREAD
@@ -38,13 +39,20 @@ class Contents:
 
 def hdf5_files(path: Path) -> Iterator[Path]:
     """The HDF5 files under a folder, by their endings; or the file itself, if it starts or ends like one."""
-    return iter([path]) if path.is_file() and h5py.is_hdf5(path) else walk(path, SUFFIXES)
+    return iter([path]) if path.is_file() and _is_hdf5(path) else walk(path, SUFFIXES)
+
+
+def _is_hdf5(path: Path) -> bool:
+    if not address_of(path):
+        return bool(h5py.is_hdf5(path))
+    with open_bytes(path) as file:
+        return file.read(4) == b"\x89HDF"
 
 
 def open_file(path: Path) -> h5py.File:
     try:
         try:
-            return h5py.File(path, "r", locking=False)
+            return h5py.File(readable(path), "r", locking=False)
         except OSError as error:
             if "locking flag" not in str(error):
                 raise
@@ -55,7 +63,7 @@ def open_file(path: Path) -> h5py.File:
 
 def _why_unreadable(path: Path, error: OSError) -> str:
     try:
-        with path.open("rb") as file:
+        with open_bytes(path) as file:
             start = file.read(24)
     except OSError as cause:
         return f"cannot be read: {cause.strerror}"

@@ -64,6 +64,11 @@ class Loader:
         columns = _Columns(self, rows, names, place.storage)
         return Episode(ref.length, columns, self._cameras(ref, rows), tasks, tuple(notices))
 
+    def files_of(self, ref: EpisodeRef, without: Collection[str]) -> list[Path]:
+        """Return the files to download ahead, if the dataset is remote."""
+        place: Place = ref.detail
+        return [place.table.path, *(path for key, (path, _) in place.videos.items() if key not in without)]
+
     def _cameras(self, ref: EpisodeRef, rows: Rows) -> dict[str, FrameSource]:
         place: Place = ref.detail
 

@@ -19,6 +19,7 @@ from robodata.formats.lerobot import INFO, STATS, TASKS, V21_EPISODE_STATS, V21_
 from robodata.formats.meanings import MEANINGS
 from robodata.formats.provenance import ANCESTORS, ORIGINS, RECORD
 from robodata.inventory import Inventory
+from robodata.mirrored import readable
 from robodata.readers.files import walk
 from robodata.readers.jsonfiles import parse_lines, read_json, read_json_lines
 from robodata.readers.lerobot.fields import NO_FIELDS, episode_fields
@@ -170,7 +171,7 @@ def whole_number(value: Any) -> int | None:
 
 def open_parquet(path: Path, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
     try:
-        return pq.ParquetFile(path, metadata=metadata, buffer_size=1 << 20, pre_buffer=False)
+        return pq.ParquetFile(readable(path), metadata=metadata, buffer_size=1 << 20, pre_buffer=False)
     except FileNotFoundError:
         raise DataError.at(path, "the file is missing") from None
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:

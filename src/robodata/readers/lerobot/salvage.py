@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robodata.formats.lerobot import IMAGE_TYPE
+from robodata.mirrored import whole
 from robodata.readers.lerobot import thrift
 from robodata.readers.lerobot.features import declared_feature
 from robodata.readers.lerobot.thrift import BINARY, I32, I64, LIST, STRUCT
@@ -143,7 +144,7 @@ def _chunk(pages: list[_Page], leaf: _Leaf, values: int) -> thrift.Struct:
 
 def _holds_episodes(path: Path, footer: bytes) -> bool:
     """Whether the columns were matched rightly: each row group must be one episode, with its frames counted from 0."""
-    with pq.ParquetFile(path, metadata=pq.read_metadata(io.BytesIO(footer))) as file:
+    with pq.ParquetFile(whole(path), metadata=pq.read_metadata(io.BytesIO(footer))) as file:
         for group in range(file.num_row_groups):
             columns = file.read_row_group(group, ["frame_index", "episode_index"], use_threads=False).to_pydict()
             frames = columns["frame_index"]

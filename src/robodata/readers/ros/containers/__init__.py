@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from robodata.errors import LFS_POINTER, DataError
+from robodata.mirrored import open_bytes
 from robodata.readers.ros.containers.index import MCAP_MAGIC, ROS1_MAGIC, SQLITE_MAGIC, ZSTD_MAGIC, Container
 
 _KINDS = {MCAP_MAGIC: ("mcap", "Mcap"), ROS1_MAGIC: ("ros1", "Ros1Bag"), SQLITE_MAGIC: ("db3", "Db3")}
@@ -22,9 +23,9 @@ _KINDS = {MCAP_MAGIC: ("mcap", "Mcap"), ROS1_MAGIC: ("ros1", "Ros1Bag"), SQLITE_
 def open_container(path: Path) -> Container:
     """Read the index of a ROS 1 bag, an MCAP or a db3 file, which may be compressed as a whole."""
     try:
-        with path.open("rb") as file:
+        with open_bytes(path) as file:
             is_compressed = file.read(4) == ZSTD_MAGIC
-        return _open_compressed(path) if is_compressed else _open(path, path.open("rb"))
+        return _open_compressed(path) if is_compressed else _open(path, open_bytes(path))
     except (DataError, MemoryError):
         raise
     except OSError as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from robodata.errors import DataError
+from robodata.mirrored import whole
 from robodata.readers.ros.containers.index import Channel, Container, Payload
 
 
@@ -18,7 +19,7 @@ class Db3(Container):
         # A recorder that crashed leaves its last rows in a write-ahead log, which SQLite ignores if told "immutable".
         log = stored.with_name(stored.name + "-wal")
         mode = "mode=ro" if log.exists() and log.stat().st_size else "immutable=1"
-        self._database = sqlite3.connect(f"{stored.as_uri()}?{mode}", uri=True, check_same_thread=False)
+        self._database = sqlite3.connect(f"{whole(stored).as_uri()}?{mode}", uri=True, check_same_thread=False)
         weakref.finalize(self, self._database.close)
         self._database.execute("PRAGMA writable_schema=ON")  # lets SQLite open a file that is shorter than it says
         self.cut_short = self._is_shorter_than_stated()

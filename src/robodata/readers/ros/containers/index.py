@@ -39,7 +39,7 @@ class Container:
 
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         self.path, self.file = path, file
-        self.size = os.fstat(file.fileno()).st_size
+        self.size = file.seek(0, os.SEEK_END)
         self.channels: dict[int, Channel] = {}
         self.metadata: dict[str, str] = {}
         self.attachments: list[str] = []
