@@ -9,6 +9,7 @@ from robodata.episode import Source
 from robodata.errors import DataError, Problem, Report, count, reworded, some
 from robodata.format_options import option_name
 from robodata.options import Describe, Job
+from robodata.plan.edits import counts_frames
 from robodata.plan.per_source import (
     describe_of,
     described,
@@ -106,7 +107,7 @@ def _wanted(sources: list[Source], job: Job) -> list[Wanted]:
 
 def _grid_rate(job: Job) -> float | None:
     """Timed streams are put straight on the grid of --fps, unless the job needs their frames at the recorded rate."""
-    needs_own_rate = job.arms.actions == "sum" or job.arms.keeps or job.arms.trajs
+    needs_own_rate = job.arms.actions == "sum" or job.arms.keeps or job.arms.trajs or counts_frames(job)
     return None if needs_own_rate else job.change.fps
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from robodata.episode import EpisodeRef, Source, as_rate, episode_id
 from robodata.errors import DataError, UsageError, WarningText, some, unknown
 from robodata.format_options import NoOptions, option_name, option_names, options_of
+from robodata.formats.subtasks import LANGUAGE, at_rate
 from robodata.options import Describe
 from robodata.readers import PlugInReader, Reader, find_reader, reader_options
 from robodata.readers.folders import find_members
@@ -215,6 +216,8 @@ def _at_rate(source: Source, fps: Fraction) -> Source:
     if (own := source.schema.fps) not in (None, fps):
         source, field_notices = at_stated_rate(source, fps)
         notices = [f"read as {float(fps):g} fps instead of {float(own):g}, as --src-fps says", *field_notices]
+        if LANGUAGE in source.schema.features:
+            source = source.then(partial(at_rate, fps=own, new_fps=fps))
     return replace(source, schema=replace(source.schema, fps=fps), notices=(*source.notices, *notices))
 
 

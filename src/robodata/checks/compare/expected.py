@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from robodata.checks.compare.edits import after_cut
 from robodata.checks.compare.lineage import Hop
 from robodata.checks.compare.operations import Span, follow, keys_read, largest
 from robodata.episode import ACTION, STATE, Episode, Feature, Schema
@@ -179,7 +180,7 @@ def expected_values(episode: Episode, schema: Schema, hops: Sequence[Hop], kept:
         for key in columns.keys() & hop.link.source.get("follows_task", ()):
             values = np.where(relabelled[:, None], new_texts[:, None], columns[key].low)
             columns[key] = replace(columns[key], low=values, high=values)
-        columns, texts = _at_new_frames(columns, hop), _at_positions(new_texts, hop)
+        columns, texts = _at_new_frames(*after_cut(columns, hop)), _at_positions(new_texts, hop)
     return columns
 
 

@@ -91,6 +91,7 @@ class Hop:
     task: str | None
     changed: Sequence[str] = field(default=(), kw_only=True)  # the keys that a user's function changed
     id: str = ""  # of the source's episode
+    edit: Mapping[str, Any] = field(default_factory=dict)  # what --edits and --val did to it
 
     @property
     def positions(self) -> np.ndarray:
@@ -111,7 +112,8 @@ class _Run:
         self.rows = table.drop_columns("source_frames").to_pylist()
         self._row_of = None
         if record["format"] == "npz" and len(record["sources"]) == 1:  # its episodes keep their source's numbers
-            self._row_of = {row["source_episode"]: at for at, row in enumerate(self.rows)}
+            row_of = {row["source_episode"]: at for at, row in enumerate(self.rows)}
+            self._row_of = row_of if len(row_of) == len(self.rows) else None  # unless --edits has split one
 
     def hop(self, episode: int) -> Hop | None:
         episode = episode if self._row_of is None else self._row_of.get(episode, -1)
@@ -126,7 +128,9 @@ class _Run:
         number, file, key, length = (row[f"source_{name}"] for name in ("episode", "file", "key", "length"))
         link = self._links[row["source"]]
         source_id = provenance.source_id(row, link.source["format"])
-        hop = Hop(link, row["length"], number, file, key, length, frames, row.get("given_task"), source_id)
+        edit = link.source.get("edits", {}).get("episodes", {}).get(source_id, {})
+        whole_id = edit.get("id", source_id)  # the parts of a split episode have ids of their own
+        hop = Hop(link, row["length"], number, file, key, length, frames, row.get("given_task"), whole_id, edit)
         return replace(hop, changed=row["changed_by_function"]) if row.get("changed_by_function") else hop
 
 
@@ -172,7 +176,9 @@ def command_of(run: Mapping[str, Any], output: Path) -> str:
     files = _relocate_files(options, _working_folder(links), run.get("map_files", {}))
     if moved := [name for name in (*inputs, *files) if not is_remote(name) and not Path(name).exists()]:
         return f"write the dataset again with the options in {provenance.RECORD}; {moved[0]} is no longer there"
-    numbered = options["describe"].get("tasks") or any(options["choose"].get(name) for name in ("episodes", "exclude"))
+    numbered = options["describe"].get("tasks") or any(
+        options["choose"].get(name) for name in ("episodes", "exclude", "edits")
+    )
     if numbered and (run["command"] == "merge" or len(inputs) > 1):
         # The record lacks a source that gave no episode, and the others' numbers would change without it.
         return "run the command that wrote the dataset again, with --overwrite --verify"
@@ -212,7 +218,7 @@ def _relocate_files(options: dict[str, dict[str, Any]], folder: Path, map_files:
         files.append(os.path.normpath(folder / name))
         return files[-1]
 
-    for group, name in (("describe", "tasks"), ("arms", "keeps"), ("arms", "trajs")):
+    for group, name in (("describe", "tasks"), ("choose", "edits"), ("arms", "keeps"), ("arms", "trajs")):
         if options.get(group, {}).get(name):
             options[group][name] = relocated(options[group][name])
     describe = options["describe"]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from robodata.checks.compare.edits import LANGUAGE, changes_language, label_differences, language_difference
 from robodata.checks.compare.expected import (
     Bounds,
     expected_number,
@@ -68,11 +69,18 @@ class ValueCheck:
         if not any(hop.link.resample.get("trajs") for hop in hops):
             columns = expected_values(episode, source.schema, hops, stored)
             for key, values in stored.items():
-                if key not in INDEX_FEATURES and not is_from_function(key, hops):
+                if key == LANGUAGE and changes_language(hops) and not is_from_function(key, hops):
+                    if cause := language_difference(values, fps, episode, float(source.schema.fps or fps), hops):
+                        yield Difference("value-differs", cause, file, key)
+                elif key not in INDEX_FEATURES and not is_from_function(key, hops):
                     yield from self._column(key, values, columns.get(key), len(hops), episode.where, file)
                     yield from self._labels(key, source, episode, hops)
         if not is_from_function("task", hops):
             yield from self._tasks(source, episode, hops, stored, file)
+        if any(hop.edit for hop in hops):
+            episodes = self._dataset.episodes
+            for name, cause in label_differences(self._dataset.info, int(episodes.numbers[row]), self._rows[row], hops):
+                yield Difference("field-differs", cause, INFO if name == "split" else episodes.file, name)
         if episode.ref.fields:
             yield from self._fields(source, episode, hops, row)
 

@@ -101,8 +101,8 @@ def _note_limits(settings: Settings, sources: Sequence[Source], job: Job, report
     for key in (key for key, feature in schema.features.items() if feature.dtype == "language"):
         if settings.v21:
             report.fault(key, "v2.1 loaders fail on a language column", drop_remedy(sources[0], key))
-        elif job.arms.arm or has_new_names:
-            report.warn(f"{key} is carried as it is: times and camera names within it are still the source's")
+        elif has_new_names:
+            report.warn(f"the camera names within {key} are still the source's")
     if settings.v21 and (depth := [key for key, camera in schema.cameras.items() if camera.depth_unit]):
         report.warn(f"{some(depth)} is kept losslessly, but v2.1 loaders do not know depth and misread its values")
 
