@@ -19,16 +19,22 @@ StrPath = str | os.PathLike[str]
 
 
 def validate(
-    path: StrPath, against: StrPath | Sequence[StrPath] = (), *, deep: bool = False, lerobot: bool = False
+    path: StrPath,
+    against: StrPath | Sequence[StrPath] = (),
+    *,
+    deep: bool = False,
+    lerobot: bool = False,
+    trainer: str | None = None,
 ) -> Validation:
-    """Check a LeRobot dataset, and compare it with the sources in `against`. Faults are returned, not raised.
+    """Check a LeRobot dataset or an output for a trainer, and compare it with the sources in `against`.
 
-    `deep` decodes and compares every picture. `lerobot` also reads the dataset through `LeRobotDataset`.
+    Errors in the data are returned, not raised. `deep` decodes and compares every image. `lerobot` also reads the
+    dataset through `LeRobotDataset`. `trainer` is `--for`: "gr00t", "openpi" or "lerobot".
     """
     from robodata.checks.validation import run_checks
 
     sources = [against] if isinstance(against, (str, os.PathLike)) else against
-    return run_checks(os.fspath(path), [os.fspath(source) for source in sources], deep, lerobot)
+    return run_checks(os.fspath(path), [os.fspath(source) for source in sources], deep, lerobot, trainer=trainer)
 
 
 def verify_build(build: Path, plan: Plan) -> None:

@@ -20,6 +20,7 @@ Severity = Literal["error", "warning"]
 # One merge fixes all of these. Each is the flag that the merge needs for it.
 _REBUILD, _EXCLUDE, _SALVAGE, _DROP, _ENCODE, _GOP = "", "--exclude", "--on-error skip", "--drop", "--crf 23", "--gop 2"
 _AGAIN = "the command that wrote the dataset"
+_CONVERT = "the command that converts it for the trainer"
 _RESTORE = "restore the file from a copy of the dataset"
 _NO_MERGE = "too little is intact for a merge to fix; restore the files from a copy, or convert the source again"
 # The dataset may hold what its source no longer has, so no command that replaces it is offered.
@@ -82,6 +83,11 @@ CODES: dict[str, tuple[Severity, str]] = {
     "picture-differs": ("error", _AGAIN),
     "lerobot-fails": ("error", _REBUILD),
     "lerobot-version": ("warning", _REBUILD),
+    "trainer-fails": ("error", _CONVERT),
+    "trainer-caution": ("warning", _CONVERT),
+    "norm-stats-wrong": ("error", _AGAIN),
+    "episode-unreadable": ("error", _AGAIN),
+    "layout-differs": ("error", _AGAIN),
 }
 
 _SHOWN_A_CODE = 4
@@ -160,6 +166,8 @@ class Findings:
     path: str
     again: str = "write the dataset again from its source"  # the command that made it, where that is known
     is_v2: bool = False
+    trainer: str = ""  # the one that it is checked for, which is also the format to convert it to
+    can_merge: bool = True  # false for the formats that a merge does not repair
     beyond_repair: set[int] = field(default_factory=set)  # episodes to exclude, though their codes do not ask for it
     checked: list[str] = field(default_factory=list)
     _found: dict[tuple[str, str, str | None], tuple[str, set[int]]] = field(default_factory=dict)
@@ -188,9 +196,10 @@ class Findings:
     def result(self) -> Validation:
         by_merge = (_REBUILD, _EXCLUDE, _SALVAGE, _DROP, _ENCODE, _GOP)
         codes = {code for code, _ in self._seen}
-        merge = self._merge() if any(CODES[code][1] in by_merge for code in codes) else ""
+        asked = {CODES[code][1] for code in codes}
+        merge = self._merge() if self.can_merge and not asked.isdisjoint((*by_merge, _CONVERT)) else ""
         again = next((CODES[code][1] for code in ("source-changed", "provenance-invalid") if code in codes), self.again)
-        remedies = {**dict.fromkeys(by_merge, merge), _AGAIN: again}
+        remedies = {**dict.fromkeys((*by_merge, _CONVERT), merge or again), _AGAIN: again}
         findings = []
         for (code, file, feature), (message, numbers) in self._found.items():
             severity, remedy = CODES[code]
@@ -207,33 +216,42 @@ class Findings:
         dropped = [str(feature) for flag, feature, _ in needs if flag == _DROP]
         flags = [flag for flag, _, _ in needs if flag in (_SALVAGE, _ENCODE, _GOP)]
         to = "lerobot-v2.1" if self.is_v2 and not self.has("lerobot-version") else "lerobot"
-        output = unused_path(f"{self.folder}_mended")
+        to = self.trainer or to
+        output = unused_path(f"{self.folder}_{self.trainer or 'mended'}")
         job = Job("merge", (self.path,), Path(output), to, choose=Choose(exclude=excluded or None, drop=tuple(dropped)))
         if (needed := self._needed_flags(job, _SALVAGE in flags)) is None:
-            return _NO_MERGE
+            return self._refusal(job)
         flags += needed
         flags += [f"{_DROP} {quoted(key)}" for key in dropped]
         flags += [f"{_EXCLUDE} {excluded}"] if excluded else []
         flags += [f"--to {to}"] if to != "lerobot" else []
         return " ".join(["robodata merge", quoted(self.path), "-o", quoted(output), *dict.fromkeys(flags)])
 
+    def _refusal(self, job: Job) -> str:
+        """Why no merge is offered. A dataset that is sound may still lack what a trainer needs."""
+        if self.trainer and _planning_error(replace(job, to="lerobot"), "skip") is None:
+            error = _planning_error(job, "skip")
+            problems = (f"{p.cause} ({p.remedy})" if p.remedy else p.cause for p in error.problems) if error else ()
+            return f"--to {self.trainer} cannot convert it as it is: {'; '.join(problems) or error}"
+        return _NO_MERGE
+
     def _needed_flags(self, job: Job, skips: bool) -> list[str] | None:
         """What else the merge of a dataset with errors needs, as its plan shows. None if it cannot be done."""
         if is_remote(self.path) or all(CODES[code][0] == "warning" for code, _ in self._seen):
             return []
-        if not skips and _can_be_planned(job, "stop"):
+        if not skips and _planning_error(job, "stop") is None:
             return []
-        return [_SALVAGE] if _can_be_planned(job, "skip") else None
+        return [_SALVAGE] if _planning_error(job, "skip") is None else None
 
 
-def _can_be_planned(job: Job, on_error: str) -> bool:
+def _planning_error(job: Job, on_error: str) -> RobodataError | None:
     from robodata.plan.build import make_plan
 
     try:
         make_plan(replace(job, run=Run(dry_run=True, on_error=on_error)))
-    except RobodataError:
-        return False
-    return True
+    except RobodataError as error:
+        return error
+    return None
 
 
 def unused_path(path: str) -> str:

@@ -59,7 +59,7 @@ def inspect(
 
 
 def validate(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A LeRobot dataset, v2 or v3.")],
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A LeRobot dataset, or an output for a trainer.")],
     against: Annotated[
         list[str] | None,
         typer.Option("--against", metavar="SOURCE", help="Compare with a source, however far back. Repeatable."),
@@ -68,13 +68,18 @@ def validate(
     lerobot: Annotated[
         bool, typer.Option("--lerobot", metavar=SWITCH, help="Also load it with LeRobotDataset, offline.")
     ] = False,
+    trainer: Annotated[
+        str | None,
+        typer.Option("--for", metavar="gr00t|openpi|lerobot", help="Also check that this trainer can load it."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a LeRobot dataset's metadata against its files, and its frames against their source. Errors exit 1.
+    """Check a dataset's files, and its frames against their source. Errors exit 1.
 
     Example: robodata validate my_dataset --against raw/
+    Example: robodata validate my_dataset --for gr00t
     """
-    result = checks.validate(path, against or (), deep=deep, lerobot=lerobot)
+    result = checks.validate(path, against or (), deep=deep, lerobot=lerobot, trainer=trainer)
     print(json.dumps({**dataclasses.asdict(result), "ok": result.ok}) if as_json else result)
     if not result.ok:
         raise typer.Exit(1)

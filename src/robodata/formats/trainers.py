@@ -13,6 +13,8 @@ GR00T_FIGURES = ("mean", "std", "min", "max", "q01", "q99")
 NORM_STATS = "norm_stats.json"
 # The entry of that file which says how its statistics were computed. openpi ignores it.
 NORM_STATS_SETTINGS = "robodata"
+# With adapt_to_pi, openpi changes the sign of these columns of an ALOHA, and rescales its grippers.
+ALOHA_FLIPPED, ALOHA_GRIPPERS = [1, 2, 8, 9], [6, 13]
 
 ROBOMIMIC_FILE = "demos.hdf5"
 ZARR_STORE = "replay_buffer.zarr"

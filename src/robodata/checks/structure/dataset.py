@@ -116,6 +116,7 @@ class Dataset:
     stats: Mapping[str, Any] | None
     episode_stats: Mapping[tuple[str, str], np.ndarray]  # by feature and figure, one flat row an episode
     episode_stats_file: str
+    fields: Sequence[Mapping[str, Any]] | None = None  # of each episode, unless the episode table holds them
 
 
 def by_file(files: Sequence[str]) -> dict[str, np.ndarray]:
@@ -339,6 +340,7 @@ def _v2_tasks(root: Path) -> dict[int, str]:
 
 def _stats(root: Path) -> dict[str, dict[str, np.ndarray]]:
     stored = _json(root / lerobot.STATS)
+    stored.pop("__fingerprints__", None)  # GR00T N1.7 adds this when it trains
     return {key: {name: np.array(value, np.float64) for name, value in own.items()} for key, own in stored.items()}
 
 

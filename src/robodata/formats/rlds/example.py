@@ -38,7 +38,7 @@ class Field(NamedTuple):
 
 
 @functools.cache
-def _list_message(kind: int) -> Any:
+def list_message(kind: int) -> Any:
     """TensorFlow's BytesList, FloatList or Int64List, in a pool of its own so that it cannot clash with theirs."""
     field = descriptor_pb2.FieldDescriptorProto
     of = {BYTES: field.TYPE_BYTES, FLOATS: field.TYPE_FLOAT, INTEGERS: field.TYPE_INT64}[kind]
@@ -99,7 +99,7 @@ def _read(file: BinaryIO, field: Field, most: int) -> bytes:
 
 def _decoded(kind: int, data: bytes, at: int) -> np.ndarray:
     try:
-        values = _list_message(kind).FromString(data).value
+        values = list_message(kind).FromString(data).value
     except DecodeError:
         raise _malformed(at) from None
     return np.asarray(values, np.float32 if kind == FLOATS else np.int64)
@@ -162,7 +162,7 @@ class Example:
                 if kind == FLOATS:
                     yield np.frombuffer(block, "<f4")
                 else:  # a packed list is framed as a list of one bytes value is
-                    yield _decoded(kind, _list_message(BYTES)(value=[block]).SerializeToString(), at)
+                    yield _decoded(kind, list_message(BYTES)(value=[block]).SerializeToString(), at)
                 at += len(block)
 
     def _item_fields(self, key: str) -> list[Field]:

@@ -36,7 +36,7 @@ def read_record(path: Path, container: str, number: int) -> Record:
     return _tfrecord(path, number) if container == "tfrecord" else _array_record(path, number)
 
 
-def _masked(crc: int) -> int:
+def masked_crc(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -75,7 +75,7 @@ def _payload_bytes(file: BinaryIO, offset: int, size: int) -> int:
     if len(header) < _HEADER.size:
         raise ValueError("the shard is truncated within the record's header")
     length, crc = _HEADER.unpack(header)
-    if crc != _masked(google_crc32c.value(header[:8])):
+    if crc != masked_crc(google_crc32c.value(header[:8])):
         if header == b"version http":
             raise ValueError("the shard is a Git LFS pointer (run `git lfs pull`)")
         guess = "the shard is damaged" if offset else "the shard is damaged, compressed or no TFRecord file"
@@ -94,7 +94,7 @@ def _tfrecord(path: Path, number: int) -> Record:
         file.seek(start)
         for at in range(start, end, _BLOCK_BYTES):
             crc = google_crc32c.extend(crc, file.read(min(_BLOCK_BYTES, end - at)))
-        if file.read(4) != _masked(crc).to_bytes(4, "little"):
+        if file.read(4) != masked_crc(crc).to_bytes(4, "little"):
             raise ValueError("the record has a bad CRC: the shard is damaged")
         return Record(functools.partial(open_bytes, path), start, end, last=not file.read(1))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from robodata.episode import ACTION, CAMERA_PREFIX, STATE
+from robodata.formats.trainers import ALOHA_FLIPPED, ALOHA_GRIPPERS
 from robodata.writers.trainers.cameras import Inputs
 
 ALOHA_INPUTS: Inputs = {"cam_high": "scene", "cam_left_wrist": "left wrist", "cam_right_wrist": "right wrist"}
@@ -60,7 +61,6 @@ PRESETS = {
 }
 
 # With adapt_to_pi, openpi moves a Trossen ALOHA's values into the space that its base models were trained in.
-_FLIPPED, _GRIPPERS = [1, 2, 8, 9], [6, 13]
 _FINGER_METRES, _GRIPPER_RADIANS, _PI_GRIPPER_RADIANS = (0.01844, 0.058), (-0.6213, 1.491), (0.5476, 1.6296)
 _LINK_METRES, _HORN_METRES = 0.036, 0.022
 
@@ -68,12 +68,12 @@ _LINK_METRES, _HORN_METRES = 0.036, 0.022
 def adapted_to_pi(state: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return ALOHA's states and actions as openpi sees them. Both grippers are stored from 0 (closed) to 1 (open)."""
     state, action = state.astype(np.float64), action.astype(np.float64)
-    state[:, _FLIPPED] *= -1
-    action[:, _FLIPPED] *= -1
-    finger = _FINGER_METRES[0] + state[:, _GRIPPERS] * np.ptp(_FINGER_METRES)
+    state[:, ALOHA_FLIPPED] *= -1
+    action[:, ALOHA_FLIPPED] *= -1
+    finger = _FINGER_METRES[0] + state[:, ALOHA_GRIPPERS] * np.ptp(_FINGER_METRES)
     sine = (_HORN_METRES**2 + finger**2 - _LINK_METRES**2) / (2 * _HORN_METRES * finger)
-    state[:, _GRIPPERS] = (np.arcsin(sine.clip(-1, 1)) - _PI_GRIPPER_RADIANS[0]) / np.ptp(_PI_GRIPPER_RADIANS)
-    action[:, _GRIPPERS] = (
-        _GRIPPER_RADIANS[0] + action[:, _GRIPPERS] * np.ptp(_GRIPPER_RADIANS) - _PI_GRIPPER_RADIANS[0]
+    state[:, ALOHA_GRIPPERS] = (np.arcsin(sine.clip(-1, 1)) - _PI_GRIPPER_RADIANS[0]) / np.ptp(_PI_GRIPPER_RADIANS)
+    action[:, ALOHA_GRIPPERS] = (
+        _GRIPPER_RADIANS[0] + action[:, ALOHA_GRIPPERS] * np.ptp(_GRIPPER_RADIANS) - _PI_GRIPPER_RADIANS[0]
     )
     return state, action
