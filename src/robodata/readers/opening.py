@@ -16,6 +16,7 @@ from robodata.formats.subtasks import LANGUAGE, at_rate
 from robodata.options import Describe
 from robodata.readers import PlugInReader, Reader, find_reader, reader_options
 from robodata.readers.folders import find_members
+from robodata.readers.own_outputs import output_format, scan_described
 from robodata.readers.tasks import apply_tasks
 from robodata.readers.unread_files import unread_files
 from robodata.storage import Location, is_remote
@@ -103,10 +104,10 @@ def _scan(name: str, describe: Describe, fps: float | None, path: Path) -> Sourc
     if not path.exists():
         raise DataError.at(name, "no such file or folder")
     try:
-        form, reader = find_reader(path, describe.src)
+        form, reader = find_reader(path, describe.src or output_format(path))
         own_options = _options_for(reader, describe)
         grid = _grid_option(reader, own_options, fps, describe.src_fps)
-        source = reader.scan(path, replace(describe, src_option=(*grid, *own_options)))
+        source = scan_described(reader.scan, form, path, replace(describe, src_option=(*grid, *own_options)))
         record = {**source.record, "src_option": own_options} if own_options else source.record
         source = replace(source, format=form, name=name, record=record)
         unread = unread_files(source, path, _named_files(describe)) if path.is_dir() else []

@@ -24,6 +24,10 @@ _FORMATS = {
     "lerobot-v2.1": "robodata.writers.lerobot",
     "gr00t": "robodata.writers.trainers.gr00t",
     "openpi": "robodata.writers.trainers.openpi",
+    "rlds": "robodata.writers.trainers.rlds",
+    "robomimic": "robodata.writers.trainers.robomimic",
+    "aloha": "robodata.writers.trainers.aloha",
+    "zarr": "robodata.writers.trainers.zarr",
     "robometer": "robodata.writers.robometer",
     "tokens": "robodata.writers.tokens",
     "npz": "robodata.writers.npz",
@@ -174,4 +178,4 @@ def check_settings(job: Job) -> None:
             users = [f"--to {name}" for name in _FORMATS if setting in needs_of(replace(job, to=name)).settings]
             raise UsageError(f"{flag_name(setting)} applies only to {' and '.join(users)}, not to --to {job.to}")
     if job.run.verify and not needs.verifiable:
-        raise UsageError("--verify checks LeRobot outputs only")
+        raise UsageError(f"--verify cannot check the output of --to {job.to}")

@@ -46,8 +46,8 @@ class ValueCheck:
         self._tables: dict[tuple[str, str], tuple[LabelTable, LabelTable] | None] = {}  # by source and column
 
     @functools.cached_property
-    def _rows(self) -> list[dict[str, Any]]:
-        return stored_fields(self._dataset.info)
+    def _rows(self) -> Sequence[Mapping[str, Any]]:
+        return self._dataset.fields or stored_fields(self._dataset.info)
 
     @functools.cached_property
     def _field_names(self) -> set[str]:
