@@ -28,6 +28,12 @@ _BITS_A_PIXEL = 1.0  # for other encoders, whose own default is one low bit rate
 # Without the tuning for the human eye, x264 is faster, and smaller at equal PSNR.
 _X264_TUNING = "aq-mode=0:psy=0:weightp=0:scenecut=0"
 _QUALITY_OPTIONS = {"nvenc": "cq", "qsv": "global_quality", "vaapi": "qp"}  # hardware encoders have no crf
+_HARDWARE = {
+    "nvenc": "an NVIDIA driver and a GPU with a video encoder, which the A100 and H100 lack",
+    "qsv": "an Intel GPU with Quick Sync",
+    "vaapi": "a GPU with a VAAPI driver",
+    "amf": "an AMD GPU and its driver",
+}
 _QP_TO_LAMBDA = 118  # the unit of FFmpeg's global_quality
 _MAX_PIXELS = 8192 * 8192
 _MAX_BIT_RATE = 2**31 - 1
@@ -171,8 +177,13 @@ def _refusal(encoding: Encoding, reason: str) -> UsageError:
     settings = [
         f"{name} {value}" for name in ("crf", "preset", "gop") if (value := getattr(encoding, name)) is not None
     ]
+    if hardware := _HARDWARE.get(encoding.encoder.rpartition("_")[2]):
+        return UsageError(
+            f"{encoding.encoder} cannot be started with {', '.join(settings)} ({reason}). It needs {hardware}. "
+            f"To encode on the CPU, pass --codec {encoding.codec}"
+        )
     return UsageError(
-        f"{encoding.encoder} cannot write {encoding.width}x{encoding.height} pictures to MP4 with "
+        f"{encoding.encoder} cannot write {encoding.width}x{encoding.height} images to MP4 with "
         f"{', '.join([*settings, f'{float(encoding.fps):g} fps'])} ({reason}). "
         "Change those, or choose another --codec, a --size, or --images."
     )
