@@ -1,11 +1,28 @@
-"""H2R to LeRobot v3: robodata beside lerobot's two writers and a bare PyAV encode loop."""
+"""H2R to LeRobot v3: robodata beside lerobot's two writers, Refiner and bare PyAV encode loops."""
 
+import json
 import sys
+from fractions import Fraction
 
 import av
 import h5py
 import numpy as np
-from harness import BASELINES, ROBODATA, arguments, footage, measure, ratio, show, workspace, write_h2r
+from harness import (
+    BASELINES,
+    ROBODATA,
+    arguments,
+    encoded_frames,
+    footage,
+    measure,
+    off_grid_footage,
+    ratio,
+    refiner,
+    show,
+    workspace,
+    write_h2r,
+)
+
+from robodata.video.encode import Encoding
 
 KEY = "observation.images.robot"
 
@@ -31,15 +48,20 @@ def compare(source, folder, options, targets):
     def ours(name, *flags, python=sys.executable):
         return [python, "-m", "robodata", "convert", source, "-o", folder / name, "--task", "t", "--workers", 2, *flags]
 
-    def bare(name, python):
-        return [python, BASELINES / "convert_bare.py", source, folder / name]
+    def bare(name, python=sys.executable, codec="av1"):
+        encoding = Encoding.choose(codec, (640, 480), Fraction(30))
+        settings = encoding.encoder, json.dumps(encoding.options())
+        return [python, BASELINES / "convert_bare.py", source, folder / name, *settings]
 
     def lerobot(mode):
         return [options.lerobot_python, BASELINES / "convert_lerobot.py", source, folder / mode, mode]
 
-    commands = {"av1": ours("av1"), "bare": bare("bare", sys.executable), "h264": ours("h264", "--codec", "h264")}
+    commands = {"av1": ours("av1"), "bare": bare("bare"), "h264": ours("h264", "--codec", "h264")}
+    commands["bare-h264"] = bare("bare-h264", codec="h264")
+    repeated = tuple(commands)
     commands["streaming"] = lerobot("streaming")
-    repeated = ("av1", "bare", "h264")
+    if options.refiner_python:
+        commands["refiner"] = refiner(options, "h2r", folder / "refiner", source)
     if not options.quick:
         commands["av1-av15"] = ours("av1-av15", python=options.lerobot_python)
         commands["bare-av15"] = bare("bare-av15", options.lerobot_python)
@@ -48,11 +70,16 @@ def compare(source, folder, options, targets):
     runs = {name: [] for name in commands}
     for name in (*commands, *repeated * (options.repeat - 1)):  # in turns, since a machine's speed drifts
         runs[name].append(measure(commands[name], folder / name))
+        if encoded_frames(folder / name) != encoded_frames(folder / "av1"):
+            sys.exit(f"{name} wrote another number of images, so its time is not comparable")
     seconds = {name: show(name, min(own, key=lambda run: run.seconds)).seconds for name, own in runs.items()}
 
     ratio("time against the bare loop", seconds["av1"] / seconds["bare"], at_most=targets and 1.15)
     ratio("faster than lerobot's streaming writer", seconds["streaming"] / seconds["av1"], at_least=targets and 3)
     ratio("with H.264", seconds["streaming"] / seconds["h264"], at_least=targets and 8)
+    ratio("H.264: time against the bare x264 loop", seconds["h264"] / seconds["bare-h264"], at_most=targets and 1.15)
+    if options.refiner_python:
+        ratio("faster than Refiner", seconds["refiner"] / seconds["av1"], at_least=targets and 1.5)
     if options.default_writer:
         ratio("faster than lerobot's default writer", seconds["default"] / seconds["av1"])
     if not options.quick:
@@ -61,7 +88,8 @@ def compare(source, folder, options, targets):
     quality = {name: psnr(folder / name, source) for name in ("streaming", "av1", "h264")}
     for name, decibels in quality.items():
         print(f"  {name:<12}{decibels:6.2f} dB {megabytes(folder / name):7.1f} MB")
-    ratio("PSNR of H.264 over lerobot's", quality["h264"] - quality["streaming"], at_least=targets and 0, unit=" dB")
+    ratio("bytes of H.264 against AV1", megabytes(folder / "h264") / megabytes(folder / "av1"), at_most=targets and 1.1)
+    ratio("PSNR of H.264 over AV1", quality["h264"] - quality["av1"], at_least=targets and -0.5, unit=" dB")
 
 
 def memory(source, folder, pictures):
@@ -84,7 +112,7 @@ def main():
     with workspace() as folder:
         ratio("robodata --help", measure([*ROBODATA, "--help"], repeat=5).seconds, at_most=0.4, unit=" s")
         if options.only != "h2r":
-            source = write_h2r(folder / "vga", pictures := footage(options.footage), 4, 200)
+            source = write_h2r(folder / "vga", pictures := off_grid_footage(options.footage), 4, 200)
         if options.only in (None, "vga"):
             print("640x480, 4 episodes of 200 frames, two cameras, uncompressed")
             compare(source, folder, options, targets=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import av
 import numpy as np
-from harness import footage, workspace
+from harness import off_grid_footage, workspace
 
 from robodata.video.color import Converter, from_array
 from robodata.video.decode import VideoClip
@@ -20,10 +20,9 @@ SETTINGS = [
     ("av1", 30, "9", 2),
     ("av1", 30, "12", 10),
     ("av1", 30, "12", 30),
-    ("h264", 22, "superfast", 2),
+    ("h264", 25, "superfast", 2),
     ("h264", 21, "ultrafast", 2),
-    ("h264", 18, "veryfast", 2),
-    ("h264", 22, "superfast", 10),
+    ("h264", 25, "superfast", 10),
     ("hevc", 21, "superfast", 2),
 ]
 
@@ -52,7 +51,7 @@ def main():
     options = parser.parse_args()
     with workspace() as folder:
         for video in options.footage:
-            pictures = footage(video, frames=options.frames)
+            pictures = off_grid_footage(video, frames=options.frames)
             print(f"\n{video.name}")
             print("| codec | crf | preset | GOP | frames/s a core | kB a frame | PSNR | ms a random frame |")
             for number, (codec, crf, preset, gop) in enumerate(SETTINGS):

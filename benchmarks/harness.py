@@ -2,6 +2,7 @@
 
 import argparse
 import compileall
+import functools
 import importlib.util
 import itertools
 import os
@@ -13,6 +14,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import av
@@ -33,6 +35,7 @@ def arguments(description, footage=True):
         parser.add_argument("footage", type=Path, help="a video of a real scene")
     default = HERE.parent / ".venv-lerobot/bin/python"
     parser.add_argument("--lerobot-python", default=str(default), help="the Python that has lerobot")
+    parser.add_argument("--refiner-python", help="the Python that has macrodata-refiner[hdf5,mcap,video]")
     parser.add_argument("--repeat", type=int, default=1, help="runs of each command; the fastest counts")
     return parser
 
@@ -45,6 +48,35 @@ def workspace():
         _ENVIRONMENT["HF_DATASETS_CACHE"] = f"{folder}/cache"
         print(f"{psutil.cpu_count()} cores, Python {sys.version.split()[0]}, av {av.__version__}")
         yield Path(folder)
+
+
+def refiner(options, job, output, *sources):
+    """The command that has Refiner do a job of `baselines/with_refiner.py`."""
+    return [options.refiner_python, BASELINES / "with_refiner.py", _vendor_stand_in(), job, output, *sources]
+
+
+@functools.cache
+def _vendor_stand_in():
+    """Refiner calls its vendor at launch. This answers on loopback in the vendor's place, until the benchmark ends."""
+
+    class Refuse(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(401)
+
+        def log_message(self, *_):
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Refuse)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}"
+
+
+def encoded_frames(output):
+    total = 0
+    for path in output.rglob("*.mp4"):
+        with av.open(str(path)) as container:
+            total += sum(packet.size > 0 for packet in container.demux(video=0))
+    return total
 
 
 @dataclass(frozen=True)
@@ -109,6 +141,11 @@ def footage(path, size=(640, 480), frames=400):
     with av.open(str(path)) as container:
         pictures = itertools.islice(container.decode(video=0), frames)
         return np.stack([picture.reformat(*size, "rgb24").to_ndarray() for picture in pictures])
+
+
+def off_grid_footage(path, frames=400):
+    """Footage at 640x480 that is enlarged and shifted, so that its own codec's blocks do not favour that codec."""
+    return np.ascontiguousarray(footage(path, (656, 492), frames)[:, 5:485, 7:647])
 
 
 def played(pictures, start, length):

@@ -43,8 +43,7 @@ def main():
         bare = run("one encoder for all pictures", sys.executable, harness.BASELINES / "hdf5_bare.py", source, out)
         one = run("robodata convert --workers 1", *harness.ROBODATA, "convert", source, "-o", out, "--workers", 1)
         run("robodata convert", *harness.ROBODATA, "convert", source, "-o", out)
-        # Under twice the bare encode, everything else, start-up included, costs less than the encoding itself.
-        harness.ratio("CPU time of one worker against the bare encode", one.cpu_seconds / bare.cpu_seconds, at_most=2)
+        harness.ratio("CPU time of one worker against the bare encode", one.cpu_seconds / bare.cpu_seconds, at_most=1.2)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""Merging and dropping an episode, against lerobot's tools and `cp -r`; and how time grows with the episode count."""
+"""Merging and dropping an episode, against lerobot, Refiner and `cp -r`; and how time grows with the episodes."""
 
 import json
 import os
 import shutil
+import sys
 
 import harness
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 from harness import BASELINES, ROBODATA, measure, ratio, show
 
 EPISODES, TABLE_FRAMES = 4, 20
+IMPORTS = [sys.executable, "-c", "import av, robodata.cli, robodata.plan.build, robodata.writers.lerobot"]
 
 
 def linked_copies(dataset, folder, number):
@@ -69,18 +71,22 @@ def main():
     )
     parser.add_argument("--frames", type=int, default=200, help="an episode")
     parser.add_argument("--episodes", type=int, default=100_000, help="in the largest merge without cameras")
+    parser.add_argument("--quick", action="store_true", help="leave out the large merges")
     args = parser.parse_args()
     lerobot = [args.lerobot_python, BASELINES / "merge_lerobot.py"]
 
     with harness.workspace() as work:
         out, one = work / "out", work / "one"
 
-        def run(name, command, episodes=None):
+        def run(name, command, episodes=None, repeat=args.repeat):
             shutil.rmtree(out, ignore_errors=True)
             os.sync()  # or this command would wait for the last one's writes
-            measured = show(name, measure(command, out, args.repeat))
+            measured = show(name, measure(command, out, repeat))
             assert episodes is None or json.loads((out / "meta/info.json").read_text())["total_episodes"] == episodes
             return measured.seconds
+
+        def ours(name, *arguments, episodes):
+            return run(name, [*ROBODATA, "merge", *arguments, "-o", out], episodes)
 
         recording = harness.write_h2r(work / "h2r", harness.footage(args.footage), EPISODES, args.frames)
         measure([*ROBODATA, "convert", recording, "-o", one])
@@ -88,20 +94,28 @@ def main():
 
         print(f"{args.datasets} datasets of {megabytes(one):.1f} MB: {EPISODES} episodes, 2 cameras, AV1")
         sources, episodes = linked_copies(one, work / "few", args.datasets), EPISODES * args.datasets
-        theirs = run("lerobot aggregate_datasets", [*lerobot, "merge", out, *sources], episodes)
-        ours = run("robodata merge", [*ROBODATA, "merge", *sources, "-o", out], episodes)
-        ratio("merge, faster than lerobot", theirs / ours, at_least=15)
+        merged = ours("robodata merge", *sources, episodes=episodes)
+        copied = run("cp -r and sync", ["sh", "-c", 'cp -r "$0" "$1" && sync', work / "few", out])
+        ratio("merge, beyond cp -r and sync", merged - copied, at_most=0.4, unit=" s")
+        theirs = run("lerobot aggregate_datasets", [*lerobot, "merge", out, *sources], episodes, repeat=1)
+        ratio("merge, faster than lerobot", theirs / merged, at_least=15)
+        if args.refiner_python:
+            theirs = run("Refiner", harness.refiner(args, "merge", out, *sources), episodes, repeat=1)
+            ratio("merge, faster than Refiner", theirs / merged, at_least=4)
+
+        print("one such dataset without its second episode")
+        dropped = ours("robodata merge --exclude 1", one, "--exclude", 1, episodes=EPISODES - 1)
+        ratio("dropping an episode, against the imports", dropped / run("imports", IMPORTS), at_most=2)
+        theirs = run("lerobot delete_episodes", [*lerobot, "delete", out, one, 1], EPISODES - 1, repeat=1)
+        ratio("dropping an episode, faster than lerobot", theirs / dropped, at_least=15)
+        if args.quick:
+            return
 
         sources = linked_copies(one, work / "many", 10 * args.datasets)
         print(f"{len(sources)} such datasets, {megabytes(work / 'many'):,.0f} MB")
-        copy = run("cp -r", ["cp", "-r", work / "many", out])
-        ours = run("robodata merge", [*ROBODATA, "merge", *sources, "-o", out], 10 * episodes)
-        ratio("merge, against 2x cp -r plus a second", ours, at_most=round(2 * copy + 1, 2), unit=" s")
-
-        print("one such dataset without its second episode")
-        theirs = run("lerobot delete_episodes", [*lerobot, "delete", out, one, 1], EPISODES - 1)
-        ours = run("robodata merge --exclude 1", [*ROBODATA, "merge", one, "--exclude", 1, "-o", out], EPISODES - 1)
-        ratio("dropping an episode, faster than lerobot", theirs / ours, at_least=15)
+        merged = ours("robodata merge", *sources, episodes=10 * episodes)
+        copied = run("cp -r", ["cp", "-r", work / "many", out])
+        ratio("merge, against 2x cp -r plus a second", merged, at_most=round(2 * copied + 1, 2), unit=" s")
 
         print(f"two datasets without cameras, {TABLE_FRAMES} frames an episode")
         seconds = {}

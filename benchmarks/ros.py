@@ -3,13 +3,21 @@
 import io
 import struct
 import sys
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import av
 import numpy as np
-from harness import BASELINES, ROBODATA, arguments, footage, measure, played, ratio, show, workspace
+from harness import (
+    BASELINES,
+    ROBODATA,
+    arguments,
+    encoded_frames,
+    footage,
+    measure,
+    played,
+    ratio,
+    refiner,
+    show,
+    workspace,
+)
 from mcap.writer import Writer
 from PIL import Image
 from rosbags.typesys import Stores, get_typestore
@@ -66,32 +74,7 @@ def write_bag(path, images, frames, first=0):
         writer.finish()
 
 
-@contextmanager
-def vendor_stand_in():
-    """Refiner calls its vendor at launch. This answers on loopback in the vendor's place."""
-
-    class Refuse(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_error(401)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Refuse) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-def encoded_frames(output):
-    total = 0
-    for path in output.rglob("*.mp4"):
-        with av.open(str(path)) as container:
-            total += sum(packet.size > 0 for packet in container.demux(video=0))
-    return total
-
-
-def compare(folder, images, options, vendor):
+def compare(folder, images, options):
     source = folder / "bags"
     for episode in range(options.episodes):
         write_bag(source / f"episode_{episode}.mcap", images, options.frames, 47 * episode)
@@ -101,7 +84,7 @@ def compare(folder, images, options, vendor):
         "lerobot": [options.lerobot_python, BASELINES / "ros_lerobot.py", source, folder / "lerobot"],
     }
     if options.refiner_python:
-        commands["refiner"] = [options.refiner_python, BASELINES / "ros_refiner.py", source, folder / "refiner", vendor]
+        commands["refiner"] = refiner(options, "mcap", folder / "refiner", source)
     runs = {name: [] for name in commands}
     for name in (*commands, *("robodata", "bare") * (options.repeat - 1)):  # in turns, since a machine's speed drifts
         runs[name].append(measure(commands[name], folder / name))
@@ -130,17 +113,16 @@ def memory(folder, images, gigabytes):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--refiner-python", help="the Python of an environment with macrodata-refiner[mcap,video]")
     parser.add_argument("--only", choices=("speed", "memory"), help="run one part")
     parser.add_argument("--episodes", type=int, default=4)
     parser.add_argument("--frames", type=int, default=200, help="of each episode")
     parser.add_argument("--gigabytes", type=float, default=5, help="the size of the memory part's bag")
     options = parser.parse_args()
     images = [jpeg_message(image) for image in footage(options.footage, frames=min(400, 2 * options.frames))]
-    with workspace() as folder, vendor_stand_in() as vendor:
+    with workspace() as folder:
         if options.only != "memory":
             print(f"{options.episodes} bags of {options.frames} frames: two 640x480 JPEG cameras, joints at 500 Hz")
-            compare(folder, images, options, vendor)
+            compare(folder, images, options)
         if options.only != "speed":
             memory(folder, images, options.gigabytes)
 
