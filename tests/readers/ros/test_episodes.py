@@ -134,3 +134,9 @@ def test_the_parts_of_a_split_bag_are_one_episode(container, name):
     for part in range(3):
         bags.write_bag(name.format(part), joints(steps=range(5 * part, 5 * part + 5)), container)
     assert states(rd.open("takes")) == [[*range(15)]]
+
+
+def test_a_bag_without_an_action_gets_a_warning_whose_advice_works():
+    messages = joints() + said("/throttle", "Float32", dict.fromkeys(range(30), 0.5))
+    assert "has no action; name its topic with --map action=TOPIC" in opened(messages).notices
+    assert "has no" not in " ".join(rd.open("take.mcap", rd.Describe(map=("action=/throttle",))).notices)

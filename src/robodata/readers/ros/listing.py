@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robodata.episode import SUCCESS, EpisodeRef, Source
+from robodata.episode import ACTION, STATE, SUCCESS, EpisodeRef, Source
 from robodata.errors import DataError, Problem, UsageError, WarningText, reworded, short_path, some
 from robodata.format_options import parse_options
 from robodata.machine import usable_cores
@@ -55,6 +55,12 @@ def list_bags(path: Path, describe: Describe) -> Source:
     listed = [(replace(ref, number=number), entries) for number, (ref, entries) in zip(numbers, listed)]
     schema, refs, rare = common_schema(listed, lambda ref: str(ref.detail.recording.path))
     schema = replace(schema, fps=grid.fps, robot=settings.keymap.robot)
+    if schema.entries and not all(ref.faults for ref in refs):
+        notices += (
+            WarningText(f"has no {role}; name its topic with --map {role}=TOPIC")
+            for role in (STATE, ACTION)
+            if role not in schema.features
+        )
     load = Loader(
         grid, settings.options, settings.definitions, {p: c.names for p, c in columns.items()}, schema.features
     )
