@@ -176,7 +176,7 @@ def _dropped_features(sources: Sequence[Source], job: Job, report: Report) -> se
     keys = list(dict.fromkeys(key for source in sources for key in source.schema.entries))
     cameras = {key: camera for source in sources for key, camera in source.schema.cameras.items()}
     # A key that --per-source has renamed already is also known by its old name.
-    old_names = {key: old for source in sources for key, old in source.source_keys.items()}
+    old_names = {key: old for source in sources for key, old in source.source_keys.items() if old not in keys}
     renames = {**old_names, **find_renames(sources, job.choose)}
     dropped = _matching(job.choose.drop, keys, list(cameras), renames)
     named: set[str] = set()
