@@ -20,9 +20,9 @@ SETTINGS = [
     ("av1", 30, "9", 2),
     ("av1", 30, "12", 10),
     ("av1", 30, "12", 30),
-    ("h264", 25, "superfast", 2),
+    ("h264", 24.5, "superfast", 2),
     ("h264", 21, "ultrafast", 2),
-    ("h264", 25, "superfast", 10),
+    ("h264", 24.5, "superfast", 10),
     ("hevc", 21, "superfast", 2),
 ]
 

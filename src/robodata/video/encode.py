@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
 _ALIASES = {"avc": "h264", "x264": "h264", "h.264": "h264", "h265": "hevc", "x265": "hevc", "h.265": "hevc"}
 # (crf, preset). AV1's are lerobot's; H.264's give about the same size and PSNR, and HEVC's nearly that PSNR.
-_DEFAULTS = {"libsvtav1": (30, "12"), "libx264": (25, "superfast"), "libx265": (21, "superfast")}
+_DEFAULTS = {"libsvtav1": (30, "12"), "libx264": (24.5, "superfast"), "libx265": (21, "superfast")}
 # FFmpeg takes a crf of 0 for "not set" with SVT-AV1, and quietly rounds or clamps others.
 _CRF_RANGES = {"libsvtav1": (1, 63, 1), "libvpx-vp9": (0, 63, 1), "libx264": (0, 51, 0), "libx265": (0, 51, 0)}
 _SECONDS_A_PIXEL = {"libsvtav1": 3e-8, "libx264": 1.1e-8, "libx265": 16e-8}
