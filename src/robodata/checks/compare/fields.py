@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from robodata.checks.compare.edits import given_fields, kept_span
 from robodata.checks.compare.expected import expected_rate
 from robodata.checks.compare.lineage import Hop
 from robodata.checks.structure.dataset import Info, json_lines
@@ -45,14 +46,16 @@ def stored_fields(info: Info) -> list[dict[str, Any]]:
 
 def expected_fields(fields: Mapping[str, Any], schema: Schema, hops: Sequence[Hop]) -> dict[str, Any]:
     """The source's fields, with a range in place of each number that had to follow the frames."""
-    result = dict(fields)
+    result = {**fields, **given_fields(hops)}
     for at in reversed(range(len(hops))):
         hop, own_fps = hops[at], expected_rate(schema, hops[at + 1 :]) or 1
         fps = hop.link.options["describe"]["src_fps"] or own_fps
-        record = hop.link.resample.get("fields") or {}
-        kinds = {tuple(path): kind for path, kind in record.get("follow", ())}
+        records = [hop.link.resample.get("fields") or {}]
+        if len(kept_span(hop)) < hop.source_length:
+            records.append(hop.link.source.get("edits", {}).get("fields", {}))
+        kinds = {tuple(path): kind for record in records for path, kind in record.get("follow", ())}
         change = _Change(hop, kinds, own_fps / fps, fps, hop.link.options["change"]["fps"] or fps)
-        left_out = set(record.get("left_out", ()))
+        left_out = {name for record in records for name in record.get("left_out", ())}
         result = {name: change.apply(value, (name,)) for name, value in result.items() if name not in left_out}
     return result
 
