@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -56,6 +57,8 @@ def _aligned(key: str, sources: Sequence[Source], report: Report) -> list[Source
         except _Clash as clash:
             cause, file = clash.args
             fix = f"give the same columns the same names in both datasets' {file}, or {drop_remedy(source, key)}"
+            if any(name.startswith("pad_") for columns in given for name in columns.names):
+                fix = f"pass --transform {shlex.quote(f'{key}=names')} to join padded columns by position, unnamed"
             report.fault(key, cause, fix)
             continue
         turned = _with_quaternions_as(target, source.schema.features[key], order)

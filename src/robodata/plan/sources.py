@@ -52,11 +52,12 @@ def open_job_sources(job: Job, report: Report, mark: Callable[[list[Source]], li
             _listed_again(source, job, wanted) if is_remote(source.name) else source
             for source, wanted in zip(sources, _wanted(mark(sources), job))
         )
-    sources = _without_dropped_streams(sources, job)
+    has_streams = any(map(_may_have_streams, sources))
+    sources = _without_dropped_streams(sources, job) if has_streams else sources
     if any(fault.kind == "cut_short" for source in sources for ref in source.episodes for fault in ref.faults):
-        sources = [_salvaged(*pair, job, report) for pair in zip(sources, _wanted(mark(sources), job))]
+        sources = [_salvaged(*pair, job, report) for pair in zip(sources, _wanted(mark(sources), job, has_streams))]
     _report_notices(sources, report)
-    return _transformed(_labelled(sources, job, report), job, report)
+    return _transformed(_labelled(sources, job, report), job, report, has_streams)
 
 
 def _listed(name: str, job: Job) -> list[Source]:
@@ -85,17 +86,17 @@ def _labelled(sources: list[Source], job: Job, report: Report) -> list[Source]:
     return [labelled[task][at] for at, task in enumerate(tasks)]
 
 
-def _transformed(sources: list[Source], job: Job, report: Report) -> list[Source]:
+def _transformed(sources: list[Source], job: Job, report: Report, is_narrowed: bool) -> list[Source]:
     if not (job.change.transform or job.change.per_source):
         return sources
     from robodata.plan.transforms import transformed
 
-    return transformed(sources, job, report)
+    return transformed(sources, job, report, is_narrowed)
 
 
-def _wanted(sources: list[Source], job: Job) -> list[Wanted]:
+def _wanted(sources: list[Source], job: Job, is_narrowed: bool = False) -> list[Wanted]:
     """What will be read of each source, by its reader's names. That includes what transforms build features from."""
-    sources = _transformed(sources, job, Report(quiet=True))
+    sources = _transformed(sources, job, Report(quiet=True), is_narrowed)
     result = []
     for source, wanted in zip(sources, wanted_of(sources, job)):
         read = {key for step in source.steps for key in getattr(step, "other_keys", ())}
@@ -113,8 +114,6 @@ def _grid_rate(job: Job) -> float | None:
 
 def _without_dropped_streams(sources: list[Source], job: Job) -> list[Source]:
     """List timed sources again if some of their streams are left out, so that those do not shape the episodes."""
-    if not any(map(_may_have_streams, sources)):
-        return sources
     relisted = []
     for source, wanted in zip(sources, _wanted(sources, job)):
         faulty = (fault.feature for ref in source.episodes for fault in ref.faults)

@@ -8,10 +8,10 @@ from __future__ import annotations
 import fnmatch
 import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from robodata.episode import CAMERA_PREFIX, Feature, Source
+from robodata.episode import CAMERA_PREFIX, Feature, Source, as_rate
 from robodata.errors import Problem, Report, UsageError, some, unknown
 from robodata.formats.modality import MODALITY, column_groups
 from robodata.options import Choose, Job
@@ -28,21 +28,28 @@ from robodata.transforms.values import ChangeValues, change_values
 _KEEP_GROUPS = {"deg2rad", "rad2deg", "scale", "offset", "clip", "invert", "threshold", "shift", "names"}
 
 
-def transformed(sources: Sequence[Source], job: Job, report: Report) -> list[Source]:
-    """Apply to each source its own transforms, then the job's, then its own renames."""
+def transformed(sources: Sequence[Source], job: Job, report: Report, is_narrowed: bool) -> list[Source]:
+    """Apply to each source its own transforms, then the job's, then its own renames.
+
+    `is_narrowed` says that the keys were checked before, and that streams which are left out may be gone since.
+    """
     result, used, keys = [], set[str](), list[str]()
     for source in sources:
-        for text in [*own_values(source, "transform"), *job.change.transform]:
+        own_texts, own_renames = own_values(source, "transform"), own_values(source, "rename")
+        for text in [*own_texts, *job.change.transform]:
+            planner = _Planner(source, _new_names(source, [*job.choose.rename, *own_renames]), _warner(text, report))
             with _blaming(text, source if len(sources) > 1 else None):
-                changed = _Planner(source, _new_names(source, job), _warner(text, report)).apply(parse_expression(text))
-                if changed is None and text in own_values(source, "transform"):
+                changed = planner.apply(parse_expression(text))
+                if changed is None and text in own_texts and not is_narrowed:
                     raise _no_such_key(text, source.schema.entries)
             if changed is not None:
                 source = _without_untrue_groups(source, changed, report)
                 used.add(text)
         keys += source.schema.entries
-        result.append(_renamed(source))
-    for text in (text for text in job.change.transform if text not in used):
+        _warn_of_resampled_shifts(source, job, report)
+        renames = _new_names(source, own_renames) if is_narrowed else _checked_renames(source, own_renames)
+        result.append(_renamed(source, renames) if renames else source)
+    for text in (text for text in job.change.transform if text not in used and not is_narrowed):
         with _blaming(text, None):
             raise _no_such_key(text, dict.fromkeys(keys))
     return result
@@ -65,28 +72,35 @@ def _no_such_key(text: str, known: Collection[str]) -> UsageError:
     return unknown("feature or camera", parse_expression(text).target.key, known)
 
 
-def _own_renames(source: Source) -> dict[str, str]:
-    return find_renames([source], Choose(rename=tuple(own_values(source, "rename"))))
+def _warn_of_resampled_shifts(source: Source, job: Job, report: Report) -> None:
+    changes_rate = job.change.fps is not None and as_rate(job.change.fps) != source.schema.fps
+    if not changes_rate and job.arms.arm in ((), ("trim",)):
+        return
+    for step in source.steps:
+        if isinstance(step, ChangeValues) and any(name == "shift" for name, _ in step.operations):
+            _warner(step.text, report)(
+                "shift counts the source's rows, which are resampled afterwards. To count the rows that are written, "
+                "transform the output in a second run"
+            )
 
 
-def _new_names(source: Source, job: Job) -> dict[str, str]:
-    """The keys that renames will give to those that the source has now."""
+def _checked_renames(source: Source, pairs: Sequence[str]) -> dict[str, str]:
+    try:
+        return find_renames([source], Choose(rename=tuple(pairs)))
+    except UsageError as error:
+        raise UsageError(f"--per-source, for {source.name}: {error}") from None
+
+
+def _new_names(source: Source, pairs: Sequence[str]) -> dict[str, str]:
+    """The keys that renames give to those that the source has now. Some may be for other sources or later keys."""
     new_names: dict[str, str] = {}
-    for pair in (*job.choose.rename, *own_values(source, "rename")):
-        try:
-            new_names.update(find_renames([source], Choose(rename=(pair,))))
-        except UsageError:  # it is for another source, or for a key that is yet to be built
-            continue
+    for pair in pairs:
+        with suppress(UsageError):
+            new_names.update(_checked_renames(source, [pair]))
     return new_names
 
 
-def _renamed(source: Source) -> Source:
-    try:
-        renames = _own_renames(source)
-    except UsageError as error:
-        raise UsageError(f"--per-source, for {source.name}: {error}") from None
-    if not renames:
-        return source
+def _renamed(source: Source, renames: Mapping[str, str]) -> Source:
     names = {key: renames.get(key, key) for key in source.schema.entries}
     if taken := [new for new in names.values() if list(names.values()).count(new) > 1]:
         raise UsageError(f"--per-source would give {source.name} two features called {taken[0]}")

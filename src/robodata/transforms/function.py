@@ -100,7 +100,7 @@ def _users_code(where: str, what: str) -> Iterator[None]:
         raise
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
-        line = f" at {frames[0].filename}:{frames[0].lineno}" if frames else ""
+        line = f" in line {frames[0].lineno}" if frames else ""
         raise DataError.at(where, f"{what} raised {type(error).__name__}{line}: {error}") from error
 
 

@@ -12,6 +12,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -113,10 +114,10 @@ def _select(call: Call, operand: Operand) -> Operation:
 
 def _names(call: Call, operand: Operand) -> Operation:
     width = len(operand.columns)
-    call.expect(f"with one name for each of the {count(width, 'column')}", width)
-    if len(set(call.arguments)) < width:
+    call.expect(f"with one name for each of the {count(width, 'column')}, or with none to remove them", 0, width)
+    if len(set(call.arguments)) < len(call.arguments):
         raise UsageError("two columns would have the same name")
-    columns = [replace(column, name=name) for column, name in zip(operand.columns, call.arguments)]
+    columns = [replace(column, name=name) for column, name in zip_longest(operand.columns, call.arguments)]
     return Operation(np.asarray, columns, only_moves=True)
 
 

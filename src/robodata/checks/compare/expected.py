@@ -191,7 +191,8 @@ def _transformed(columns: Mapping[str, Bounds], hop: Hop) -> dict[str, Bounds]:
         if not all(key in result for key in keys_read(step)):
             result.pop(step["key"], None)
             continue
-        span = follow(step, {key: result[key].span() for key in keys_read(step)})
+        with np.errstate(over="ignore", invalid="ignore"):  # a column that is left out may hold anything
+            span = follow(step, {key: result[key].span() for key in keys_read(step)})
         turns = tuple(_columns_of_rotation(start, form) for start, form in step["rotations"])
         names, rounding = tuple(step["names"]), _rounding(span.low)
         result[step["key"]] = Bounds(span.low, span.high, names, turns, rounding, margin=span.error)
