@@ -12,6 +12,7 @@ from typing import Any
 from robodata.episode import EpisodeRef, Source
 from robodata.errors import Problem, short_path
 from robodata.formats import provenance
+from robodata.mirrored import address_of
 from robodata.options import Job
 from robodata.plan.select import wanted_of
 from robodata.storage import is_remote
@@ -71,10 +72,18 @@ def file_columns(source: Source, file: str) -> dict[str, Any]:
 
 def relative_to(path: Path, output: Path) -> str:
     """Return a path as the record holds it: from the output, so that the two can be moved together."""
+    if address := address_of(path):
+        return address
     try:
         return Path(os.path.relpath(path.resolve(), output.resolve())).as_posix()
     except ValueError:  # on another Windows drive
         return path.as_posix()
+
+
+def named_file(source: Source) -> str | None:
+    """Return the file's name if one file was given as the source."""
+    name = Path(source.name).name
+    return name if all(ref.file == name for ref in source.episodes) else None
 
 
 def not_written(
@@ -99,7 +108,12 @@ def not_written(
             else:
                 left_out.append(key[1])
         if left_out or failed:
-            place = {"name": source.name, "root": relative_to(source.root, job.output), "format": source.format}
+            place: dict[str, Any] = {
+                "name": source.name,
+                "root": relative_to(source.root, job.output),
+                "format": source.format,
+            }
+            place["file"] = named_file(source)
             entries.append({**place, "left_out": left_out, "skipped": failed})
     return entries
 

@@ -17,7 +17,7 @@ from robodata.formats import provenance
 from robodata.formats.columns import table_of
 from robodata.options import Job
 from robodata.plan.build import Plan
-from robodata.plan.listing import relative_to
+from robodata.plan.listing import named_file, relative_to
 from robodata.readers.task_table import read_task_table
 from robodata.readers.text import read_text
 from robodata.writers.files import created, write_json
@@ -112,11 +112,10 @@ def _carry_ancestors(plan: Plan, out: Path) -> list[str | None]:
 
 
 def _source_record(source: Source, ancestor: str | None, output: Path) -> dict[str, Any]:
-    name = Path(source.name).name
     return {
         "name": source.name,
         "root": relative_to(source.root, output),
-        "file": name if all(ref.file == name for ref in source.episodes) else None,  # if one file was named
+        "file": named_file(source),
         "format": source.format,
         "ancestor": ancestor,
         "source_keys": dict(source.source_keys),

@@ -43,16 +43,15 @@ class Earlier:
 
     @functools.cached_property
     def address(self) -> str:
-        name = self.source["name"]
-        return (
-            name.rstrip("/") if is_remote(name) else Path(os.path.normpath(self.home / self.source["root"])).as_posix()
-        )
+        if is_remote(self.source["name"]):
+            return _remote_folder(self.source["name"], self.source.get("file"))
+        return Path(os.path.normpath(self.home / self.source["root"])).as_posix()
 
     @property
     def path(self) -> str:
         """Its address, with the file's name if one file was the source."""
         file = self.source.get("file")
-        return f"{self.address}/{file}" if file and not is_remote(self.address) else self.address
+        return f"{self.address}/{file}" if file else self.address
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,15 @@ class Known:
     row: Mapping[str, Any] | None = None  # in the provenance, if it was written
 
 
-def address_of(source: Source) -> str:
-    return source.name.rstrip("/") if is_remote(source.name) else source.root.resolve().as_posix()
+def _address_of(source: Source) -> str:
+    if is_remote(source.name):
+        return _remote_folder(source.name, source.episodes[0].file if source.episodes else None)
+    return source.root.resolve().as_posix()
+
+
+def _remote_folder(name: str, file: str | None) -> str:
+    """A remote source's root is a local cache, so it goes by its name, which may be that of its one file."""
+    return name.rstrip("/").removesuffix(f"/{file}")
 
 
 def _key(address: str, episode_id: str) -> str:
@@ -142,7 +148,7 @@ class History:
 
     def find(self, source: Source) -> dict[str, Known]:
         """Return what is known of a source's episodes, by their ids."""
-        address = address_of(source)
+        address = _address_of(source)
         found = {ref.id: known for ref in source.episodes if (known := self.known.get(_key(address, ref.id)))}
         if not is_remote(source.name) and not source.record.get("temporary"):
             moved = dict(self._by_content(source, [ref for ref in source.episodes if ref.id not in found]))

@@ -62,6 +62,7 @@ class Target:
         """Return the sources with the episodes that are not new as `passed_over`."""
         report = self._report if say else Report(quiet=True)
         check_numbering(self._given, self.job, sources, self.history, report)
+        report.raise_faults(headline(self.job))
         return self.history.marked(sources, self.job.choose, report)
 
     def in_column_order(self, sources: Sequence[Source]) -> list[Source]:

@@ -49,8 +49,15 @@ class Existing:
     def has_figure(self, key: str, name: str) -> bool:
         return self.figures is None or f"stats/{key}/{name}" in self.figures
 
-    def data_schema(self) -> pa.Schema | None:
-        return pq.read_schema(self.data_files[-1]) if self.data_files else None
+    def data_schema(self, features: Mapping[str, Feature]) -> pa.Schema | None:
+        """Return the schema for new rows. lerobot infers a language column's type for each file, so that may differ."""
+        if not self.data_files:
+            return None
+        schema = pq.read_schema(self.data_files[-1])
+        for key, feature in features.items():
+            if feature.arrow_type is not None:
+                schema = schema.set(schema.get_field_index(key), pa.field(key, feature.arrow_type))
+        return schema
 
     def values(self, features: Mapping[str, Feature]) -> Iterator[dict[str, np.ndarray]]:
         """Yield these columns of all frames, a bounded number of rows at a time."""

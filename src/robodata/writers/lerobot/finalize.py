@@ -51,7 +51,10 @@ def finalize(
 
     numbering = Numbering(settings, existing)
     tables = (V21Tables if settings.v21 else V3Tables)(settings, out, existing)
-    data_mb, data_schema = ONE_EPISODE if settings.v21 else settings.data_file_mb, existing.data_schema()
+    data_mb, data_schema = (
+        ONE_EPISODE if settings.v21 else settings.data_file_mb,
+        existing.data_schema(settings.schema.features),
+    )
     data = TableFiles(data_mb, functools.partial(paths, tables.DATA), existing.next_file.get(DATA, 0))
     videos = {
         key: VideoFiles(settings, functools.partial(paths, tables.VIDEO, video_key=key), existing.next_file.get(key, 0))
