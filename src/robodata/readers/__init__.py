@@ -22,6 +22,7 @@ ENTRY_POINT_GROUP = "robodata.readers"
 # In the order of detection.
 _BUILT_IN = {
     "lerobot": "robodata.readers.lerobot",
+    "spool": "robodata.readers.spool",
     "rlds": "robodata.readers.rlds",
     "ego4d": "robodata.readers.ego4d",
     "egoexo4d": "robodata.readers.egoexo4d",

@@ -224,7 +224,7 @@ def _settings_like(dataset: Source, existing: Existing, settings: Settings, job:
             report.fault(key, f"{dataset.name} has {camera}, which PyAV cannot encode")
         elif camera.stored == "video":
             encoding = settings.encodings[key]
-            encodings[key] = encoding if camera.depth_unit else _encoding_like(camera, encoding)
+            encodings[key] = encoding if camera.depth_unit else encoding_like(camera, encoding)
     sizes = {}
     for kind in ("video", "data"):
         stated = existing.info.get(f"{kind}_files_size_in_mb")
@@ -234,7 +234,7 @@ def _settings_like(dataset: Source, existing: Existing, settings: Settings, job:
     return replace(settings, schema=replace(settings.schema, cameras=cameras), encodings=encodings, **sizes)
 
 
-def _encoding_like(camera: Camera, encoding: Encoding) -> Encoding:
+def encoding_like(camera: Camera, encoding: Encoding) -> Encoding:
     """Take the quality and keyframe interval that the camera states, if they are those of the encoder in use."""
     crf, preset, gop = (camera.info.get(entry) for entry in _ENCODER_INFO.values())
     if isinstance(gop, int) and gop > 0:
