@@ -27,7 +27,7 @@ from robodata.video.splice import Span, splice
 if TYPE_CHECKING:
     from av import VideoFrame
 
-_CHUNK_BYTES = 96 << 20  # of one camera's raw images. Starting an encoder costs as much as a few frames
+_CHUNK_BYTES = 48 << 20  # of one camera's raw images. Starting an encoder costs about as much as one frame
 _MOST_CHUNK_FRAMES = 256
 _ENCODER_BYTES_A_PIXEL = 450
 _SAMPLED_EVERY = 3  # of the frames that would be sampled if a chunk were an episode
