@@ -67,3 +67,11 @@ def episode_numbers(names: Sequence[str]) -> list[int]:
     if len(set(numbers)) == len(names) and len({match[1] for match in matches if match}) == 1:
         return numbers
     return list(range(len(names)))
+
+
+def nearest(folder: Path, pattern: str, levels: int) -> Path | None:
+    """Return what matches a pattern in a folder or in one of those above it, the last in natural order."""
+    for above in (folder, *folder.parents[:levels]):
+        if found := sorted(above.glob(pattern), key=lambda path: natural(path.name)):
+            return found[-1]
+    return None

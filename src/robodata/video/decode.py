@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from robodata.errors import DataError
-from robodata.mirrored import whole
+from robodata.video.member import for_ffmpeg
 from robodata.video.mp4 import Track, read_track
 from robodata.video.parameters import missing_parameters
 from robodata.video.pool import DecoderPool
@@ -101,7 +101,7 @@ def _open_decoder(track: Track) -> VideoCodecContext:
     """The decoder outlives the container, so no file stays open."""
     import av
 
-    with av.open(str(whole(track.path))) as container:
+    with av.open(for_ffmpeg(track.path)) as container:
         decoder = container.streams.video[0].codec_context
     if decoder is None:
         raise DataError.at(track.path, f"PyAV has no decoder for {track.codec}", "re-encode it with ffmpeg")

@@ -9,6 +9,7 @@ in the same way.
 from __future__ import annotations
 
 import functools
+import io
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -112,7 +113,7 @@ def _has_other_sets(track: Track) -> bool:
 
 def _bytes_at(file: BinaryIO, offsets: np.ndarray) -> np.ndarray:
     """One byte from each offset; 0 beyond the file's end."""
-    if hasattr(os, "pread"):  # half the system calls
+    if hasattr(os, "pread") and isinstance(file, io.FileIO):  # half the system calls
         descriptor = file.fileno()
         found = [os.pread(descriptor, 1, offset) or b"\0" for offset in offsets.tolist()]
     else:

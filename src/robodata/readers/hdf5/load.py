@@ -70,7 +70,7 @@ class Loader:
         """Return what opens the episode's rows of a camera's dataset, and that dataset's path in the file."""
         stored, start = ref.detail.part.locate(pictures.key)
         key = f"{ref.detail.group}/{stored}".lstrip("/")
-        return functools.partial(_opened, self.root / ref.file, key, pictures.form, start, ref.length, scale), key
+        return functools.partial(open_images, self.root / ref.file, key, pictures.form, start, ref.length, scale), key
 
     def _frames(self, ref: EpisodeRef, pictures: CameraArray) -> FrameSource:
         scale = (pictures.range or self.ranges.of(ref.file, pictures.key)) if pictures.floats else None
@@ -109,7 +109,7 @@ def _feature_values(column: Column, values_of: Callable[[str], np.ndarray]) -> n
 
 
 @contextmanager
-def _opened(path: Path, key: str, form: str, start: int, length: int, scale: Range | None) -> Iterator[Any]:
+def open_images(path: Path, key: str, form: str, start: int, length: int, scale: Range | None) -> Iterator[Any]:
     with open_file(path) as file:
         dataset = file[key]
         if not _is_written(dataset):

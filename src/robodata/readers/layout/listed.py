@@ -68,7 +68,8 @@ class EpisodeLister:
             item.fault(cause, "stack the frames of each episode into one file")
         for error in errors:
             item.fault(error)
-        if not errors and not self.clocks and values.ends_with_padding(layout.keys_of(ACTION), arrays, read, length):
+        may_be_padded = known.may_be_padded and not errors and not self.clocks
+        if may_be_padded and values.ends_with_padding(layout.keys_of(ACTION), arrays, read, length):
             item.ref = replace(item.ref, length=length - 1)
             item.layout = replace(item.layout, spare_rows=layout.spare_rows + 1)
             self.notices[values.PADDED] = None

@@ -7,7 +7,7 @@ calls it to list the episode, and `Loader` calls it again in a worker.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -18,10 +18,11 @@ import numpy as np
 
 from robodata.episode import Episode, EpisodeRef, FrameSource
 from robodata.errors import DataError, Problem
+from robodata.formats.subtasks import LANGUAGE, Span, subtask_column
 from robodata.readers.layout.arrays import Array
 from robodata.readers.layout.records import CameraArray, Column, Known, Layout
 from robodata.readers.layout.values import clock_notices, join_columns
-from robodata.video.frames import Swapped
+from robodata.video.frames import Swapped, pick
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Footage:
     frames: FrameSource
     size: tuple[int, int]  # (width, height)
     depth_type: np.dtype | None = None  # of its pixels, if it holds depth
+    codec: str | None = None  # of a video whose packets can be copied
+    files: tuple[Path, ...] = ()  # where it lies outside the episode's file: a video, or a folder of images
 
     @property
     def array(self) -> Array:
@@ -47,9 +50,10 @@ class Recording:
     left_out: dict[str, str] = field(default_factory=dict)  # other things that it holds, each with "as ..." why
     task: str | None = None
     fields: dict[str, Any] = field(default_factory=dict)
+    subtasks: list[Span] | None = None  # None if the source has no labels at all
     fps: Fraction | None = None
     robot: str | None = None
-    files: list[Path] = field(default_factory=list)  # files and folders that it reads, besides the episode's own
+    files: list[Path] = field(default_factory=list)  # that it reads, besides the episode's own and the cameras'
     notices: list[str] = field(default_factory=list)  # said once for the source
     episode_notices: list[str] = field(default_factory=list)  # said with the episodes that they concern
 
@@ -61,6 +65,13 @@ class Recording:
     def read(self, key: str, start: int, stop: int) -> np.ndarray:
         values = self.columns[key]
         return values[start:stop] if values.shape else values[...].reshape(1)
+
+    def keep_rows(self, rows: int) -> None:
+        """End the episode early: cut every column and camera that has a row more than this."""
+        self.columns = {k: v[:rows] if v.shape[:1] == (rows + 1,) else v for k, v in self.columns.items()}
+        for key, footage in self.cameras.items():
+            if len(footage.frames) == rows + 1:
+                self.cameras[key] = replace(footage, frames=pick(footage.frames, np.arange(rows)))
 
     def add_camera(self, camera: CameraArray, open_footage: Callable[[], Footage]) -> None:
         """Add a camera that the format knows. If it cannot be opened, that is a fault of its feature alone."""
@@ -79,6 +90,7 @@ Open = Callable[[Path, Any], AbstractContextManager[Recording]]
 class Detail:
     layout: Layout
     place: Any
+    files: tuple[tuple[Path, str], ...] = ()  # other files and folders, each with the camera that needs it, if one does
 
 
 def plain(read: Callable[[Path, Any], Recording]) -> Open:
@@ -96,7 +108,8 @@ class Loader:
     root: Path
     open: Open
     swap: bool  # false if --color decides
-    fps: Fraction | None
+    fps: Fraction | None  # as the user reads it
+    own_fps: Fraction | None  # as the schema states it
 
     def __call__(self, ref: EpisodeRef) -> Episode:
         layout: Layout = ref.detail.layout
@@ -105,8 +118,18 @@ class Loader:
         if lost := [recording.broken[camera.key] for camera in layout.cameras if camera.key in recording.broken]:
             raise DataError("", lost)  # since it was listed
         frames = {camera: recording.cameras[camera.key].frames for camera in layout.cameras}
+        columns = dict(episode.columns)
+        if self.own_fps and recording.subtasks is not None:
+            columns[LANGUAGE] = subtask_column(recording.subtasks, ref.length, self.own_fps)
         notices = (*recording.episode_notices, *episode.notices)
-        return replace(episode, cameras=in_rgb(frames, self.swap), notices=notices)
+        return replace(episode, columns=columns, cameras=in_rgb(frames, self.swap), notices=notices)
+
+    def files_of(self, ref: EpisodeRef, without: Collection[str]) -> Iterator[Path]:
+        """Yield the files to download ahead of an episode, unless they belong to the cameras in `without`."""
+        yield self.root / ref.file
+        needed = (path for path, camera in (ref.detail.files if ref.detail else ()) if camera not in without)
+        for path in dict.fromkeys(needed):
+            yield from sorted(path.iterdir()) if path.is_dir() else [path]
 
 
 def in_rgb(frames: Mapping[CameraArray, FrameSource], swap: bool) -> dict[str, FrameSource]:

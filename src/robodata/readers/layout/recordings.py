@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 
 from robodata.episode import Camera, EpisodeRef, Source, as_rate
-from robodata.errors import DataError, Problem, short_path
+from robodata.errors import DataError, Problem, UsageError, short_path
+from robodata.formats.subtasks import LANGUAGE, LANGUAGE_FEATURE
 from robodata.options import Describe
 from robodata.readers.hdf5.access import DAMAGE, text_of
+from robodata.readers.layout import naming
 from robodata.readers.layout.fields import episode_fields, stored_values
 from robodata.readers.layout.listed import EpisodeLister, Listed
 from robodata.readers.layout.listing import Listing
@@ -19,32 +21,37 @@ from robodata.readers.layout.recording import Detail, Loader, Open, Recording
 
 
 def list_recordings(
-    root: Path, refs: Iterable[EpisodeRef], open_recording: Open, describe: Describe, usual_fps: Fraction | None = None
+    root: Path,
+    refs: Iterable[EpisodeRef],
+    open_recording: Open,
+    describe: Describe,
+    usual_fps: Fraction | None = None,
+    numbers: Collection[int] | None = None,
 ) -> Source:
     """Each ref has its number and file, what the reader knows without opening it, and its place as its `detail`.
 
-    A ref's task is the one to use if the recording has none.
+    A ref's task is the one to use if the recording has none. With `numbers`, only those episodes are opened, or the
+    first readable one if there are none; the others get an estimated length, and cannot be loaded.
     """
     listing = RecordingListing(describe, read_map(describe.map))
+    has_example = False
     for ref in refs:
-        try:
-            if ref.faults:
-                raise DataError("", ref.faults)
-            with open_recording(root / ref.file, ref.detail) as recording:
-                listing.add_recording(root, ref, recording)
-        except (DataError, *DAMAGE) as error:
-            problems = error.problems if isinstance(error, DataError) else [Problem("", f"is damaged: {error}")]
-            faults = tuple(within(root / ref.file, problem) for problem in problems)
-            listing.items.append(Listed(replace(ref, faults=faults, detail=None)))
+        if numbers is None or ref.number in numbers or not (numbers or has_example):
+            has_example = listing.open_and_add(root, ref, open_recording)
+        else:
+            listing.items.append(Listed(replace(ref, exact=False, detail=None)))
+    lengths = [item.ref.length for item, _ in listing.readable()]
+    for item in (item for item in listing.items if not item.ref.exact):
+        item.ref = replace(item.ref, length=sum(lengths) // max(len(lengths), 1))
     fps, robot = listing.settle(usual_fps)
     for item, _ in listing.readable():
-        item.ref = replace(item.ref, detail=Detail(item.layout, item.ref.detail))
+        item.ref = replace(item.ref, detail=replace(item.ref.detail, layout=item.layout))
     read_at = fps if describe.src_fps is None else as_rate(describe.src_fps)
-    loader = Loader(root, open_recording, describe.color is None, read_at)
-    return listing.with_broken_cameras(listing.source(root, loader, fps, robot))
+    loader = Loader(root, open_recording, describe.color is None, read_at, fps)
+    return listing.with_copied_videos(listing.with_broken_cameras(listing.source(root, loader, fps, robot)))
 
 
-def within(file: Path, problem: Problem) -> Problem:
+def _within(file: Path, problem: Problem) -> Problem:
     """Faults are placed in their episode's file. One that is about another file keeps that file's name."""
     if problem.where in ("", short_path(str(file))):
         return problem
@@ -56,23 +63,52 @@ def within(file: Path, problem: Problem) -> Problem:
 @dataclass
 class RecordingListing(Listing):
     broken: dict[int, dict[str, Problem]] = field(default_factory=dict)  # cameras, by episode number and feature
+    codecs: dict[str, set[str | None]] = field(default_factory=dict)  # of each camera, over all episodes
 
     def __post_init__(self) -> None:
         self.lister = EpisodeLister(self.keymap, self.inventory, self.notices)
 
-    def add_recording(self, root: Path, ref: EpisodeRef, recording: Recording) -> None:
+    def open_and_add(self, root: Path, ref: EpisodeRef, open_recording: Open) -> bool:
+        """Return whether the episode could be listed."""
+        try:
+            if ref.faults:
+                raise DataError("", ref.faults)
+            with open_recording(root / ref.file, ref.detail) as recording:
+                self._add_recording(root, ref, recording)
+        except (DataError, *DAMAGE) as error:
+            problems = error.problems if isinstance(error, DataError) else [Problem("", f"is damaged: {error}")]
+            self.add_unreadable(root, ref, problems)
+            return False
+        return True
+
+    def add_unreadable(self, root: Path, ref: EpisodeRef, problems: Iterable[Problem]) -> None:
+        faults = tuple(_within(root / ref.file, problem) for problem in problems)
+        self.items.append(Listed(replace(ref, faults=faults, detail=None)))
+
+    def _add_recording(self, root: Path, ref: EpisodeRef, recording: Recording) -> None:
         arrays = recording.arrays
         self.keys.update(dict.fromkeys([*arrays, *recording.broken]))
         self.notices.update(dict.fromkeys(recording.notices))
-        self.side_files.update(dict.fromkeys(recording.files))
         self.inventory.account("array", recording.left_out, reasons=recording.left_out)
-        item = self.lister.episode(ref, arrays, recording.read, recording.known)
+        images = (key for key in recording.columns if naming.picture_kind(key, arrays[key]))
+        left_out = {**dict.fromkeys(images, "as they are not among the format's cameras"), **recording.known.left_out}
+        item = self.lister.episode(ref, arrays, recording.read, replace(recording.known, left_out=left_out))
+        for camera in item.layout.cameras:
+            if camera.key not in recording.cameras:
+                raise UsageError(f"--map {camera.feature}={camera.key}: that array is not one of the format's cameras")
         item.fps, item.robot = recording.fps, recording.robot
         stored = stored_values(item.layout.constants, arrays, recording.read) | recording.fields
         fields = {**episode_fields(stored, "entry", self.inventory), **ref.fields}
-        item.ref = replace(item.ref, fields=fields)
+        files = [(path, "") for path in recording.files]
+        files += [(path, c.feature) for c in item.layout.cameras for path in recording.cameras[c.key].files]
+        self.side_files.update({path: None for path, _ in files})
+        item.ref = replace(item.ref, fields=fields, detail=Detail(item.layout, ref.detail, tuple(files)))
         if task := self._task(item, recording):
             item.ref = replace(item.ref, task=task, task_from="source")
+        if recording.subtasks is not None:
+            item.entries = {**(item.entries or {}), LANGUAGE: LANGUAGE_FEATURE}
+        for camera in item.layout.cameras:
+            self.codecs.setdefault(camera.feature, set()).add(recording.cameras[camera.key].codec)
         self.note_broken(root, ref, recording)
         self.add([item])
 
@@ -88,7 +124,16 @@ class RecordingListing(Listing):
         features = {camera.key: camera.feature for camera in recording.known.cameras}
         features |= {find_key(mapped.keys[0], features) or "": mapped.camera for mapped in self.keymap.features}
         for key, problem in recording.broken.items():
-            self.broken.setdefault(ref.number, {})[features[key]] = within(root / ref.file, problem)
+            self.broken.setdefault(ref.number, {})[features[key]] = _within(root / ref.file, problem)
+
+    def with_copied_videos(self, source: Source) -> Source:
+        """Mark the cameras that are video of one codec throughout, so that writers copy their packets."""
+        codecs = {key: own.pop() for key, own in self.codecs.items() if len(own) == 1 and None not in own}
+        cameras = {
+            key: replace(camera, stored="video", codec=codecs[key], pix_fmt="yuv420p") if key in codecs else camera
+            for key, camera in source.schema.cameras.items()
+        }
+        return replace(source, schema=replace(source.schema, cameras=cameras))
 
     def with_broken_cameras(self, source: Source) -> Source:
         """Say why an episode lacks a camera. One that no episode can give stays in the schema, so it can be dropped."""

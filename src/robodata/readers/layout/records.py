@@ -74,6 +74,7 @@ class Known:
     notes: Mapping[str, str] = field(default_factory=dict)  # a notice about a feature, unless the user maps it
     described: Mapping[str, Feature] = field(default_factory=dict)  # features in full, by their keys joined with +
     conventions: Conventions = Conventions()
+    may_be_padded: bool = True  # whether to look for a last action of NaN, which means reading values
 
 
 @dataclass(frozen=True)

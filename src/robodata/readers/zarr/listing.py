@@ -20,7 +20,7 @@ from robodata.readers.layout.episodes import split_episodes
 from robodata.readers.layout.fields import episode_fields, stored_values
 from robodata.readers.layout.listed import Listed
 from robodata.readers.layout.recording import Footage, Recording
-from robodata.readers.layout.recordings import RecordingListing, within
+from robodata.readers.layout.recordings import RecordingListing
 from robodata.readers.layout.records import CameraArray
 from robodata.readers.zarr import videos
 from robodata.readers.zarr.chunks import Reader
@@ -67,8 +67,8 @@ class BufferListing(RecordingListing):
         try:
             self._add_episodes(root, self._open(path), ref)
         except DataError as error:
-            faults = tuple(within(path, problem) for problem in error.problems)
-            self.items[listed:] = [Listed(replace(ref, number=listed, faults=faults))]
+            del self.items[listed:]
+            self.add_unreadable(root, replace(ref, number=listed), error.problems)
 
     def _open(self, path: Path) -> _Opened:
         store = open_store(path)
@@ -101,14 +101,19 @@ class BufferListing(RecordingListing):
                 buffer = Buffer(path, opened.specs, fps if video_keys else None)
                 self.has_known_layout |= bool(project.known.meanings)
             own = replace(ref, number=len(self.items), key=part.name or "episode 0")
-            cameras = Recording(project.known)
+            cameras = Recording(replace(project.known, may_be_padded=False))
             if folder:
                 self._add_videos(cameras, buffer, folder, video_keys, number, arrays)
             self.note_broken(root, own, cameras)
-            item = self._episode(own, {**arrays, **cameras.arrays}, read, cameras, split.per_episode)
+            try:
+                item = self._episode(own, {**arrays, **cameras.arrays}, read, cameras, split.per_episode)
+                task = _task(item, read) or opened.attribute(guesses.TASKS, text_of)
+            except DataError as error:  # from a damaged chunk
+                self.add_unreadable(root, own, error.problems)
+                continue
             item.ref = replace(item.ref, detail=Detail(item.layout, buffer, part, number))
             item.fps, item.robot = fps, opened.attribute(naming.ROBOT_NAMES, text_of)
-            if task := _task(item, read) or opened.attribute(guesses.TASKS, text_of):
+            if task:
                 item.ref = replace(item.ref, task=task, task_from="source")
             self.add([item])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -18,7 +18,7 @@ from robodata.readers.layout.images import Range, Ranges, to_bytes
 from robodata.readers.layout.recording import in_rgb, read_columns
 from robodata.readers.layout.records import CameraArray, Layout
 from robodata.readers.zarr import videos
-from robodata.readers.zarr.chunks import Reader
+from robodata.readers.zarr.chunks import Reader, chunks_of
 from robodata.readers.zarr.metadata import Spec
 from robodata.readers.zarr.store import open_store
 from robodata.video.frames import ArrayFrames, OneByOne, Opener
@@ -68,6 +68,22 @@ class Loader:
         episode = read_columns(layout, ref, read, self.fps)
         cameras = in_rgb({camera: self._frames(ref, camera, notices) for camera in layout.cameras}, self.swap)
         return replace(episode, cameras=cameras, notices=(*episode.notices, *notices))
+
+    def files_of(self, ref: EpisodeRef, without: Collection[str]) -> Iterator[Path]:
+        """Yield the files to download ahead of an episode, unless they belong to the cameras in `without`."""
+        if (detail := ref.detail) is None:
+            return
+        path, layout = detail.buffer.path, detail.layout
+        keys = [key for column in layout.columns for key in column.keys]
+        for key in dict.fromkeys([*keys, *(camera.key for camera in layout.cameras if camera.feature not in without)]):
+            stored, start = detail.part.locate(key)
+            if (spec := detail.buffer.specs.get(stored)) is None:
+                yield videos.video_of(path.with_name("videos"), detail.number, key)
+            elif path.is_dir():
+                files = dict.fromkeys(map(spec.file_of, chunks_of(spec, start, start + ref.length)))
+                yield from filter(Path.exists, (path / file for file in files))
+            else:
+                yield path
 
     def _frames(self, ref: EpisodeRef, camera: CameraArray, notices: dict[str, None]) -> FrameSource:
         buffer: Buffer = ref.detail.buffer

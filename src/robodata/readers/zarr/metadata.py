@@ -135,7 +135,8 @@ def _v3(name: str, meta: dict[str, Any]) -> Spec:
         has_checksum = any(step["name"] == "crc32c" for step in sharding["index_codecs"])
         shards = Shards(grid, sharding.get("index_location", "end") == "end", has_checksum)
         chunks, steps = tuple(sharding["chunk_shape"]), sharding["codecs"]
-    dtype, axes, codecs = _v3_type(meta["data_type"]), None, []
+    dtype, axes = _v3_type(meta["data_type"]), None
+    codecs: list[Codec] = []
     for step in steps:
         if step["name"] == "bytes":
             dtype = dtype.newbyteorder(">" if _settings(step).get("endian") == "big" else "<")

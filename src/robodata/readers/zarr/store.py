@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from robodata.errors import LFS_POINTER, DataError
+from robodata.mirrored import open_bytes, readable
 
 GROUP_FILES = (".zgroup", "zarr.json")
 METADATA_FILES = (".zarray", ".zattrs", *GROUP_FILES)
@@ -59,7 +60,7 @@ class _Folder:
             status = os.stat(f"{self.path}/{name}")  # noqa: PTH116
         except OSError:
             return None
-        return status.st_ino, status.st_size, status.st_mtime_ns
+        return status.st_size, status.st_mtime_ns
 
     def nodes(self) -> Iterator[str]:
         pending = [""]
@@ -77,7 +78,7 @@ class _Zip:
     """The root group may lie in a folder of the zip, as `zip -r` leaves it."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._zip = path, zipfile.ZipFile(path)
+        self.path, self._zip = path, zipfile.ZipFile(readable(path))
         files = (name.rpartition("/") for name in self._zip.namelist())
         folders = {f"{folder}{slash}" for folder, slash, file in files if file in (".zarray", *GROUP_FILES)}
         self._root = min(folders, key=len, default="")
@@ -111,7 +112,7 @@ def _open_zip(path: Path, size: int, modified: int) -> _Zip:
     try:
         return _Zip(path)
     except zipfile.BadZipFile:
-        with path.open("rb") as file:
+        with open_bytes(path) as file:
             start = file.read(len(LFS_POINTER))
     if start == LFS_POINTER:
         raise DataError.at(path, "is a Git LFS pointer, not a zip", "run `git lfs pull` in the dataset")
