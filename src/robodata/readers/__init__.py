@@ -27,10 +27,15 @@ _BUILT_IN = {
     "ego4d": "robodata.readers.ego4d",
     "egoexo4d": "robodata.readers.egoexo4d",
     "zarr": "robodata.readers.zarr",
+    "unitree": "robodata.readers.unitree",
+    "agibot": "robodata.readers.agibot",
     "h2r": "robodata.readers.hdf5.h2r",
     "aloha": "robodata.readers.hdf5.aloha",
     "libero": "robodata.readers.hdf5.libero",
     "robomimic": "robodata.readers.hdf5.robomimic",
+    "droid": "robodata.readers.droid",
+    "robomind": "robodata.readers.robomind",
+    "robotwin": "robodata.readers.robotwin",
 }
 # These take any file of their kind, so other packages' readers are asked first.
 _CATCH_ALL = {

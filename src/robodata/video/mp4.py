@@ -18,8 +18,8 @@ from typing import BinaryIO
 import numpy as np
 
 from robodata.errors import LFS_POINTER, DataError
-from robodata.mirrored import open_bytes, whole
 from robodata.video.display import combined_matrix
+from robodata.video.member import for_ffmpeg, open_video
 
 _CODECS = {b"av01": "av1", b"avc1": "h264", b"avc3": "h264", b"hvc1": "hevc", b"hev1": "hevc", b"vp09": "vp9"}
 _TRACK_NAMES = {
@@ -100,7 +100,7 @@ def _probe_codec(path: Path) -> str | None:
     import av
 
     try:
-        with av.open(str(whole(path))) as container:
+        with av.open(for_ffmpeg(path)) as container:
             decoder = container.streams.video[0].codec_context
     except (av.FFmpegError, IndexError):
         return None
@@ -128,7 +128,7 @@ def read_track(path: Path) -> Track:
 
 @functools.lru_cache(maxsize=16)
 def _read_track(path: Path, file_size: int, modified: int) -> Track:
-    with open_bytes(path) as file:
+    with open_video(path) as file:
         movie = _movie_box(file, path, file_size)
     top = dict(_boxes(movie))
     track, other_tracks = _video_track(movie, path)
@@ -302,7 +302,7 @@ def _fragmented_samples(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray,
     """A fragmented file keeps its tables among the packets, so FFmpeg walks it."""
     import av
 
-    with av.open(str(whole(path))) as container:
+    with av.open(for_ffmpeg(path)) as container:
         packets = (packet for packet in container.demux(video=0) if packet.size)
         rows = [(p.pos, p.size, p.is_keyframe, float((p.pts or 0) * (p.time_base or 0))) for p in packets]
     offsets, sizes, is_key, times = np.array(rows, np.float64).reshape(-1, 4).T
