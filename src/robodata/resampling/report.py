@@ -34,19 +34,25 @@ class Fit:
     frame: int  # the frame that is so far off
     extent: float  # the diagonal of the box that holds the motion
     exact: bool = True  # false if ISR's search passed over frames that might have given a better plan
+    largest_step: float = 0.0  # the largest distance between two kept frames in a row
 
     @classmethod
     def of(cls, take: SurveyedEpisode, plan: np.ndarray, points: np.ndarray) -> Fit:
         distances = deviations(points, plan)
         extent = float(np.linalg.norm(np.ptp(points, axis=0)))
         distances[distances < _ROUNDING * extent] = 0
-        return cls(take, plan, len(points), float(distances.max()), int(distances.argmax()), extent)
+        step = float(np.linalg.norm(np.diff(_points_at(points, plan), axis=0), axis=1).max(initial=0))
+        return cls(take, plan, len(points), float(distances.max()), int(distances.argmax()), extent, largest_step=step)
+
+
+def _points_at(points: np.ndarray, plan: np.ndarray) -> np.ndarray:
+    whole = plan.astype(np.int64)
+    return points[whole] + (plan - whole)[:, None] * (points[np.minimum(whole + 1, len(points) - 1)] - points[whole])
 
 
 def deviations(points: np.ndarray, plan: np.ndarray) -> np.ndarray:
     """The distance of each frame from the line between the kept positions on either side of it."""
-    whole = plan.astype(np.int64)
-    kept = points[whole] + (plan - whole)[:, None] * (points[np.minimum(whole + 1, len(points) - 1)] - points[whole])
+    kept = _points_at(points, plan)
     after = np.searchsorted(plan, np.arange(len(points)), "right")
     start, end = kept[np.maximum(after - 1, 0)], kept[np.minimum(after, len(plan) - 1)]
     chord, offset = end - start, points - start
@@ -65,6 +71,25 @@ def summarise(fits: Sequence[Fit], has_motion: bool) -> dict[str, Any]:
         "kept_frames": sum(len(fit.plan) for fit in fits),
         "max_deviation": max(fit.deviation for fit in fits) if has_motion else None,
     }
+
+
+def comparison_row(name: str, fits: Sequence[Fit], has_motion: bool) -> tuple[str, ...]:
+    """Return an arm's cells for `comparison_table`."""
+    kept, rows = sum(len(fit.plan) for fit in fits), sum(fit.rows for fit in fits)
+    errors = [fit.deviation for fit in fits]
+    distances = (float(np.median(errors)), max(errors), max(fit.largest_step for fit in fits))
+    return (name, f"{kept:,}", f"{kept / rows:.1%}", *(f"{value:.3g}" if has_motion else "-" for value in distances))
+
+
+def comparison_table(rows: Sequence[Sequence[str]]) -> str:
+    table = [("arm", "frames kept", "share", "median path error", "worst path error", "largest step"), *rows]
+    widths = [max(map(len, column)) for column in zip(*table)]
+    lines = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in table]
+    legend = (
+        "An episode's path error is the largest distance of a dropped frame from the kept path.",
+        "A step is the distance from one kept frame to the next. Both are in the units of the motion.",
+    )
+    return "\n".join([*lines, "", *legend])
 
 
 def report_fit(name: str, arm: Arm | None, fits: Sequence[Fit], survey: Survey, report: Report) -> None:

@@ -20,7 +20,7 @@ def run_arms(jobs: Sequence[Job], plan_only: bool) -> list[Result]:
 
     from robodata.plan.build import NothingNew, make_plan
     from robodata.plan.choice import find_arm, quiet
-    from robodata.run.plan_only import plan_arm
+    from robodata.run.plan_only import plan_arms
     from robodata.run.staging.output import check_output
 
     if plan_only and not (jobs[0].arms.arm and jobs[0].arms.keeps):
@@ -30,7 +30,7 @@ def run_arms(jobs: Sequence[Job], plan_only: bool) -> list[Result]:
     if len(jobs) > 1:
         jobs = [_with_own_plot(job) for job in jobs]
     if plan_only:
-        return [plan_arm(job) for job in jobs]
+        return plan_arms(jobs)
     for job in jobs[1:]:
         check_output(job, keep_finished=True)
         with quiet(), contextlib.suppress(NothingNew):

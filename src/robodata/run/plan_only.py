@@ -1,8 +1,9 @@
-"""Writes an arm's keep-plans, without touching a picture."""
+"""Writes the keep-plans of arms, without touching an image."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +14,20 @@ from robodata.plan.build import chosen_sources
 from robodata.plan.choice import choose_frames, with_deltas_found
 from robodata.plan.select import DROPPED_AS_ASKED
 from robodata.resampling.keeps import write_plans
+from robodata.resampling.report import comparison_row, comparison_table
 from robodata.result import Result
 
 
-def plan_arm(job: Job) -> Result:
+def plan_arms(jobs: Sequence[Job]) -> list[Result]:
+    """Plan each job's arm. With several, the last message ends with a table that compares them."""
+    planned = [_plan_arm(job) for job in jobs]
+    *results, last = (result for result, _ in planned)
+    if results:
+        last = replace(last, message=f"{last.message}\n\n{comparison_table([row for _, row in planned])}")
+    return [*results, last]
+
+
+def _plan_arm(job: Job) -> tuple[Result, tuple[str, ...]]:
     started, (name,) = time.monotonic(), job.arms.arm
     report = Report(muted=[DROPPED_AS_ASKED])  # the cameras, which plans do not need
     folder = Path(job.arms.keeps or "", name)
@@ -47,4 +58,5 @@ def plan_arm(job: Job) -> Result:
         write_plans(folder, kept, rows, choice.summary, choice.parameters)
         message = f"Wrote {plans} to {folder}"
     seconds, skipped = time.monotonic() - started, tuple(map(str, report.skipped))
-    return Result(folder, len(choice.fits), frames, seconds, False, tuple(report.notices), skipped, message)
+    result = Result(folder, len(choice.fits), frames, seconds, False, tuple(report.notices), skipped, message)
+    return result, comparison_row(name, choice.fits, bool(choice.survey.roles.motion))
