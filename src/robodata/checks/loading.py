@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from dataclasses import replace
 
 from robodata.episode import Episode, EpisodeRef, Source
 from robodata.errors import DataError
@@ -27,6 +28,10 @@ class Loader:
     def __call__(self, ref: EpisodeRef) -> Episode:
         with self._lock:
             return read_within_limits(self.source, ref)
+
+    def locked_source(self) -> Source:
+        """Return the source with this loader as its reader, for code that calls `Source.read` itself."""
+        return replace(self.source, load=self, steps=())
 
     def cameras(self, episode: Episode) -> list[str]:
         """Return the cameras that have images to show."""

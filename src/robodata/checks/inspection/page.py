@@ -26,6 +26,7 @@ from robodata.checks.threads import threaded_map
 from robodata.episode import ACTION, STATE, Camera, Episode, EpisodeRef, FrameSource, Source
 from robodata.errors import DataError, UsageError, count
 from robodata.options import Describe
+from robodata.storage import Location
 
 _ASSETS = Path(__file__).with_name("assets")
 _STRIPS = 400  # episodes x cameras that are shown; every episode is still checked and listed
@@ -53,7 +54,8 @@ def _page(source: Source, summary: Mapping[str, Any], describe: Describe) -> tup
     details = threaded_map(lambda row: _detail(load, refs[row]), shown, "drawing")
     tasks = {text: at for at, text in enumerate(dict.fromkeys(own.task for own in looked))}
     frames, fps = sum(own.length for own in looked), summary["fps"]
-    name = _title(source)
+    name = title_of(source.name)
+    drops = [word for key in suspects.dead for word in ("--drop", key)]
     data = {
         "name": name,
         "path": source.name,
@@ -71,7 +73,7 @@ def _page(source: Source, summary: Mapping[str, Any], describe: Describe) -> tup
         "suspects": suspects.reasons,
         "dead": [f"{key} {why}" for key, why in suspects.dead.items()],
         "details": {source.number_of(refs[row]): detail for row, detail in zip(shown, details)},
-        "command": _command(source, describe, suspects),
+        "command": cleaning_command("convert", source.name, [source], describe, drops),  # the page adds --exclude
     }
     template, style, script = ((_ASSETS / f"page.{end}").read_text(encoding="utf-8") for end in ("html", "css", "js"))
     # Only the page's own script may run. The data lie in a block that no "<" can end.
@@ -80,23 +82,24 @@ def _page(source: Source, summary: Mapping[str, Any], describe: Describe) -> tup
     return string.Template(template).substitute(style=style, script=script, digest=digest, data=text), suspects
 
 
-def _command(source: Source, describe: Describe, suspects: Suspects) -> str:
-    """The command that converts the source, to which the page adds `--exclude`."""
-    words = ["robodata", "convert", source.name, *flags_of("describe", dataclasses.asdict(describe))]
-    words += ["--src-fps", "N"] if source.schema.fps is None else []
-    unusable = [fault.feature for fault in source.faults if fault.feature in source.schema.cameras]
-    words += (word for key in dict.fromkeys([*suspects.dead, *unusable]) for word in ("--drop", str(key)))
-    if any(fault.kind == "absent" and fault.feature not in unusable for fault in source.faults):
+def cleaning_command(
+    verb: str, path: str, sources: Sequence[Source], describe: Describe, flags: Sequence[str] = ()
+) -> str:
+    """Return a command that writes a clean copy, with `flags` and those without which it would be refused."""
+    words = ["robodata", verb, path, *flags_of("describe", dataclasses.asdict(describe)), *flags]
+    words += ["--src-fps", "N"] if any(source.schema.fps is None for source in sources) else []
+    faults = [(fault, fault.feature in source.schema.cameras) for source in sources for fault in source.faults]
+    unusable = dict.fromkeys(str(fault.feature) for fault, is_camera in faults if is_camera)
+    words += (word for key in unusable if key not in flags for word in ("--drop", key))
+    if any(fault.kind == "absent" and fault.feature not in unusable for fault, _ in faults):
         words.append("--common-features")
-    return " ".join(map(quoted, [*words, "-o", unused_path(f"{_title(source)}_clean")]))
+    return " ".join(map(quoted, [*words, "-o", unused_path(f"{title_of(path)}_clean")]))
 
 
-def _title(source: Source) -> str:
-    path = Path(source.name)
-    if not path.is_dir():
-        return path.stem
-    path = path.resolve()
-    return path.parent.name if re.fullmatch(r"\d+\.\d+\.\d+", path.name) else path.name  # RLDS has version folders
+def title_of(path: str) -> str:
+    name = Location.parse(path).short_name
+    is_version = Path(path).is_dir() and re.fullmatch(r"\d+\.\d+\.\d+", name)  # RLDS has version folders
+    return Path(path).resolve().parent.name if is_version else name
 
 
 def _chosen(source: Source, suspects: Suspects, most: int) -> list[int]:
@@ -141,12 +144,18 @@ def _strip(key: str, frames: FrameSource, camera: Camera) -> dict[str, Any] | No
         strip = np.concatenate(list(thumbnails(frames, rows, size, camera)), axis=1)
     except DataError:
         return None  # the episode is listed as a suspect
-    if strip.shape[2] == 1:  # depth: near is bright, and no reading is black
-        far = np.quantile(strip, 0.98) or 1
-        strip = np.repeat(np.where(strip > 0, 255 - 215 * (strip / far).clip(max=1), 0), 3, axis=2)
+    if strip.shape[2] == 1:
+        strip = depth_as_grey(strip[..., 0])
     file = io.BytesIO()
     Image.fromarray(strip.astype(np.uint8)).save(file, "JPEG", quality=72, optimize=True)
     return {"key": key, "frames": rows, "size": size, "jpeg": base64.b64encode(file.getvalue()).decode()}
+
+
+def depth_as_grey(depth: np.ndarray) -> np.ndarray:
+    """Return a depth image as 8 bits: near is bright, and no reading is black."""
+    depth = np.nan_to_num(depth.astype(np.float32), posinf=0, neginf=0)
+    far = np.quantile(depth, 0.98) or 1
+    return np.where(depth > 0, 255 - 215 * (depth / far).clip(max=1), 0).astype(np.uint8)
 
 
 def _plot(key: str, episode: Episode, names: Sequence[str] | None) -> dict[str, Any]:
