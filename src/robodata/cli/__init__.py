@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from robodata._version import __version__
-from robodata.cli import checks, demo, formats, hub, writing
+from robodata.cli import checks, demo, formats, hub, view, writing
 from robodata.cli.common import with_common_options
 from robodata.cli.help import Command, Program
 from robodata.cli.messages import messages_on_stderr
@@ -23,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (*writing.COMMANDS, *checks.COMMANDS, *hub.COMMANDS, *formats.COMMANDS, *demo.COMMANDS):
+for _command in (*writing.COMMANDS, *view.COMMANDS, *checks.COMMANDS, *hub.COMMANDS, *formats.COMMANDS, *demo.COMMANDS):
     app.command(cls=Command, context_settings={"help_option_names": ["--help"]})(with_common_options(_command))
 
 

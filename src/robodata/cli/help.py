@@ -22,6 +22,7 @@ COMMON_FLAGS = {
     "merge": "--output --to --exclude --min-frames --rename --common-features --fps --size --dry-run --verify",
     "resample": "--output --arm --fps --motion --gripper --actions --plot --plan-only --dry-run --verify",
     "inspect": "--html --write-map --src --map --src-option --json",
+    "view": "--edits --port --no-browser --src --map --src-option --src-fps",
 }
 _MOST_SHORT_FLAGS = 11
 
