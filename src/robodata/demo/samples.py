@@ -10,13 +10,14 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from robodata import api
 from robodata.demo.bags import write_bag
-from robodata.demo.scene import Take, next_rows
+from robodata.demo.scene import SIZE, Take, next_rows
+from robodata.episode import ACTION, STATE
 from robodata.errors import DataError, unknown
-from robodata.options import Change, Describe
+from robodata.run.recording.writer import Writer
 
 _TASK = "put the cube on the plate"
+_SHRINK = 2
 _JOINTS = ("shoulder", "elbow", "gripper")
 
 
@@ -26,7 +27,7 @@ class _Episode(NamedTuple):
 
     @classmethod
     def of(cls, take: Take) -> _Episode:
-        return cls(np.column_stack([take.joints(), take.opening]).astype(np.float32), take.images(shrink=2))
+        return cls(np.column_stack([take.joints(), take.opening]).astype(np.float32), take.images(shrink=_SHRINK))
 
 
 def _takes(number: int, seed: int) -> Iterator[Take]:
@@ -70,17 +71,12 @@ def _clean(folder: Path) -> None:
 
 
 def _write_lerobot(folder: Path, episodes: Iterable[_Episode], camera: str = "top", fps: int = 30) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        raw, mapping = Path(scratch, "takes"), Path(scratch, "map.toml")
-        raw.mkdir()
-        mapping.write_text(
-            "".join(f'{key} = {{ keys = "{key}", names = {list(_JOINTS)} }}\n' for key in ("state", "action"))
-        )
-        for number, (state, images) in enumerate(episodes):
-            with h5py.File(raw / f"episode_{number}.h5", "w") as file:
-                file["state"], file["action"], file[camera] = state, next_rows(state), images
-        describe = Describe(task=_TASK, src_fps=fps, robot="two_link", color="rgb", map=(str(mapping), f"{camera}={camera}"))
-        api.convert(raw, folder, describe=describe, change=Change(codec="h264"))
+    joints = {"dtype": "float32", "shape": (len(_JOINTS),), "names": list(_JOINTS)}
+    video = {"dtype": "video", "shape": (SIZE[1] // _SHRINK, SIZE[0] // _SHRINK, 3)}
+    features = {STATE: joints, ACTION: joints, (key := f"observation.images.{camera}"): video}
+    with Writer(folder, fps=fps, features=features, robot_type="two_link", codec="h264") as writer:
+        for state, images in episodes:
+            writer.add_episode({STATE: state, ACTION: next_rows(state), key: images}, task=_TASK)
 
 
 SAMPLES: dict[str, Callable[[Path], None]] = {
