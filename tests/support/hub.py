@@ -130,6 +130,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply({"error": "Entry not found"}, 404, X_Error_Code="EntryNotFound")
         if self.command == "GET":
             self.server.hub.downloads.append(path)
+        if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+            return self.reply(data[int(span[1]) : int(span[2]) + 1], 206)
         return self.reply(data, ETag=f'"{hashlib.sha1(data).hexdigest()}"', X_Repo_Commit=sha)
 
     def on_preupload(self, name, repo, sha, _, body):

@@ -19,7 +19,7 @@ from robodata.readers.folders import find_members
 from robodata.readers.own_outputs import output_format, scan_described
 from robodata.readers.tasks import apply_tasks
 from robodata.readers.unread_files import unread_files
-from robodata.storage import Location, is_remote
+from robodata.storage import Location, Store
 from robodata.transforms.cameras import SwapRedAndBlue, TurnUpright
 from robodata.transforms.fields import at_stated_rate
 
@@ -72,25 +72,34 @@ def list_sources(
 
     Streams that have their own times are put on a grid of `fps`.
     """
-    members, left_out = (
-        ([], []) if is_remote(name) else find_members(Path(name), describe.src, output, _named_files(describe))
-    )
+    if (location := Location.parse(name)).is_remote:
+        from robodata.readers.remote import remote_members
+
+        store = location.open()
+        stores: dict[str, Store] = {member.address: member for member in remote_members(store, describe.src)}
+        return [_list_remote(*named, describe, wanted, fps) for named in (stores or {name: store}).items()]
+    members, left_out = find_members(Path(name), describe.src, output, _named_files(describe))
     first, *others = (list_source(member, describe, wanted, fps) for member in [*map(str, members)] or [name])
     return [replace(first, notices=(*left_out, *first.notices)), *others]
 
 
 def list_source(name: str, describe: Describe, wanted: Wanted, fps: float | None = None) -> Source:
-    scan = _Scan(name, describe, fps)
     if (location := Location.parse(name)).is_remote:
-        from robodata.readers.remote import open_remote
-
-        return _described(open_remote(location.open(), wanted.episodes, wanted.without, scan), describe)
+        return _list_remote(name, location.open(), describe, wanted, fps)
     # Links are not resolved: a linked file keeps its own name and folder.
-    return _described(scan(Path(os.path.abspath(name))), describe)  # noqa: PTH100
+    return _described(_scan(name, describe, fps, Path(os.path.abspath(name))), describe)  # noqa: PTH100
+
+
+def _list_remote(name: str, store: Store, describe: Describe, wanted: Wanted, fps: float | None) -> Source:
+    from robodata.readers.remote import open_remote
+
+    return _described(open_remote(store, wanted.episodes, wanted.without, _Scan(name, describe, fps)), describe)
 
 
 @dataclass(frozen=True)
 class _Scan:
+    """`_scan` with all but the path. Unlike a `partial`, it equals another with the same arguments."""
+
     name: str
     describe: Describe
     fps: float | None

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from robodata.episode import EpisodeRef, Source
-from robodata.errors import DataError
+from robodata.errors import DataError, reworded
 from robodata.formats import lerobot
 from robodata.mirrored import failed_downloads
 from robodata.readers.episode_files import episode_files
 from robodata.readers.files import episode_numbers, in_walk_order, natural
+from robodata.readers.folders import find_members
 from robodata.readers.lerobot import meta
 from robodata.storage import Store
 from robodata.storage.hub import Snapshot
@@ -28,39 +30,23 @@ _MOST_HEADERS = 100  # of more HDF5 files than this, only those of the chosen ep
 Scan = Callable[[Path], Source]  # equal ones give the same result
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """The files that listing a source needs, and how it is listed once they can be opened."""
+
+    files: Sequence[Path]
+    scan: Callable[[], Source]
+    only_headers: bool = False  # no episode is wanted, but the files are data files
+
+
 def open_remote(store: Store, numbers: Collection[int] | None, without: Collection[str], scan: Scan) -> Source:
     """`numbers` are the wanted episodes, or None for all; `without` the cameras that are not wanted."""
     numbers = None if numbers is None else set(numbers)
-    if isinstance(store, Mirror):
-        return _from_mirror(store, numbers, without, scan)
-    try:
-        return _opened(store, numbers, without, scan)
-    except _BetterMirrored as better:
-        return _from_mirror(better.mirror, numbers, without, scan)
-
-
-@dataclass
-class _BetterMirrored(Exception):
-    mirror: Mirror
-
-
-def _fetch(store: Store, paths: Iterable[Path], only_headers: bool = False) -> None:
-    """Fetch these files, unless they should not go into the Hugging Face cache."""
-    paths = list(paths)
-    if isinstance(store, Snapshot) and (mirror := store.mirror_for(paths, only_headers)):
-        raise _BetterMirrored(mirror)
-    store.fetch(paths)
-
-
-def _from_mirror(mirror: Mirror, numbers: set[int] | None, without: Collection[str], scan: Scan) -> Source:
-    with failed_downloads(), mirror.cache.listing():
-        source = _opened(mirror, numbers, without, scan)
-    mirror.cache.episode_files.update(episode_files(source, mirror.files, without))
-    return replace(source, load=mirror.watched(source.load, source.root))
-
-
-def _opened(store: Store, numbers: set[int] | None, without: Collection[str], scan: Scan) -> Source:
-    source = _fetch_and_scan(store, numbers, without, scan)
+    reading = _plan_reading(store, numbers, without, scan)
+    if isinstance(store, Snapshot) and (mirror := store.mirror_for(reading.files, reading.only_headers)):
+        store, reading = mirror, _plan_reading(mirror, numbers, without, scan)
+    store.fetch(reading.files)
+    source = _scan_mirror(store, reading, without) if isinstance(store, Mirror) else reading.scan()
     source.inventory.account("file", _unfetched(store, source))
     source = replace(source, notices=(*store.notices, *source.notices))
     if numbers is None:
@@ -70,9 +56,28 @@ def _opened(store: Store, numbers: set[int] | None, without: Collection[str], sc
     return replace(source, episodes=episodes, faults=source.faults if numbers else ())
 
 
-def _fetch_and_scan(store: Store, numbers: set[int] | None, without: Collection[str], scan: Scan) -> Source:
+def remote_members(store: Store, form: str | None) -> list[Mirror]:
+    """Return the datasets in a bucket's folder, if it holds several. The first has notices of what is left out."""
+    has_datasets = any(path.name == "info.json" and path.parent.name == "meta" for path in store.files)
+    if not isinstance(store, Mirror) or lerobot.is_dataset(store.path) or not has_datasets:
+        return []
+    store.fetch(store.files)
+    with failed_downloads():
+        members, notices = find_members(store.path, form, None)
+    named = [reworded(notice, notice.replace(str(store.path), store.address)) for notice in notices]
+    return [store.member(path, named if path == members[0] else ()) for path in members]
+
+
+def _scan_mirror(mirror: Mirror, reading: _Reading, without: Collection[str]) -> Source:
+    with failed_downloads(), mirror.cache.listing():
+        source = reading.scan()
+    mirror.cache.episode_files.update(episode_files(source, mirror.files, without))
+    return replace(source, load=mirror.watched(source.load, source.root))
+
+
+def _plan_reading(store: Store, numbers: set[int] | None, without: Collection[str], scan: Scan) -> _Reading:
     if lerobot.is_dataset(store.path):
-        return _lerobot(store, numbers, without, scan)
+        return _Reading(_lerobot_files(store, numbers, without), partial(_scan_lerobot, store, scan))
     is_mirror = isinstance(store, Mirror)
     if numbers is not None:
         if not is_mirror and any(path.name == "features.json" for path in store.files):
@@ -81,12 +86,14 @@ def _fetch_and_scan(store: Store, numbers: set[int] | None, without: Collection[
         is_many = len(tables) > (_MOST_HEADERS if is_mirror else 1)
         if is_many and all(_EPISODE_FILE.fullmatch(path.name) for path in tables):
             return _episode_files(store, tables, numbers, scan)
-    _fetch(store, store.files, only_headers=numbers == set())
-    if not isinstance(store, Mirror):
-        return scan(store.path)
-    if scan not in store.scans:
-        store.scans[scan] = scan(store.path)
-    return store.scans[scan]
+    return _Reading(store.files, partial(_scan_whole, store, scan), only_headers=numbers == set())
+
+
+def _scan_whole(store: Store, scan: Scan) -> Source:
+    scans = store.scans if isinstance(store, Mirror) else {}
+    if scan not in scans:
+        scans[scan] = scan(store.path)
+    return scans[scan]
 
 
 def _unfetched(store: Store, source: Source) -> list[str]:
@@ -105,8 +112,7 @@ def _unfetched(store: Store, source: Source) -> list[str]:
     return sorted(names, key=natural)
 
 
-def _lerobot(store: Store, numbers: Collection[int] | None, without: Collection[str], scan: Scan) -> Source:
-    _fetch(store, _lerobot_files(store, numbers, without))
+def _scan_lerobot(store: Store, scan: Scan) -> Source:
     source = scan(store.path)
     frames = (path for path in store.files if _holds_lerobot_frames(path.relative_to(store.path)))
     source.inventory.use_files(frames)  # fetched, or else those of episodes and cameras that are not chosen
@@ -145,21 +151,24 @@ def _v3_files(info: dict[str, str], listed: meta.Listed, cameras: list[str]) -> 
     ]
 
 
-def _shards(store: Store, numbers: Collection[int], scan: Scan) -> Source:
+def _shards(store: Store, numbers: Collection[int], scan: Scan) -> _Reading:
     """RLDS lists its episodes, and the shard of each, in its metadata."""
     source = scan(store.path)
     shards = {source.root / ref.file for ref in source.episodes if ref.number in numbers}
-    _fetch(store, (path for path in store.files if path in shards))
-    return scan(store.path) if shards else source
+    return _Reading([path for path in store.files if path in shards], lambda: scan(store.path) if shards else source)
 
 
-def _episode_files(store: Store, files: list[Path], numbers: Collection[int], scan: Scan) -> Source:
+def _episode_files(store: Store, files: list[Path], numbers: Collection[int], scan: Scan) -> _Reading:
     """HDF5 with one file an episode. The first file stands for those that are not fetched."""
     names = in_walk_order(path.relative_to(store.path).as_posix() for path in files)
     numbered = dict(zip(names, episode_numbers(names)))
     chosen = [name for name in names if numbered[name] in numbers] or names[:1]
     companions, of_others = _companions(store, names, chosen)
-    _fetch(store, store.files if chosen == names else [*(store.path / name for name in chosen), *companions])
+    needed = store.files if chosen == names else [*(store.path / name for name in chosen), *companions]
+    return _Reading(needed, partial(_scan_episode_files, store, numbered, of_others, scan))
+
+
+def _scan_episode_files(store: Store, numbered: Mapping[str, int], of_others: list[Path], scan: Scan) -> Source:
     source = scan(store.path)
     source.inventory.use_files(of_others)
     own = {ref.file: ref for ref in source.episodes}

@@ -39,13 +39,10 @@ class Store(Protocol):
     def fetch(self, paths: Iterable[Path]) -> None:
         """Let readers open these files: download them, or in a mirror give them placeholders."""
 
-    def download_all(self) -> None:
-        """Put every file on the disk."""
-
 
 @dataclass(frozen=True)
 class Location:
-    """A path or an address, as the user typed it."""
+    """A path or an address, as the user typed it but for a bucket's spare slashes."""
 
     name: str
     scheme: str = ""  # empty for a local path
@@ -62,7 +59,7 @@ class Location:
         if scheme != "hf":
             from robodata.storage.buckets import Address
 
-            Address.parse(name)  # which refuses credentials, before any message or record has the name
+            name = str(Address.parse(name))  # which refuses credentials, before any message or record has the name
         return cls(name, scheme)
 
     @property
@@ -90,11 +87,11 @@ class Location:
         return store
 
     def local_path(self) -> Path:
-        """The path itself; or for a remote location its place in the cache, with every file fetched."""
+        """The path itself; or for a remote location its place in the cache, from which every file can be opened."""
         if not self.is_remote:
             return Path(self.name)
         store = self.open()
-        store.download_all()
+        store.fetch(store.files)
         for notice in store.notices:
             log.warning(f"{self.name}: {notice}")
         return store.path

@@ -60,6 +60,7 @@ def open_cache() -> Cache:
             server = {"host": socket.gethostname(), "address": listener.address, "key": key.hex()}
             (folder / _SERVER).write_text(json.dumps(server), "ascii")
         resources.callback(_stop_accepting, listener, closed)
+        resources.callback(ACCESS.take_failure)  # so that no later job is stopped for it
         resources.callback(ACCESS.caches.pop, (owner, str(folder)))
         ACCESS.caches[owner, str(folder)] = cache = Cache(folder, limit, resources.pop_all())
     threading.Thread(target=_accept, args=(listener, cache, closed), daemon=True).start()

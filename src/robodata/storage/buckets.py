@@ -108,11 +108,12 @@ def _list_source(address: Address) -> tuple[Bucket, str, list[RemoteFile]]:
 
 
 def _files_at(bucket: Bucket, address: Address) -> list[RemoteFile]:
-    """Return the files under a folder, or else the one file that the address names."""
+    """Return the files under a folder, or if the address names a file, that and those beside it."""
     listed = list(list_files(bucket, address.prefix))
     if not listed and address.key:
         first = next(list_files(bucket, address.key), None)  # a key sorts before all that start with it
-        listed = [first] if first and first.key == address.key else []
+        if first and first.key == address.key:
+            listed = list(list_files(bucket, address.key[: address.key.rfind("/") + 1], deep=False))
     # Consoles and Hadoop mark a folder with an object of its own.
     folders = {file.key.rpartition("/")[0] for file in listed}
     folders |= {folder[: slash.start()] for folder in folders for slash in re.finditer("/", folder)}

@@ -48,7 +48,8 @@ class Cache:
         self._last_asked: dict[Hashable, _File] = {}
         self._schedule, self._neighbours = Schedule(), Neighbours()
         self._in_hand: dict[str, None] = {}
-        self._is_listing = self._has_warned = False
+        self._is_listing = True  # until an episode is loaded, readers are after headers
+        self._has_warned = False
         self._lock, self._stop = threading.RLock(), threading.Event()
         self._pool = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
         self._blocks = Blocks(self._pool, self._stop)
@@ -85,15 +86,12 @@ class Cache:
 
     @contextlib.contextmanager
     def listing(self) -> Iterator[None]:
-        """Within this block, a reader that can do with parts of a file gets only those.
+        """From here until an episode is loaded, a reader that can do with parts of a file gets only those.
 
-        Raises if a download failed in any process, since the reader may have taken that for a bad file.
+        Raises if a download in the block failed in any process, since the reader may have taken that for a bad file.
         """
         self._is_listing = True
-        try:
-            yield
-        finally:
-            self._is_listing = False
+        yield
         if self.failure:
             raise self.failure
 
@@ -106,8 +104,13 @@ class Cache:
     # What clients call.
 
     def start_episode(self, client: Hashable, episode: str | None) -> None:
+        """Note the episode that a client turns to, or with None that it has ended."""
         with self._lock:
-            self._last_asked.pop(client, None)
+            self._is_listing = self._is_listing and episode is None
+            ended = [own for own in self._last_asked if isinstance(own, threading.Thread) and not own.is_alive()]
+            for own in (client, *ended):
+                self._last_asked.pop(own, None)
+                self._schedule.start(own, None)
             self._schedule.start(client, episode)
             self._neighbours.forget()
             self._download_ahead()

@@ -32,10 +32,10 @@ class GcsBucket:
     def anonymous(self) -> GcsBucket | None:
         return None if self._system.credentials.method == "anon" else GcsBucket(self.name, token="anon")
 
-    def list_page(self, prefix: str, token: str | None) -> tuple[list[RemoteFile], str | None]:
+    def list_page(self, prefix: str, token: str | None, deep: bool) -> tuple[list[RemoteFile], str | None]:
         with _failures(missing=Failure("the bucket does not exist", "check its name")):
-            query = {"prefix": prefix or None, "pageToken": token, "fields": _FIELDS}
-            page = self._system.call("GET", "b/{}/o", self.name, json_out=True, **query)
+            query = {"prefix": prefix or None, "pageToken": token, "delimiter": None if deep else "/"}
+            page = self._system.call("GET", "b/{}/o", self.name, json_out=True, fields=_FIELDS, **query)
             if page.get("kind") != "storage#objects":
                 raise Failure("the store's list of files is cut off", AGAIN, is_temporary=True)
             return [_listed(item) for item in page.get("items", ())], page.get("nextPageToken")

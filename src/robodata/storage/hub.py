@@ -80,9 +80,6 @@ class Snapshot:
             log.info(f"{self.address}: downloading {count(len(names), 'file')} into the Hugging Face cache")
             self._download(names)
 
-    def download_all(self) -> None:
-        self.fetch(self.files)
-
     def mirror_for(self, paths: Collection[Path], only_headers: bool = False) -> Mirror | None:
         """Return a mirror if it is the better way to read these files.
 

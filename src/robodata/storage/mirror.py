@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 _METADATA = ("meta/*", "README.md", "build.json", "*dataset_info.json", "*features.json", "*.labels.txt")
 _OPENED_UNASKED = (".db3-wal", ".db3-shm")  # SQLite finds these beside a database by itself
 
-Lister = Callable[[], tuple[Remote, str, Sequence[RemoteFile]]]  # the store, the key that was named, and its files
+# Returns the store, the key that was named, and the files under it. Of a file, those beside it, which readers may need.
+Lister = Callable[[], tuple[Remote, str, Sequence[RemoteFile]]]
 
 
 def is_metadata(path: Path, root: Path) -> bool:
@@ -40,13 +42,14 @@ class Mirror:
 
     def __init__(self, address: str, cache: Cache, remote: Remote, key: str, files: Sequence[RemoteFile]) -> None:
         self.address, self.cache, self._remote = address, cache, remote
-        top = cache.folder / remote.address.replace("://", "/")
+        self._top = top = cache.folder / remote.address.replace("://", "/")
         self.path = top / key
         self._files = {top / _checked_key(file.key, address): file for file in files}
-        self.files = tuple(self._files)
+        self.files = (self.path,) if self.path in self._files else tuple(self._files)
         self.scans: dict[object, Source] = {}  # of the whole, by how it was read: a job lists a source several times
-        metadata = [path for path in self.files if is_metadata(path, self.path) or path.suffix in _OPENED_UNASKED]
-        self.fetch(metadata)
+        metadata = [path for path in self.files if is_metadata(path, self.path)]
+        metadata += (path for path in self._files if path.suffix in _OPENED_UNASKED)
+        self.fetch([*metadata, *self._files.keys() - self.files])
         cache.keep(map(str, metadata))
         if self.path not in self._files:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -54,15 +57,20 @@ class Mirror:
     def fetch(self, paths: Iterable[Path]) -> None:
         self.cache.add(self._remote, {str(path): self._files[path] for path in paths})
 
+    def member(self, path: Path, notices: Sequence[str]) -> Mirror:
+        """Return the mirror of a dataset in this folder, which the session finds again without another listing."""
+        address = f"{self.address}/{path.relative_to(self.path).as_posix()}"
+        files = [file for own, file in self._files.items() if own == path or str(own).startswith(f"{path}{os.sep}")]
+        member = Mirror(address, self.cache, self._remote, path.relative_to(self._top).as_posix(), files)
+        member.notices = tuple(notices)
+        if session := current_session.get():
+            session.mirrors[address] = member
+        return member
+
     def watched(self, load: Callable[[EpisodeRef], Episode], root: Path) -> Callable[[EpisodeRef], Episode]:
         from robodata.storage.access import MirroredLoad
 
         return MirroredLoad(load, str(root))
-
-    def download_all(self) -> None:
-        """Put every file on the disk, whatever the cache's limit."""
-        self.fetch(self.files)
-        self.cache.keep(map(str, self.files))
 
 
 def _checked_key(key: str, address: str) -> str:

@@ -58,8 +58,11 @@ class Remote(Protocol):
 
 
 class Bucket(Remote, Protocol):
-    def list_page(self, prefix: str, token: str | None) -> tuple[list[RemoteFile], str | None]:
-        """Return some of the files whose keys start with `prefix`, and the token of the next page."""
+    def list_page(self, prefix: str, token: str | None, deep: bool) -> tuple[list[RemoteFile], str | None]:
+        """Return some of the files whose keys start with `prefix`, and the token of the next page.
+
+        Those in further folders are listed only if `deep`.
+        """
 
     def upload(self, path: Path, key: str) -> None: ...
 
@@ -117,11 +120,11 @@ def read_range(remote: Remote, file: RemoteFile, start: int, end: int, stop: Eve
     return retried(request, f"{remote.address}/{file.key}", "read") if start < end else b""
 
 
-def list_files(bucket: Bucket, prefix: str) -> Iterator[RemoteFile]:
+def list_files(bucket: Bucket, prefix: str, deep: bool = True) -> Iterator[RemoteFile]:
     """Yield every file whose key starts with `prefix`. A page that fails is asked for again, and never left out."""
     where, token = f"{bucket.address}/{prefix}".rstrip("/"), None
     while True:
-        files, following = retried(lambda: bucket.list_page(prefix, token), where, "listed")  # noqa: B023
+        files, following = retried(lambda: bucket.list_page(prefix, token, deep), where, "listed")  # noqa: B023
         yield from files
         if not following:
             return

@@ -27,9 +27,10 @@ class S3Bucket:
     def anonymous(self) -> S3Bucket | None:
         return None if self._system.anon else S3Bucket(self.name, anon=True)
 
-    def list_page(self, prefix: str, token: str | None) -> tuple[list[RemoteFile], str | None]:
+    def list_page(self, prefix: str, token: str | None, deep: bool) -> tuple[list[RemoteFile], str | None]:
+        query = {"Prefix": prefix, "ContinuationToken": token, "Delimiter": None if deep else "/"}
         with _failures():
-            page = self._call("list_objects_v2", Prefix=prefix, **({"ContinuationToken": token} if token else {}))
+            page = self._call("list_objects_v2", **{name: value for name, value in query.items() if value})
         following = page.get("NextContinuationToken")
         if page.get("IsTruncated") is None or (page["IsTruncated"] and not following):
             raise Failure("the store's list of files is cut off", AGAIN, is_temporary=True)
