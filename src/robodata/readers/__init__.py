@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 from robodata.episode import Source
 from robodata.errors import DataError, RobodataError, log, unknown
 from robodata.format_options import option_names, options_of
+from robodata.mirrored import download_tree
 from robodata.options import Describe
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ class PlugInReader:
     entry: EntryPoint
 
     def detect(self, path: Path) -> bool:
+        download_tree(path)  # it may open a remote source's files in ways that we cannot see
         try:
             return bool(self.entry.load().detect(path))
         except Exception as error:
@@ -72,6 +74,7 @@ class PlugInReader:
             return False
 
     def scan(self, path: Path, describe: Describe) -> Source:
+        download_tree(path)
         with self._blamed(f"failed on {path}"):
             return self.entry.load().scan(path, describe)
 

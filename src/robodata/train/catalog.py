@@ -18,6 +18,7 @@ import numpy as np
 from robodata.episode import Episode, EpisodeRef, FrameSource, Source
 from robodata.errors import DataError, Problem, Report, UsageError, count, log, log_notice, reworded, some
 from robodata.stats.numeric import DatasetStats
+from robodata.mirrored import download_tree
 from robodata.train.choose import INSTRUCTION, choose_cameras, choose_columns, choose_episodes, choose_source
 from robodata.train.normalize import Statistics, fit, shared_columns
 from robodata.train.rows import MappedRows
@@ -67,6 +68,7 @@ def with_training_remedy(problems: Sequence[Problem]) -> list[Problem]:
 
 def build_catalog(settings: Settings) -> Catalog:
     source = choose_source(settings)
+    download_tree(source.root)  # training reads at random, so a cache would fetch each file again and again
     headline = f"cannot train on {source.name}"
     columns, cameras = _usable_features(source, settings, headline)
     for notice in source.notices:

@@ -13,6 +13,7 @@ from robodata.checks.structure.dataset import Dataset
 from robodata.checks.threads import threaded_map
 from robodata.errors import count, require
 from robodata.formats.lerobot import INFO
+from robodata.mirrored import download_tree
 
 
 def require_lerobot() -> type:
@@ -53,6 +54,7 @@ def load_with_lerobot(dataset: Dataset, deep: bool, found: Findings) -> None:
         found.add("lerobot-version", f"today's lerobot reads only v3.0, so {dataset.info.version} was not loaded", INFO)
         return
     episodes = dataset.episodes
+    download_tree(dataset.info.root)
     with _offline():
         try:
             loaded = require_lerobot()("local/robodata-validate", root=dataset.info.root.resolve())
