@@ -132,7 +132,7 @@ def test_rows_name_the_episodes_that_they_mean(files, table, tasks):
     [
         ("episode_index,label,task\n0,success,pick", ["pick", "old"], "not 'label'"),
         ("episode_index,task\n0,pick\n5,place", ["pick", "old"], "no folder, file or episode is called 5"),
-        ("episode,task\n1,pick\n2,place", ["pick", "place"], "taken for names of folders or files"),
+        ("episode,task\n1,pick\n2,place", ["pick", "place"], "read as names of folders or files"),
         ('folder,task\n1,"pick\n2,place"', ["pick 2,place", "old"], "lines 2 to 3 are read as one row"),
         ("1,wave\nfolder,task\n2,place", ["old", "place"], "above the heading are not used: line 1"),
     ],

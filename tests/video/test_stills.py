@@ -46,7 +46,7 @@ def test_a_damaged_file_is_decoded_or_refused_and_leaves_the_decoder_sound(data,
     try:
         assert decode(data[:at] if cut else data[:at] + bytes([byte]) + data[at + 1 :]).width
     except ValueError as error:
-        assert "picture" in str(error) or "JPEG" in str(error) or "PNG" in str(error)
+        assert "image" in str(error) or "JPEG" in str(error) or "PNG" in str(error)
     assert np.array_equal(Converter().array(decode(FILES[2])), Converter().array(StillDecoder()(FILES[2])))
 
 

@@ -44,6 +44,6 @@ def verify_build(build: Path, plan: Plan) -> None:
     result = run_checks(str(plan.job.output), build=build)
     if not result.ok:
         problems = [Problem(error.where, f"{error.message} [{error.code}]") for error in result.errors]
-        raise DataError(f"--verify found faults, so {plan.job.output} was not published", problems)
+        raise DataError(f"--verify found errors, so {plan.job.output} was not published", problems)
     for compared in result.checked[1:]:  # the first line is about the dataset alone
         plan.report.notice(f"--verify: {compared}")

@@ -74,7 +74,7 @@ def run_checks(
     if against or build:
         _compare(contents, found, deep, against, Path(name) if build else None)
     elif contents.dataset.info.keys("video", "image") and not deep and not lerobot:
-        found.checked.append("No picture was decoded: --deep decodes all, and --against SOURCE compares them.")
+        found.checked.append("No image was decoded: --deep decodes all, and --against SOURCE compares them.")
     if lerobot:
         load_with_lerobot(contents.dataset, deep, found)
     return found.result()

@@ -21,7 +21,7 @@ def inspect(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A dataset of any readable format.")],
     as_json: AsJson = False,
     html: Annotated[
-        Path | None, typer.Option("--html", metavar="FILE", help="Also write a page with pictures, plots and suspects.")
+        Path | None, typer.Option("--html", metavar="FILE", help="Also write a page with images, plots and suspects.")
     ] = None,
     map_file: Annotated[
         Path | None, typer.Option("--write-map", metavar="FILE", help="Also write a TOML file for --map, to edit.")
@@ -64,7 +64,7 @@ def validate(
         list[str] | None,
         typer.Option("--against", metavar="SOURCE", help="Compare with a source, however far back. Repeatable."),
     ] = None,
-    deep: Annotated[bool, typer.Option("--deep", metavar=SWITCH, help="Decode, and compare, every picture.")] = False,
+    deep: Annotated[bool, typer.Option("--deep", metavar=SWITCH, help="Decode, and compare, every image.")] = False,
     lerobot: Annotated[
         bool, typer.Option("--lerobot", metavar=SWITCH, help="Also load it with LeRobotDataset, offline.")
     ] = False,

@@ -108,7 +108,7 @@ class _Matcher:
         if both := [key.text for key in names if self._by_number(key).keys() not in (set(), self._by_name(key).keys())]:
             self._notices.append(
                 WarningText(
-                    f"{self._table}: these are taken for names of folders or files, not for episode numbers: "
+                    f"{self._table}: these are read as names of folders or files, not as episode numbers: "
                     f"{some(both)}. A CSV column headed episode_index holds numbers, and one headed folder holds names"
                 )
             )

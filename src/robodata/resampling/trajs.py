@@ -71,7 +71,7 @@ def with_trajectories(source: Source, job: Job, report: Report) -> tuple[Source,
     episodes = [_with_task(refs[number], task) for number in files]
     others = [key for key in source.schema.features if key not in (STATE, ACTION)]
     lost = f"; its {some(others)} are left out" if others else ""
-    report.notice(f"state and action come from {folder}, and only the pictures from {source.name}{lost}")
+    report.notice(f"state and action come from {folder}, and only the images from {source.name}{lost}")
     features = {}
     for key, width in zip((STATE, ACTION), _usual_widths(list(files.values()))):
         own = source.schema.features.get(key)

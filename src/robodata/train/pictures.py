@@ -91,7 +91,7 @@ class View:
         with _CONVERTERS.borrow(track and track.size, Converter) as converter:
             arrays = [np.array(converter.array(picture)) for picture in pictures]
         if len(arrays) != len(frames):
-            raise DataError(f"picture {frames[len(arrays)]} is missing")
+            raise DataError(f"image {frames[len(arrays)]} is missing")
         return arrays if device == "cpu" else [torch.from_numpy(array).to(device) for array in arrays]
 
 

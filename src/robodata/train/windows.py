@@ -97,7 +97,7 @@ class OpenEpisode:
             camera = self._catalog.source.schema.cameras[key]
             for frame, picture in decoded.items():
                 if (shape := tuple(picture.shape)) != (camera.height, camera.width, 3):
-                    cause = f"picture {frame} of {key} has shape {shape}, not {(camera.height, camera.width, 3)}"
+                    cause = f"image {frame} of {key} has shape {shape}, not {(camera.height, camera.width, 3)}"
                     raise DataError.at(self._catalog.source.where(self._entry.ref), cause)
             for name, numbers in wanted.items():
                 found[name] = [[decoded[frame] for frame in row] for row in numbers.tolist()]

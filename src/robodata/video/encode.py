@@ -260,5 +260,5 @@ def encode(pictures: Iterable[VideoFrame], encoding: Encoding, target: Path | Bi
             mux(stream.encode(picture))
         mux(stream.encode(None))
         if written != sent:
-            raise RobodataError(f"{encoding.encoder} gave {written} packets for {sent} pictures")
+            raise RobodataError(f"{encoding.encoder} gave {written} packets for {sent} images")
         return list(context.options)

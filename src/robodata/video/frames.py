@@ -88,7 +88,7 @@ class ArrayFrames:
                     yield from_array(_depth(picture) if self.depth else _colour(picture))
         except (OSError, ValueError) as error:
             first, last = at_fault
-            which = f"picture {first}" if first == last else f"one of the pictures {first} to {last}"
+            which = f"image {first}" if first == last else f"one of the images {first} to {last}"
             raise DataError.at(self.where, f"{which} cannot be read: {error}") from None
 
 
@@ -155,7 +155,7 @@ class EncodedFrames:
                 for row in np.asarray(indices if self.rows is None else self.rows[indices]).tolist():
                     yield bytes(items[row])
         except OSError as error:
-            raise DataError.at(self.where, f"picture {row} cannot be read: {error}") from None
+            raise DataError.at(self.where, f"image {row} cannot be read: {error}") from None
 
     def read(self, indices: Indices) -> Iterator[VideoFrame]:
         from robodata.video.stills import StillDecoder
@@ -165,7 +165,7 @@ class EncodedFrames:
             try:
                 yield decode(data)
             except ValueError as error:
-                raise DataError.at(self.where, f"picture {index} cannot be decoded: {error}") from None
+                raise DataError.at(self.where, f"image {index} cannot be decoded: {error}") from None
 
 
 @dataclass(frozen=True)

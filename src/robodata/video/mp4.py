@@ -149,7 +149,7 @@ def _read_track(path: Path, file_size: int, modified: int) -> Track:
         edit = _read_edit(track, _timescale(top[b"mvhd"]), media_scale, path)
         times, hidden = edit.apply(ticks, media_scale)
     if len(sizes) <= sum(hidden):
-        raise DataError.at(path, "its edit list hides every frame" if len(sizes) else "holds no pictures")
+        raise DataError.at(path, "its edit list hides every frame" if len(sizes) else "holds no images")
     if (end := int((offsets + sizes).max())) > file_size:
         raise DataError.at(path, f"the file is truncated: it has {file_size:,} of {end:,} bytes")
     sample_of = np.argsort(times, kind="stable")

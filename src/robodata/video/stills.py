@@ -40,7 +40,7 @@ class StillDecoder:
         except av.FFmpegError as error:
             raise ValueError(f"the JPEG is broken ({error.strerror})") from None
         if not pictures:
-            raise ValueError("the JPEG holds no picture")
+            raise ValueError("the JPEG holds no image")
         return pictures[0]
 
 
@@ -48,9 +48,9 @@ def _open(data: bytes) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF"))
     except (OSError, Image.DecompressionBombError):
-        raise ValueError("it is not a picture file of a known kind") from None
+        raise ValueError("it is not an image file of a known kind") from None
     if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"a picture of {image.width}x{image.height} is over the limit of {MAX_PIXELS:,} pixels")
+        raise ValueError(f"an image of {image.width}x{image.height} is over the limit of {MAX_PIXELS:,} pixels")
     return image
 
 

@@ -56,7 +56,7 @@ def colour_cameras(source: Source, job: Job, report: Report) -> list[str]:
     if depth := [key for key, camera in cameras.items() if camera.depth_unit]:
         report.notice(f"--to {job.to} holds no depth, so these are left out: {', '.join(depth)}")
     if len(depth) == len(cameras):
-        report.fault(source.name, f"has no colour camera, and --to {job.to} is made of pictures")
+        report.fault(source.name, f"has no colour camera, and --to {job.to} is made of images")
     return [key for key in cameras if key not in depth]
 
 
@@ -89,7 +89,7 @@ def pictures_of(episode: Episode, key: str, rows: np.ndarray) -> Iterator[VideoF
         yield picture
         done += 1
     if done != len(rows):
-        raise DataError.at(episode.where, f"{key} gives {done} of {len(rows)} pictures")
+        raise DataError.at(episode.where, f"{key} gives {done} of {len(rows)} images")
 
 
 def first_line(error: BaseException) -> str:

@@ -28,7 +28,7 @@ _TAKEN = (STATE_KEY, ACTIONS_KEY, POS_KEY, _TASK_KEY, "fps")
 def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Source], NpzWriter]:
     if job.change.sets_encoder or job.change.images:
         raise UsageError(
-            "--to npz stores pictures as arrays, so --codec, --crf, --preset, --gop and --images do not apply"
+            "--to npz stores images as arrays, so --codec, --crf, --preset, --gop and --images do not apply"
         )
     schema = sources[0].schema
     for key in (key for key, feature in schema.features.items() if feature.dtype == "language"):
@@ -46,7 +46,7 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
     if schema.cameras:
         total = writer.sizing().bytes_per_frame * sum(ref.length for source in sources for ref in source.episodes)
         report.notice(
-            f"pictures are stored uncompressed, about {math.ceil(total / 1e6):,} MB; --cameras none leaves them out"
+            f"images are stored uncompressed, about {math.ceil(total / 1e6):,} MB; --cameras none leaves them out"
         )
     return sources, writer
 
@@ -122,7 +122,7 @@ class _Unit:
         size = camera.width, camera.height
         for picture in episode.cameras[key].read(np.arange(episode.length)):
             if (picture.width, picture.height) != size and not self._writer.scales:
-                cause = f"picture {done} of {key} is {picture.width}x{picture.height}, not {size[0]}x{size[1]}"
+                cause = f"image {done} of {key} is {picture.width}x{picture.height}, not {size[0]}x{size[1]}"
                 raise DataError.at(episode.where, cause, f"pass --size {size[0]}x{size[1]}")
             array = np.ascontiguousarray(converter.array(picture, size))
             if not done:
@@ -132,7 +132,7 @@ class _Unit:
             done += 1
             yield done / episode.length
         if done < episode.length:
-            raise DataError.at(episode.where, f"{key} ends after {done} of {episode.length} pictures")
+            raise DataError.at(episode.where, f"{key} ends after {done} of {episode.length} images")
 
     def close(self) -> dict[str, Any]:
         # Two tasks are enough to tell whether all episodes share one.

@@ -127,11 +127,11 @@ ALL = (0, 1, 2, 3)
 PLANTED = {
     "a one-frame shift": Planted(pictures(lambda p: p[:1] + p[:-1]), "picture-shifted", VIDEO, ALL, "against"),
     "a shift in one episode": Planted(pictures(lambda p: p[:12] + p[13:32] + p[31:]), "picture-shifted", VIDEO, (1,), "against"),
-    "one repeated picture": Planted(pictures(lambda p: p[:14] + p[13:14] + p[15:]), "picture-shifted", VIDEO, (1,), "against deep"),
+    "one repeated image": Planted(pictures(lambda p: p[:14] + p[13:14] + p[15:]), "picture-shifted", VIDEO, (1,), "against deep"),
     "red and blue swapped": Planted(pictures(lambda p: [x[..., ::-1] for x in p]), "picture-colours", VIDEO, ALL, "against"),
     "two cameras exchanged": Planted(lambda: exchange(VIDEO, video_file(HUMAN)), "picture-camera", VIDEO, ALL, "against"),
     "upside down": Planted(pictures(lambda p: [x[::-1] for x in p]), "picture-turned", VIDEO, ALL, "against"),
-    "another episode's pictures": Planted(pictures(lambda p: p[:32] + p[:9] + p[41:]), "picture-differs", VIDEO, (2,), "against"),
+    "another episode's images": Planted(pictures(lambda p: p[:32] + p[:9] + p[41:]), "picture-differs", VIDEO, (2,), "against"),
     "a changed colour range": Planted(pictures(lambda p: [x // 8 * 6 + 16 for x in p]), "picture-differs", VIDEO, ALL, "against"),
     "limited range taken for full": Planted(pictures(lambda p: [(16.5 + x * 0.859).astype("u1") for x in p]), "picture-range", VIDEO, ALL, "against"),
     "a frozen camera": Planted(pictures(lambda p: p[:13] + p[12:13] * 19 + p[32:]), "picture-frozen", VIDEO, (1,), "against"),
@@ -145,7 +145,7 @@ PLANTED = {
     "no provenance": Planted(lambda: Path("meta/robodata.json").unlink(), "provenance-invalid", "meta/provenance.parquet", (), "against"),
     "damaged provenance": Planted(lambda: cut("meta/provenance.parquet", 0.5), "provenance-invalid", "meta/provenance.parquet", (), "against"),
     "a garbled packet": Planted(lambda: garble_packet(VIDEO, 34), "picture-undecodable", VIDEO, (2,), "deep"),
-    "statistics of other pictures": Planted(pictures(lambda p: [x // 3 for x in p]), "stats-colour", STATS, (), "deep"),
+    "statistics of other images": Planted(pictures(lambda p: [x // 3 for x in p]), "stats-colour", STATS, (), "deep"),
     "a truncated MP4": Planted(lambda: cut(VIDEO, 0.6), "video-unreadable", VIDEO, ALL),
     "a wrong video file index": Planted(cells(EPISODES, f"{WINDOW}/file_index", [2], lambda _: 1), "video-unreadable", video_file(ROBOT, 1), (2,)),
     "a camera without files": Planted(lambda: Path(VIDEO).unlink(), "camera-missing", VIDEO),
@@ -155,7 +155,7 @@ PLANTED = {
     "offsets summed from durations": Planted(lambda: move_window([2, 3], -0.0004), "video-timing", VIDEO, (2, 3)),
     "a video at 29 fps": Planted(pictures(lambda p: p, rate=29), "video-timing", VIDEO, ALL),
     "a window longer than its table": Planted(cells(EPISODES, f"{WINDOW}/to_timestamp", [3], lambda t: t + 0.1), "video-window", VIDEO, (3,)),
-    "a wrong picture size": Planted(pictures(lambda p: [x[:32] for x in p]), "picture-size", VIDEO),
+    "a wrong image size": Planted(pictures(lambda p: [x[:32] for x in p]), "picture-size", VIDEO),
     "a wrong codec": Planted(info(lambda i: i["features"][ROBOT]["info"].update({"video.codec": "av1"})), "video-codec", VIDEO),
     "parquet without a footer": Planted(lambda: cut(data_file(1), 0.9), "data-unreadable", data_file(1), (1,)),
     "a Git LFS pointer": Planted(lambda: Path(data_file(0)).write_text("version https://git-lfs.github.com/spec/v1\n"), "data-unreadable", data_file(0), (0,)),
@@ -197,7 +197,7 @@ PLANTED = {
 def test_the_sound_dataset_has_no_finding(sound):
     result = validate(sound / "out", sound / "raw", deep=True)
     assert result.findings == ()
-    assert f"Compared 4 of 4 episodes with {sound / 'raw'}: all values and tasks, and 112 pictures." in result.checked
+    assert f"Compared 4 of 4 episodes with {sound / 'raw'}: all values and tasks, and 112 images." in result.checked
 
 
 @pytest.mark.parametrize("name", PLANTED)

@@ -135,8 +135,8 @@ delta = true
         ("state=joint_position", "Did you mean joint_positions?"),
         ("task=nothing", "unknown --map key 'nothing'"),
         ("task=action", "not text"),
-        ("top=images/top+action", "holds pictures"),
-        ("state=images/top", "holds pictures"),
+        ("top=images/top+action", "holds images"),
+        ("state=images/top", "holds images"),
         ("state=action+note", "note holds"),
     ],
 )

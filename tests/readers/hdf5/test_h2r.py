@@ -144,7 +144,7 @@ FAULTS = {
     "half a state": (_with(gripper_state=None), "has no gripper_state, which is part of observation.state"),
     "other size": (lambda path: h2r.write_episode(path, 1, 6, (80, 48)), "80x48"),
     "no frames": (lambda path: h2r.write_episode(path, 1, 0), "no frames"),
-    "bad picture": (_late_bad_picture, "picture 5"),
+    "bad image": (_late_bad_picture, "image 5"),
 }
 
 
@@ -154,7 +154,7 @@ def test_a_bad_episode_stops_the_run_or_leaves_no_trace(fault):
     h2r.write_h2r("h2r", [5, 6, 7])
     damage(Path("h2r/episode_1.hdf5"))
     Path("tasks.json").write_text(json.dumps({"episode_1.hdf5": "only the bad one"}))
-    flags = ("--tasks", "tasks.json", "--task", "good", *(["--images"] if fault == "bad picture" else []))
+    flags = ("--tasks", "tasks.json", "--task", "good", *(["--images"] if fault == "bad image" else []))
 
     error = robodata("convert", "h2r", "-o", "out", *flags, status=1).stderr
     assert "episode_1.hdf5" in error and cause in error and "--on-error skip" in error

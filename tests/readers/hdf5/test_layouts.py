@@ -82,7 +82,7 @@ def test_mobile_aloha_drives_its_base():
 def test_a_broken_jpeg_names_its_file_and_camera(row, lost):
     with h5py.File(hdf5.aloha("episode_0.hdf5", PICTURES, jpeg=True), "r+") as file:
         file["observations/images/cam_high"][row, lost] = 0
-    with pytest.raises(api.DataError, match=rf"episode_0.hdf5.*(cam_high.*(picture {row}|not pictures)|picture 0 of)"):
+    with pytest.raises(api.DataError, match=rf"episode_0.hdf5.*(cam_high.*(image {row}|not images)|image 0 of)"):
         api.convert("episode_0.hdf5", "out")
     assert not Path("out").exists()
 
@@ -288,11 +288,11 @@ def test_chunks_that_are_raw_damaged_or_never_written():
     picture = PICTURES[2, ..., ::-1].tobytes()
     assert np.array_equal(shown(with_chunk(picture, mask=1))[0], PICTURES)
     for data in (zlib.compress(picture)[:-1] + b"x", zlib.compress(picture[:-3]), zlib.compress(picture * 100)):
-        with pytest.raises(api.DataError, match=r"a.h5: cam_data/human_camera: picture 2 cannot be read.*damaged"):
+        with pytest.raises(api.DataError, match=r"a.h5: cam_data/human_camera: image 2 cannot be read.*damaged"):
             shown(with_chunk(data))
     with h5py.File(_gzipped("a.h5", PICTURES, shuffle=True), "r+") as file:  # HDF5 reads these in batches
         file["cam_data/human_camera"].id.write_direct_chunk((2, 0, 0, 0), b"x")
-    with pytest.raises(api.DataError, match="one of the pictures 0 to 3 cannot be read"):
+    with pytest.raises(api.DataError, match="one of the images 0 to 3 cannot be read"):
         shown(api.open("a.h5"))
     for written, storage in ((3, {}), (0, {"chunks": None, "compression": None})):
         with pytest.raises(api.DataError, match="never written"):

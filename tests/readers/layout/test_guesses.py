@@ -24,7 +24,7 @@ def test_names_mean_the_same_in_each_format(opened):
     episode, notices = first_episode(source), "\n".join(source.notices)
     assert np.array_equal(episode.columns["observation.state"], np.hstack([joints, gripper]))
     (camera,) = episode.cameras.values()
-    assert np.array_equal(hdf5.arrays(camera), PICTURES) and "top_bgr is taken for BGR" in notices
+    assert np.array_equal(hdf5.arrays(camera), PICTURES) and "top_bgr is read as BGR" in notices
     assert "top_seg" in notices and episode.tasks[0] == "caf\ufffd"
     assert [notice.endswith("the task") for notice in episode.notices] == [False, True]
     assert all("not UTF-8" in notice for notice in episode.notices)

@@ -160,9 +160,9 @@ DOUBTS = {
     "longer video": (
         "v2",
         lambda: pq.write_table(pq.read_table(_V2_DATA)[:8], _V2_DATA),
-        "9 pictures here, but 8 rows",
+        "9 images here, but 8 rows",
     ),
-    "short table": ("v3", _rows(lambda t: t.take([n for n in range(26) if n != 14])), "9 pictures here, but 8 rows"),
+    "short table": ("v3", _rows(lambda t: t.take([n for n in range(26) if n != 14])), "9 images here, but 8 rows"),
     "wrong file": ("v3", _episodes(FILE, [0, 1, 0, 0]), "file-001.mp4: the video file is missing"),
     "split rows": ("v3", _rows(lambda t: t.take([*range(26), 7])), "episode 1 also has rows"),
 }

@@ -68,11 +68,11 @@ BAD_RECORDS = {
     "episode_id holds 1099511627776, which is no int32": changed(episode_id=np.array([1 << 40])),
     "the record has no steps/language_instruction": changed(steps__language_instruction=None),
     f"{IMAGE} has 2 values, not the 3": changed(**{IMAGE: [JPEG] * 2}),
-    "picture 1 cannot be decoded: the JPEG is truncated": changed(**{IMAGE: [JPEG, JPEG[:-40], JPEG]}),
-    "picture 2 cannot be decoded: the JPEG is broken": changed(**{IMAGE: [JPEG, JPEG, JPEG[:-150] + JPEG[-2:]]}),
-    "picture 0 cannot be decoded: it is not a picture file": changed(**{IMAGE: [b"", JPEG, JPEG]}),
-    "a picture of 9000x9000 is over the limit": changed(**{IMAGE: [giant_png()] * 3}),
-    "picture 0 is not a file of uint8 pixels": changed(**{IMAGE: [rlds.picture_file(np.ones((48, 64), "u2"))] * 3}),
+    "image 1 cannot be decoded: the JPEG is truncated": changed(**{IMAGE: [JPEG, JPEG[:-40], JPEG]}),
+    "image 2 cannot be decoded: the JPEG is broken": changed(**{IMAGE: [JPEG, JPEG, JPEG[:-150] + JPEG[-2:]]}),
+    "image 0 cannot be decoded: it is not an image file": changed(**{IMAGE: [b"", JPEG, JPEG]}),
+    "an image of 9000x9000 is over the limit": changed(**{IMAGE: [giant_png()] * 3}),
+    "image 0 is not a file of uint8 pixels": changed(**{IMAGE: [rlds.picture_file(np.ones((48, 64), "u2"))] * 3}),
 }
 
 

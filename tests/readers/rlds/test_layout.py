@@ -228,8 +228,8 @@ def test_a_map_file():
     [
         ("state=observation/aa", "Did you mean observation/a"),
         ("state=a+goal", "only numbers can be joined"),
-        ("state=cam", "holds pictures"),
-        ("observation.images.top=a", "not one picture a step"),
+        ("state=cam", "holds images"),
+        ("observation.images.top=a", "not one image a step"),
         ("task=b", "not a text"),
     ],
 )

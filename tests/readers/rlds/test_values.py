@@ -79,7 +79,7 @@ def test_depth_of_every_encoding_is_exact_and_has_a_unit():
     for name, stored in cameras.items():
         key, unit = f"observation.images.{name}", "m" if "float" in name else "mm"
         assert source.schema.cameras[key].depth_unit == unit
-        assert any(f"{key.rpartition('.')[2]} is taken for depth in {unit};" in notice for notice in source.notices)
+        assert any(f"{key.rpartition('.')[2]} is read as depth in {unit};" in notice for notice in source.notices)
         assert np.array_equal(rlds.pictures(episode, key), stored.values[..., 0]), name
 
 

@@ -153,7 +153,7 @@ def test_only_the_chosen_frames_are_read_and_a_failed_episode_leaves_nothing(exp
             for frame in damaged:
                 dataset.id.write_direct_chunk((frame, 0, 0, 0), b"not gzip")
     result = export("data", describe=TASK, run=Run(on_error="skip"))
-    assert "picture 14 cannot be read" in result.skipped[0]
+    assert "image 14 cannot be read" in result.skipped[0]
     clips = sorted(Path("out").rglob("*.mp4"))
     assert [clip_stamps(clip) for clip in clips] == [[(1, at, camera) for at in EIGHT_OF_100] for camera in (0, 1)]
 

@@ -144,7 +144,7 @@ class _Judge:
 
     def weigh(self, frame: int, seen: np.ndarray, expected: np.ndarray, rivals: Mapping[Fault, np.ndarray]) -> None:
         if seen.shape != expected.shape:
-            self._unlike = "picture-differs", "one is a depth picture and the other is not"
+            self._unlike = "picture-differs", "one is a depth image and the other is not"
             return
         error = seen - expected
         loss, worst = _rms(error), float(np.abs(error @ _LUMA if error.shape[2] == 3 else error).max())
@@ -194,10 +194,10 @@ class _CameraComparison:
             rivals = {("picture-shifted", text): shifted.cells for text, shifted in shifts.items()}
             rivals.update(_typical_mistakes(expected.cells))
             if np.abs(first - expected.cells).max() > _PLAIN:
-                rivals["picture-frozen", f"the picture of frame {rows[0]} still"] = first
+                rivals["picture-frozen", f"the image of frame {rows[0]} still"] = first
             for key, theirs in others.items():
                 if theirs[at][0].cells.shape == expected.cells.shape:
-                    rivals["picture-camera", f"the picture of {key}"] = theirs[at][0].cells
+                    rivals["picture-camera", f"the image of {key}"] = theirs[at][0].cells
             scale = 255 / max(float(expected.cells.max()), 1e-3) if pair.camera.depth_unit else 1
             self._judge.weigh(rows[at], seen.cells * scale, expected.cells * scale, _scaled(rivals, scale))
             fine = _scaled({text: shifted.fine for text, shifted in shifts.items()}, scale)
@@ -275,7 +275,7 @@ def _candidates(pair: Pair, hops: Sequence[Hop], route: Route, rows: list[int]) 
             if (shifted := mixture(frame, step)) != mixture(frame):
                 rivals[_SHIFTS[step]] = shifted
             if (neighbour := mixture(frame + step)) not in (shifted, mixture(frame)):
-                rivals[f"the picture that belongs to the frame {word} it"] = neighbour
+                rivals[f"the image that belongs to the frame {word} it"] = neighbour
         plans.append((mixture(frame), rivals))
     needed = sorted({source for own, rivals in plans for parts in (own, *rivals.values()) for source, _ in parts})
     images = map(route.apply, _images(pair.source, needed, pair.source_camera))

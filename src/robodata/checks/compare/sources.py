@@ -206,9 +206,7 @@ class Comparison:
         values = "no values, since they came from --trajs," if trajs else "all values and tasks,"
         pictures = sum(verdict.compared for _, _, verdict in verdicts)
         sampled = " (--deep compares all)" if can_go_deeper and pictures else ""
-        self.found.checked.append(
-            f"Compared {episodes} with {name}: {values} and {count(pictures, 'picture')}{sampled}."
-        )
+        self.found.checked.append(f"Compared {episodes} with {name}: {values} and {count(pictures, 'image')}{sampled}.")
         routes = {(hop.link, *hop.changed): trace.hops for _, trace in work for hop in trace.hops if hop.changed}
         keys = [*dataset.info.dtypes, "task"]
         if unchecked := [key for key in keys if any(is_from_function(key, hops) for hops in routes.values())]:

@@ -138,6 +138,6 @@ def decode_all(contents: Contents, found: Findings) -> dict[str, np.ndarray]:
                 found.add(*outcome, file, [numbers[row]], key)
             else:
                 sums[key] = sums.get(key, 0) + outcome * frames
-    found.checked.append(f"Decoded {count(sum(decoded.values()), 'picture')}.")
+    found.checked.append(f"Decoded {count(sum(decoded.values()), 'image')}.")
     whole = contents.dataset.episodes.lengths.sum()
     return {key: total / whole for key, total in sums.items() if decoded[key] == whole}

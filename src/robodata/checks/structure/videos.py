@@ -113,12 +113,10 @@ def _check_windows(
         first, frames = int(firsts[at]), np.arange(lengths[at])
         wanted, shown = starts[at] + frames / fps, times[first : first + len(frames)]
         if len(off := np.flatnonzero(np.abs(shown - wanted) > TOLERANCE)):
-            cause = (
-                f"frame {off[0]} is looked up at {wanted[off[0]]:.4f} s, but its picture is at {shown[off[0]]:.4f} s"
-            )
+            cause = f"frame {off[0]} is looked up at {wanted[off[0]]:.4f} s, but its image is at {shown[off[0]]:.4f} s"
             found.add("video-timing", cause, file, [numbers[at]], key)
         elif (np.round((wanted - times[hidden]) * average) != first - hidden + frames).any():
-            cause = f"the file's average rate is {average:.4f}, so a lookup by frame number lands on another picture"
+            cause = f"the file's average rate is {average:.4f}, so a lookup by frame number lands on another image"
             found.add("video-timing", cause, file, [numbers[at]], key)
         clips[int(rows[at])] = VideoClip(track.path, first, len(frames))
     return clips

@@ -129,7 +129,7 @@ class Listing:
             self.inventory.account("track", (f"{track} of {footage.files.key}" for track in footage.other_tracks))
             if (unit := footage.camera.depth_unit) and feature not in choice.details:
                 notice = WarningText(
-                    f"{footage.files.key} is taken for depth in {unit}; `depth_unit` in a --map file changes that"
+                    f"{footage.files.key} is read as depth in {unit}; `depth_unit` in a --map file changes that"
                 )
                 self.notices[notice] = None
 

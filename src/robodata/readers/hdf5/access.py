@@ -182,7 +182,7 @@ def _still(dataset: h5py.h5d.DatasetID, key: str) -> Still | None:
     try:
         return Still(*still_size(data), is_16_bit=data.startswith(_PNG) and data[24:26] == b"\x10\x00")
     except ValueError as error:
-        raise DataError.at("", f"picture 0 of {key} cannot be decoded: {error}") from None
+        raise DataError.at("", f"image 0 of {key} cannot be decoded: {error}") from None
 
 
 def file_at(dataset: h5py.Dataset, row: int) -> bytes:

@@ -51,7 +51,7 @@ def scan(path: Path, describe: Describe) -> Source:
     notices += [WarningText(f"has no {role}") for role in (STATE, ACTION) if role not in source.schema.features]
     plain = (c for c in layout.cameras if c.form != "files" and not c.bgr and not c.depth_unit)
     if describe.color is None and any(plain) and (source.root / ref.file).with_suffix(".json") not in source.files:
-        notices.append(WarningText("pictures are taken for RGB; pass --color bgr if they came straight from OpenCV"))
+        notices.append(WarningText("images are read as RGB; pass --color bgr if they came straight from OpenCV"))
     return replace(source, notices=(*notices, *source.notices))
 
 

@@ -35,16 +35,14 @@ _MEANINGS = {
     "obs/gripper_states": Meaning(("gripper_0", "gripper_1")),
 }
 _FLIPPED = (
-    "pictures are flipped top to bottom, as LIBERO stores them upside down; "
+    "images are flipped top to bottom, as LIBERO stores them upside down; "
     "--orient rotate gives the mirrored view that OpenVLA was trained on, and --orient keep leaves them"
 )
 _ONE_STEP_LATE = WarningText(
     "LIBERO's own files store in each row the observation from after that row's action, so a frame's action has "
     "already been carried out in its images and state. The rows are kept as stored"
 )
-_UNSURE = WarningText(
-    "files without LIBERO's attributes are regenerated, and may be upright already: look at a picture"
-)
+_UNSURE = WarningText("files without LIBERO's attributes are regenerated, and may be upright already: look at an image")
 
 
 Options = core.Options
@@ -65,7 +63,7 @@ def _survey(turns: bool, file: h5py.File, path: Path, keymap: KeyMap) -> Iterato
     task = _instruction(data)
     notices = [] if task else ["files without a language_instruction take their task from their name"]
     if turns:
-        notices += [_FLIPPED] if upside_down else ["pictures in the opencv convention are taken to be upright"]
+        notices += [_FLIPPED] if upside_down else ["images in the opencv convention are taken to be upright"]
         notices += [] if len(data.attrs) else [_UNSURE]
     if any(name in data.attrs for name in _ORIGINAL_ATTRIBUTES):
         notices.append(_ONE_STEP_LATE)

@@ -113,7 +113,7 @@ def open_images(path: Path, key: str, form: str, start: int, length: int, scale:
     with open_file(path) as file:
         dataset = file[key]
         if not _is_written(dataset):
-            raise DataError.at(Within(path, key), f"some pictures {_NEVER_WRITTEN}")
+            raise DataError.at(Within(path, key), f"some images {_NEVER_WRITTEN}")
         if form == "files":
             yield _Files(dataset, start)
         elif _is_gzip_by_picture(dataset):

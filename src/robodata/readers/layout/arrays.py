@@ -76,7 +76,7 @@ class Array:
 
     def __str__(self) -> str:
         if self.still:
-            return f"{self.rows} picture files of {self.still.width}x{self.still.height}"
+            return f"{self.rows} image files of {self.still.width}x{self.still.height}"
         return f"{self.shape} {'text' if self.is_text else self.dtype.name}"
 
 

@@ -67,7 +67,7 @@ class _Draft:
         kind = self._mapped_kind(mapped.feature, keys[0])
         if insists or mapped.bgr is not None or is_known or kind in ("colour", "depth"):
             if mapped.feature in (STATE, ACTION) or len(keys) > 1:
-                raise UsageError(f"{said}: {keys[0]} holds pictures, which make a camera of their own")
+                raise UsageError(f"{said}: {keys[0]} holds images, which make a camera of their own")
             self._add_mapped_camera(mapped, keys[0], "depth" if kind == "depth" else "colour")
         else:
             self._add_mapped_column(mapped, keys, said)

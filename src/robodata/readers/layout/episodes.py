@@ -212,14 +212,14 @@ def axes_notice(arrays: Arrays, state_keys: Sequence[str], action_keys: Sequence
     if len(state) > 2 and len(action) > 2 and abs(state[1] - action[1]) <= 1:
         return [
             WarningText(
-                "state and action have three axes, and the first is taken for time; "
+                "state and action have three axes, and the first is read as time; "
                 "if it counts episodes, save one file for each"
             )
         ]
     if len(state) == len(action) == 2 and state[1] == action[1] >= max(_LEAST_TRANSPOSED, 2 * action[0]):
         return [
             WarningText(
-                "state and action have far more columns than rows, and the rows are taken for time; "
+                "state and action have far more columns than rows, and the rows are read as time; "
                 "if the columns are the frames, as MATLAB saves them, transpose the arrays"
             )
         ]

@@ -48,13 +48,13 @@ def channels_first(shape: Sequence[int]) -> bool:
 def depth_unit(key: str, dtype: np.dtype) -> tuple[Literal["m", "mm"], str]:
     """The usual unit of depth of this type, and the notice that says so."""
     unit: Literal["m", "mm"] = "m" if dtype.kind == "f" else "mm"
-    return unit, WarningText(f"{key} is taken for depth in {unit}; `depth_unit` in a --map file changes that")
+    return unit, WarningText(f"{key} is read as depth in {unit}; `depth_unit` in a --map file changes that")
 
 
 def named_bgr(key: str) -> str | None:
     """The notice, if a key says that its pictures are BGR."""
     notice = WarningText(
-        f"{key} is taken for BGR by its name, so red and blue are swapped back unless --color says otherwise"
+        f"{key} is read as BGR by its name, so red and blue are swapped back unless --color says otherwise"
     )
     return notice if "bgr" in key.lower() else None
 

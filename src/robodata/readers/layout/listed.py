@@ -113,7 +113,7 @@ def _is_one_frame(item: Listed) -> bool:
 def _image_error(camera: CameraArray, array: Array) -> str | None:
     width, height, channels = naming.geometry(array) or (0, 0, 0)
     if not channels:
-        return f"{camera.key} holds {array}, not pictures or JPEG files"
+        return f"{camera.key} holds {array}, not images or JPEG files"
     if camera.depth_unit and channels > 1:
         return f"{camera.key} holds colour images, not depth"
     if max(width, height) > MAX_SIDE:

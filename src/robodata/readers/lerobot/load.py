@@ -109,7 +109,7 @@ class Loader:
         error = np.abs(times - np.arange(len(times)) / fps).max()
         if error <= _TOLERANCE + 1e-7 * len(times) / fps:
             return []
-        off_grid = "timestamps are off the frame-rate grid; with one picture a row, the rows are timed evenly"
+        off_grid = "timestamps are off the frame-rate grid; with one image a row, the rows are timed evenly"
         return [off_grid, *timing_notices("timestamp", times, self.given_fps or fps)]
 
 

@@ -186,15 +186,15 @@ class VideoScan:
             self._said[f"the stated times of {self.key} are wrong; its frames are counted out instead"] = None
         fps, step = self.finder.info.get("fps"), _step(track)
         if len(track) > 1 and step and meta.is_number(fps) and abs(step * fps - 1) > 0.005:
-            self._said[f"{self.key} plays at {1 / step:.4g} fps, not {fps}; its pictures go one to a row"] = None
+            self._said[f"{self.key} plays at {1 / step:.4g} fps, not {fps}; its images go one to a row"] = None
 
         shared = _overlapping(firsts, ends)
         for at, (number, _, _) in enumerate(windows):
             if ends[at] - firsts[at] != lengths[at]:
-                cause = f"episode {number} has {ends[at] - firsts[at]} pictures here, but {lengths[at]} rows"
+                cause = f"episode {number} has {ends[at] - firsts[at]} images here, but {lengths[at]} rows"
                 self._fault(number, track.path, cause)
             elif at in shared:
-                self._fault(number, track.path, f"episode {number} points at the same pictures as another episode")
+                self._fault(number, track.path, f"episode {number} points at the same images as another episode")
             else:
                 self._found(number, track, int(firsts[at]))
 

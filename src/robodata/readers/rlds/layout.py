@@ -108,10 +108,10 @@ def _check_camera(mapped: Mapped, leaf: Leaf) -> None:
     if leaf.levels is None:
         raise UsageError(f"--map {mapped.feature}: {leaf.key} is {leaf}, and {_NO_LEVELS}")
     if not (roles.can_be_depth(leaf) or (roles.can_be_colour(leaf) and not mapped.depth_unit)):
-        kind = "depth picture" if mapped.depth_unit else "picture"
+        kind = "depth image" if mapped.depth_unit else "image"
         raise UsageError(f"--map {mapped.feature}: {leaf.key} is {leaf}, which is not one {kind} a step")
     if mapped.feature in (STATE, ACTION):
-        raise UsageError(f"--map {mapped.feature}: {leaf.key} holds pictures")
+        raise UsageError(f"--map {mapped.feature}: {leaf.key} holds images")
 
 
 def _check_column(mapped: Mapped, parts: Sequence[Leaf]) -> None:

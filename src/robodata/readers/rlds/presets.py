@@ -105,7 +105,7 @@ PRESETS = (
         _PLAIN_DELTA,
         _IN_STEP,
         notice=WarningText(
-            "a camera that an episode did not have shows a dummy picture; flags in episode_metadata say which"
+            "a camera that an episode did not have shows a dummy image; flags in episode_metadata say which"
         ),
     ),
     Preset(
@@ -266,7 +266,7 @@ PRESETS = (
         _IN_STEP,
         others=(_vector("observation", "joint_state", _JOINTS),),
         notice=WarningText(
-            "its pictures are upright but mirrored, and stay so; idle steps were removed, so its timing is uneven"
+            "its images are upright but mirrored, and stay so; idle steps were removed, so its timing is uneven"
         ),
     ),
 )

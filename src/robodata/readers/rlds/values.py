@@ -248,10 +248,10 @@ class _Files:
         try:
             data = self.item(step)
         except ValueError as error:
-            raise DataError.at(self.where, f"picture {step} cannot be read: {error}") from None
+            raise DataError.at(self.where, f"image {step} cannot be read: {error}") from None
         # TFDS stores ready-made files unchecked, and depth must not pass for colour, nor colour for depth.
         if (data.startswith(b"\x89PNG") and data[_PNG_BITS] == b"\x10") != (self.leaf.dtype == "uint16"):
-            raise DataError.at(self.where, f"picture {step} is not a file of {self.leaf.dtype} pixels")
+            raise DataError.at(self.where, f"image {step} is not a file of {self.leaf.dtype} pixels")
         return data
 
 

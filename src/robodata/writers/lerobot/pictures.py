@@ -225,7 +225,7 @@ class CameraTake:
         for row, picture in zip(rows.tolist(), pictures):
             if (picture.width, picture.height) != self.size and not self.settings.may_scale:
                 size = "{}x{}".format(*self.size)
-                cause = f"picture {row} of {self.key} is {picture.width}x{picture.height}, not {size}"
+                cause = f"image {row} of {self.key} is {picture.width}x{picture.height}, not {size}"
                 raise DataError.at(self.episode.where, cause, f"pass --size {size}")
             if row in sampled and depths is not None:
                 samples.append(depths[sample_pixels(codes_of(picture, self.key, self.episode.where))])
@@ -235,7 +235,7 @@ class CameraTake:
             done += 1
             self.progress(done / len(rows))
         if done < len(rows):
-            raise DataError.at(self.episode.where, f"{self.key} ends after {done} of {len(rows)} pictures")
+            raise DataError.at(self.episode.where, f"{self.key} ends after {done} of {len(rows)} images")
 
 
 _COLOURS: dict[tuple[object, ...], str] = {}  # by signature

@@ -76,7 +76,7 @@ class TokensUnit:
         while batch := list(itertools.islice(arrays, contents.encoder.batch(*contents.size))):
             if odd := {array.shape[1::-1] for array in batch} - {contents.size}:
                 found, wanted = ("{}x{}".format(*size) for size in (odd.pop(), contents.size))
-                raise DataError.at(episode.where, f"has pictures of {found}, not {wanted}", f"pass --size {wanted}")
+                raise DataError.at(episode.where, f"has images of {found}, not {wanted}", f"pass --size {wanted}")
             yield np.stack(batch)
 
     def close(self) -> str:

@@ -71,7 +71,7 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
     camera, framing = first.schema.cameras[key], Framing(job.change.dimensions, crop=not export.original_res)
     size = framing.final_size(camera.width, camera.height)
     if export.original_res and not job.change.size and size != (camera.width, camera.height):
-        report.notice(f"pictures are scaled to {size[0]}x{size[1]}, as no side may exceed {LONGEST_SIDE} but by --size")
+        report.notice(f"images are scaled to {size[0]}x{size[1]}, as no side may exceed {LONGEST_SIDE} but by --size")
     encoder = choose_encoder(export, runs_here=job.run.executor == "local" and not job.run.shard)
     action_dim = sum(math.prod(first.schema.features[action].shape) for action in actions)
     contents = Contents(key, actions, action_dim, framing, size, encoder)
@@ -122,9 +122,9 @@ def _action_keys(source: Source, report: Report) -> tuple[str, ...]:
 def _check_grid(size: tuple[int, int], encoder: Learned, report: Report) -> None:
     step = encoder.reduction
     if min(size) < step:
-        raise UsageError(f"{encoder.kind} needs pictures of at least {step} pixels a side; pass a larger --size")
+        raise UsageError(f"{encoder.kind} needs images of at least {step} pixels a side; pass a larger --size")
     if size[0] % step or size[1] % step:
-        report.notice(f"{size[0]}x{size[1]} is no multiple of {step}, so pictures will decode to a slightly other size")
+        report.notice(f"{size[0]}x{size[1]} is no multiple of {step}, so images will decode to a slightly other size")
 
 
 def val_count(episodes: int) -> int:
