@@ -100,9 +100,8 @@ def _episode_at(episode, positions, dataset, actions):
     if actions == "next-state":
         columns[ACTION] = np.concatenate([columns[STATE][1:], columns[STATE][-1:]])
     images = {key: _linear(cells, positions) for key, cells in episode.images.items()}
-    return replace(
-        episode, columns=columns, images=images, tasks=episode.tasks[_nearest(positions)], positions=positions
-    )
+    tasks, in_source = episode.tasks[_nearest(positions)], episode.positions[0] + positions  # it may have been cut
+    return replace(episode, columns=columns, images=images, tasks=tasks, positions=in_source)
 
 
 def _grippers(dataset, key):

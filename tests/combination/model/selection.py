@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from .data import CAMERA_PREFIX, Refusal
+from .edits import parts_of, validation_origins
 
 
 def describe(datasets, command):
@@ -44,19 +45,36 @@ def label_tasks(datasets, command):
 
 
 def choose_episodes(datasets, command):
+    """Edits come first, and the parts of an episode share its number. --val draws from what is left."""
     episodes = numbered(datasets)
-    chosen = list(episodes)
+    places = [at for at, dataset in enumerate(datasets) for _ in dataset.episodes]
+    chosen = [
+        (at, number, part)
+        for at, (number, episode) in zip(places, episodes.items())
+        for part in parts_of(episode, number, datasets[at].fps, command)
+    ]
     if splits := command.get("--split"):
-        if not set(splits) <= {episode.split for episode in episodes.values()}:
+        if not set(splits) <= {episode.split for episode in (*episodes.values(), *(part for _, _, part in chosen))}:
             raise Refusal("a split does not exist", "--split")
-        chosen = [number for number in chosen if episodes[number].split in splits]
+        chosen = [item for item in chosen if item[2].split in splits]
     for flag, keeps in (("--episodes", True), ("--exclude", False)):
         if listed := command.get(flag):
             named = {listed[0], listed[-1]} if isinstance(listed, range) else set(listed)
             if not named <= set(episodes):
                 raise Refusal("an episode does not exist", flag)
-            chosen = [number for number in chosen if (number in listed) == keeps]
-    return _renew(datasets, {number: episodes[number] for number in chosen[: command.get("--max-episodes")]})
+            chosen = [item for item in chosen if (item[1] in listed) == keeps]
+    if command.get("--only-success"):
+        chosen = [item for item in chosen if item[2].fields.get("success")]
+    return _with_new_splits(datasets, chosen[: command.get("--max-episodes")], command)
+
+
+def _with_new_splits(datasets, chosen, command):
+    """Where splits may have changed, each source's training episodes come first."""
+    drawn = validation_origins([part for _, _, part in chosen], command) if command.get("--val") and chosen else ()
+    parts = [(at, replace(part, split="val") if part.origin in drawn else part) for at, _, part in chosen]
+    if command.get("--val") or command.get("--edits"):
+        parts.sort(key=lambda item: item[1].split != "train")
+    return [replace(d, episodes=tuple(part for own, part in parts if own == at)) for at, d in enumerate(datasets)]
 
 
 def drop_short_episodes(datasets, command):

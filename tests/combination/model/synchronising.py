@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from .data import CAMERA_PREFIX, NS
+from .edits import counts_frames
 from .selection import is_chosen
 
 
@@ -17,7 +18,7 @@ def _on_grid(dataset, command):
     """Streams that are left out shape neither the rate nor the episodes."""
     rates = {key: stream.rate for key, stream in dataset.episodes[0].streams.items() if is_chosen(key, command)}
     slowest = min([rate for key, rate in rates.items() if key in dataset.cameras] or rates.values())
-    fps = command.get("--fps") or command.get("--src-fps") or slowest
+    fps = (not counts_frames(command) and command.get("--fps")) or command.get("--src-fps") or slowest
     return dataset.map(lambda episode: _sampled(episode, fps, rates, command), fps=fps)
 
 
