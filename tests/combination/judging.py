@@ -35,6 +35,10 @@ def judge(command, outcome, datasets):
         _check_refusal(expected, command, outcome)
         return None
     assert outcome.status == 0, f"the command must succeed, but it said: {outcome.error}"
+    if command.get("--val"):
+        episodes = read_output(expected.name, expected.format).episodes
+        command = replace(command, val_origins=frozenset(e.origin for e in episodes if e.split == "val"))
+        expected = predict(command, datasets)
     if command.get("--arm", "").startswith("isr"):
         expected = predict(replace(command, isr_frames=dict(origins(command.output))), datasets)
     summary = json.loads(outcome.stdout)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from combination.edits import draw_edits, draw_val
 from combination.model.data import ACTION, CAMERA_PREFIX, STATE
 from combination.model.selection import numbered
 from combination.model.synchronising import METHODS
@@ -147,6 +148,9 @@ OPTIONS = {
     "--common-features": Option(0.05, _SWITCH),
     "--fps": Option(0.3, _fps),
     "--arm": Option(0.4, _arm),
+    "--edits": Option(0.3, draw_edits),
+    "--only-success": Option(0.08, _SWITCH),
+    "--val": Option(0.15, draw_val),
     "--actions": Option(0.45, _actions),
     "--no-blend": Option(0.25, _no_blend),
     "--size": Option(0.12, _size),

@@ -17,6 +17,7 @@ import typer
 from support import REPOSITORY, advice
 from support.inline import inline_workers
 
+from combination.edits import Edits, write_edits
 from combination.small_units import small_units
 from robodata import RobodataError
 from robodata.cli import app
@@ -74,6 +75,8 @@ def spell(flag, value, label):
             return [flag]
         case list():
             return [word for item in value for word in (flag, item)]
+        case Edits():
+            return [flag, write_edits(value, f"edits{label}")]
         case dict():
             return [flag, _write_task_table(value, f"tasks{label}")]
         case range():

@@ -25,6 +25,7 @@ class Command:
     options: dict  # values by flag; `running.spell` turns them into arguments
     # ISR is judged by its invariants, so the model is told which frames it kept, by `Episode.origin`.
     isr_frames: dict | None = None
+    val_origins: frozenset | None = None  # likewise for --val: the episodes that ended in the split val
 
     def get(self, flag, default=None):
         return self.options.get(flag, default)

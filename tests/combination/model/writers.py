@@ -62,7 +62,8 @@ def _npz(joined, sources, command):
     """The episodes of a single source keep their numbers."""
     cameras = {key: Camera(command.get("--size", camera.size), "raw") for key, camera in joined.cameras.items()}
     joined = replace(joined, cameras=cameras)
-    return joined if len(sources) == 1 else _renumbered(joined)
+    has_parts = len({episode.number for episode in sources[0].episodes}) < len(sources[0].episodes)
+    return joined if len(sources) == 1 and not has_parts else _renumbered(joined)
 
 
 WRITERS = {"lerobot": _lerobot, "lerobot-v2.1": _lerobot, "npz": _npz}
