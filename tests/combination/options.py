@@ -11,6 +11,15 @@ from combination.model.writers import WRITERS
 from combination.sources import RATES, SIZES
 
 ARMS = ("stride_2", "stride_3", "speed_1.5", "speed_0.75", "trim", "trim", "idle", "idle", "isr_d4", "isr_keep60")
+_VALUE_OPERATIONS = (
+    "deg2rad",
+    "scale(0.5),offset(3)",
+    "clip(0,70),invert(0,200)",
+    "threshold(70)",
+    "select(2,0,1),pad(5)",
+    "shift(-2)",
+    "scale(0.01),delta",
+)
 
 
 @dataclass(frozen=True)
@@ -129,6 +138,47 @@ def _src_options(dice, inputs, options):
     return list(dice.subset(settings, 0.6))
 
 
+def _cameras_of_all(inputs):
+    return [key for key in inputs[0].cameras if all(key in dataset.cameras for dataset in inputs)]
+
+
+def _built_feature(dice):
+    """Three columns of the state and action, changed in one way, under names that every source then shares."""
+    operations = dice.pick(_VALUE_OPERATIONS)
+    names = "abcde"[: 5 if "pad" in operations else 3]
+    return f"observation.built=from({STATE}[0:2]+{ACTION}[0:1]),{operations},names({','.join(names)})"
+
+
+def _changes(dice, inputs):
+    """Transforms that keep the features' names and shapes, and so may be given to one source alone."""
+    texts = [f"{STATE}[0:1]=offset(1)"]
+    if all(dataset.actions == "targets" for dataset in inputs):
+        texts.append(f"{ACTION}=shift(1)")
+    for key in dice.sample(_cameras_of_all(inputs), 1):
+        operations = ["flip(horizontal)", "rotate(180)", "resize({},{})".format(*dice.pick(SIZES))]
+        if all(dataset.cameras[key].size[0] == 64 for dataset in inputs):
+            operations.append("half(left)")
+        texts.append(f"{key}={dice.pick(operations)}")
+    return list(dice.subset(texts, 0.6))
+
+
+def _transforms(dice, inputs, options):
+    texts = [_built_feature(dice)] if dice.chance(0.7) else []
+    if not any(dataset.has_streams for dataset in inputs) and dice.chance(0.3):
+        texts += (f"{CAMERA_PREFIX}mirror=from({key}),flip(horizontal)" for key in _cameras_of_all(inputs)[:1])
+    return texts + _changes(dice, inputs)
+
+
+def _per_source(dice, inputs, options):
+    """Transforms and a task for one source, and perhaps its two cameras exchanged."""
+    dataset = dice.pick(inputs)
+    own = [f"transform={text}" for text in _changes(dice, [dataset])]
+    own += ["task=wipe the table"] if dice.chance(0.5) else []
+    if len(cameras := list(dataset.cameras)) == 2 and not dataset.has_streams and dice.chance(0.4):
+        own += (f"rename={old}={new}" for old, new in (cameras, cameras[::-1]))
+    return [f"{dataset.name}:{option}" for option in own]
+
+
 # In the order in which they are drawn.
 OPTIONS = {
     "--to": Option(0.5, _one_of(*WRITERS)),
@@ -146,6 +196,8 @@ OPTIONS = {
     "--drop": Option(0.1, _drop),
     "--rename": Option(0.12, _rename),
     "--common-features": Option(0.05, _SWITCH),
+    "--transform": Option(0.3, _transforms),
+    "--per-source": Option(0.25, _per_source),
     "--fps": Option(0.3, _fps),
     "--arm": Option(0.4, _arm),
     "--edits": Option(0.3, draw_edits),

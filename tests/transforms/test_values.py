@@ -147,6 +147,13 @@ def test_validate_follows_transforms_before_and_after_a_change_of_rate(source):
     assert "value-differs" in [error.code for error in robodata.validate("out", source).errors]
 
 
+def test_validate_allows_for_a_run_that_stored_float32():
+    record("set", LENGTHS, cameras={}, joints=lambda values: 1000 + values.astype(np.float64) / 7)
+    robodata.convert("set", "narrow", to="npz")
+    assert convert("narrow", "action=delta")[0].info["features"]["action"]["dtype"] == "float32"
+    assert robodata.validate("out", "set").ok
+
+
 def test_shift_can_drop_the_rows_that_it_leaves_without_values():
     record("set", LENGTHS)
     out, _ = convert("set", f"action=from({STATE}),shift(1,drop)")

@@ -3,12 +3,23 @@
 from .data import Refusal
 from .merging import reconcile
 from .resampling import resample
-from .selection import choose_episodes, choose_features, describe, drop_short_episodes, label_tasks
+from .selection import choose_episodes, choose_features, describe, drop_short_episodes
 from .synchronising import synchronise
+from .transforms import label_own_tasks, transform
 from .writers import write
 
 # In the order in which they apply. Each takes the datasets and the command, and returns the changed datasets.
-RULES = (describe, synchronise, label_tasks, choose_episodes, choose_features, reconcile, resample, drop_short_episodes)
+RULES = (
+    describe,
+    synchronise,
+    label_own_tasks,
+    transform,
+    choose_episodes,
+    choose_features,
+    reconcile,
+    resample,
+    drop_short_episodes,
+)
 
 
 def predict(command, datasets):

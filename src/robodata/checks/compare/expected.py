@@ -47,8 +47,11 @@ class Bounds:
         slack = self.computations * max(self.rounding, rounding) * largest(self.low, self.high)
         return slack if self.margin is None else slack + self.margin
 
-    def span(self) -> Span:
-        return Span(self.low, self.high, self.slack())
+    def span(self, is_rewritten: bool) -> Span:
+        """`is_rewritten` says that an earlier run has stored the values, perhaps as float32."""
+        narrowed = is_rewritten and self.low.dtype == np.float64
+        lost = 4 * np.finfo(np.float32).eps * largest(self.low, self.high) if narrowed else 0
+        return Span(self.low, self.high, self.slack() + lost)
 
     def outside(self, stored: np.ndarray, hops: int) -> np.ndarray:
         """Which stored values are wrong."""
@@ -175,7 +178,7 @@ def expected_values(episode: Episode, schema: Schema, hops: Sequence[Hop], kept:
     texts = episode.tasks
     for hop in reversed(hops):
         new_texts = _relabelled(texts, hop)
-        columns = _rearranged(_transformed(columns, hop), hop.link.source)
+        columns = _rearranged(_transformed(columns, hop, hop is not hops[-1]), hop.link.source)
         relabelled = (new_texts != texts) | bool(hop.task or _default_task(hop))
         for key in columns.keys() & hop.link.source.get("follows_task", ()):
             values = np.where(relabelled[:, None], new_texts[:, None], columns[key].low)
@@ -184,7 +187,7 @@ def expected_values(episode: Episode, schema: Schema, hops: Sequence[Hop], kept:
     return columns
 
 
-def _transformed(columns: Mapping[str, Bounds], hop: Hop) -> dict[str, Bounds]:
+def _transformed(columns: Mapping[str, Bounds], hop: Hop, is_rewritten: bool) -> dict[str, Bounds]:
     """After the hop's --transform flags, and without the features that cannot be worked out."""
     result = dict(columns)
     for step in _steps(hop, "values"):
@@ -192,7 +195,7 @@ def _transformed(columns: Mapping[str, Bounds], hop: Hop) -> dict[str, Bounds]:
             result.pop(step["key"], None)
             continue
         with np.errstate(over="ignore", invalid="ignore"):  # a column that is left out may hold anything
-            span = follow(step, {key: result[key].span() for key in keys_read(step)})
+            span = follow(step, {key: result[key].span(is_rewritten) for key in keys_read(step)})
         turns = tuple(_columns_of_rotation(start, form) for start, form in step["rotations"])
         names, rounding = tuple(step["names"]), _rounding(span.low)
         result[step["key"]] = Bounds(span.low, span.high, names, turns, rounding, margin=span.error)
