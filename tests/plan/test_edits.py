@@ -267,3 +267,23 @@ def test_val_keeps_given_splits_and_recordings_whole(three_tasks):
     chosen = planned(["raw"], edits("episode,start,end,split", "0,,,val", "1,,,train", *halves, val=61))
     counts = Counter(number for number, ref in chosen if ref.split == "val")
     assert counts.pop(0) == 1 and 1 not in counts and list(counts.values()) == [2] * 30
+
+
+def test_val_is_topped_up_under_into_and_edits_keep_matching():
+    def add_day(first, last, **options):
+        for number in range(first, last):
+            arrays = {"action": joint_values(number, 6), "task": "ab"[number % 2]}
+            np.savez(f"raw/take_{number}.npz", **arrays)
+        robodata.convert("raw", into="out", run=Run(verify=True), **options)
+        source = robodata.open("out")
+        return {row["source_id"]: (ref.split, ref.task) for row, ref in zip(exports.origins("out"), source.episodes)}
+
+    Path("raw").mkdir()
+    rows = ["episode,start,end,split", "take_0.npz,0,3,train", "take_0.npz,3,6,train"]
+    monday = add_day(0, 7, choose=edits(*rows, val=0.25), describe=Describe(src_fps=10))
+    edits(*rows[:2], "take_9.npz,2,,")  # the first episode is in the dataset, however it is cut now
+    tuesday = add_day(7, 15)
+    assert monday.items() < tuesday.items() and len(tuesday) == 16
+    assert Counter(task for split, task in tuesday.values() if split == "val") == {"a": 2, "b": 2}
+    assert next(row["length"] for row in exports.origins("out") if row["source_id"] == "take_9.npz") == 4
+    assert robodata.validate("out", against="raw").ok
