@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -53,23 +53,19 @@ class ArrayContents(Contents):
 
 def check_arrays(root: Path, found: Findings) -> ArrayContents | None:
     """Load each episode without its images. None if too little can be read to go on; `found` then says why."""
-    file = LAYOUT
+    if (described := _read_description(root, found)) is None:
+        return None
+    layout, lengths = described
     try:
-        layout = layout_file.read_layout(root)
-        file = EPISODES
-        layout_file.read_episodes(root)
-        file = provenance.ORIGINS
-        lengths = pq.ParquetFile(root / file).read(["length"])["length"].to_pylist()
-        file = layout.path
         source = open_source(str(root), Describe())
     except MALFORMED as error:
-        found.add(
-            "episode-unreadable" if file not in (LAYOUT, EPISODES, provenance.ORIGINS) else "layout-differs",
-            cause_of(error),
-            file,
-        )
+        found.add("episode-unreadable", cause_of(error), layout.path)
         return None
-    if not _matches_layout(source, layout, len(lengths), found):
+    if differences := list(_differences(source, layout, len(lengths))):
+        # A file that cannot be listed is the cause, and the missing episodes or arrays only its effect.
+        errors = [problem for ref in source.episodes for problem in ref.faults]
+        for cause, feature in [(problem.detail, problem.feature) for problem in errors] or differences:
+            found.add("episode-unreadable" if errors else "layout-differs", cause, layout.path, feature=feature)
         return None
 
     places: dict[int, Rows] = {}
@@ -86,17 +82,30 @@ def check_arrays(root: Path, found: Findings) -> ArrayContents | None:
     return ArrayContents(_dataset(root, layout.schema, lengths, list(tasks), fields), places, {}, source=source)
 
 
-def _matches_layout(source: Source, layout: Layout, episodes: int, found: Findings) -> bool:
-    before = len(found)
+def _read_description(root: Path, found: Findings) -> tuple[Layout, list[int]] | None:
+    """Return the layout and the episodes' lengths, as the side files have them."""
+    file = LAYOUT
+    try:
+        layout = layout_file.read_layout(root)
+        file = provenance.ORIGINS
+        lengths = pq.ParquetFile(root / file).read(["length"])["length"].to_pylist()
+        file = EPISODES
+        if len(layout_file.read_episodes(root)) != len(lengths):
+            raise ValueError("it does not have a line for each episode")
+    except MALFORMED as error:
+        found.add("layout-differs", cause_of(error), file)
+        return None
+    return layout, lengths
+
+
+def _differences(source: Source, layout: Layout, episodes: int) -> Iterator[tuple[str, str | None]]:
+    """Yield the cause and the feature of each difference between the listing and what was written."""
     if len(source.episodes) != episodes:
-        cause = f"it holds {count(len(source.episodes), 'episode')}, but {episodes:,} were written"
-        found.add("layout-differs", cause, layout.path)
+        yield f"it holds {count(len(source.episodes), 'episode')}, but {episodes:,} were written", None
     for name, written in layout.schema.entries.items():
         entry = source.schema.entries.get(name)
         if entry is None or _shape(entry) != _shape(written):
-            cause = f"{layout.keys[name]} was written as {written}, but is {entry or 'missing'}"
-            found.add("layout-differs", cause, layout.path, feature=name)
-    return len(found) == before
+            yield f"{layout.keys[name]} was written as {written}, but is {entry or 'missing'}", name
 
 
 def _shape(entry: Any) -> tuple[int, ...]:

@@ -6,12 +6,13 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from robodata.episode import CAMERA_PREFIX, Episode, Schema, Source
+from robodata.episode import CAMERA_PREFIX, Episode, Schema, Source, rate_number
 from robodata.errors import DataError, Report, UsageError, some
 from robodata.formats import layout_file
 from robodata.formats.layout_file import LAYOUT, Layout
@@ -114,7 +115,16 @@ def fit_sources(sources: list[Source], job: Job, report: Report) -> tuple[list[S
             sources = [as_plain_depth(source, key, camera.depth_unit) for source in sources]
         width, height = job.change.dimensions or (camera.width, camera.height)
         cameras[key] = replace(camera, width=width, height=height, stored="raw", codec=None, pix_fmt=None, info={})
-    return sources, replace(schema, cameras=cameras)
+    return sources, replace(schema, cameras=cameras, fps=_common_rate(sources, report))
+
+
+def _common_rate(sources: Sequence[Source], report: Report) -> Fraction | None:
+    """These formats need no rate, but a policy cannot learn from two. None if a source does not state its own."""
+    rates = {source.schema.fps for source in sources}
+    if len(known := sorted(rate for rate in rates if rate)) > 1:
+        cause = f"the sources have {some(map(rate_number, known))}"
+        report.fault("fps", cause, f"pass --fps {rate_number(known[0])}")
+    return rates.pop() if len(rates) == 1 else None
 
 
 def _mappable_names(schema: Schema) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +11,7 @@ from robodata.errors import Report, UsageError, some
 from robodata.format_options import parse_options
 from robodata.formats.trainers import GUIDE, NORM_STATS, NormSettings
 from robodata.options import Job, comma_list, flag
+from robodata.transforms.columns import columns_of, find_columns
 from robodata.writers import Needs, Writer
 from robodata.writers.exports import dataset_name, renamed
 from robodata.writers.trainers import cameras, guide
@@ -93,18 +94,33 @@ def _camera_inputs(source: Source, options: Options, report: Report) -> dict[str
 
 
 def _feature_names(source: Source, options: Options, job: Job, report: Report) -> dict[str, str]:
-    """Return the preset's name for each feature that makes the state or the action."""
+    """Return the preset's name for each feature that makes the state or the action. A source may have those already."""
     preset, features = PRESETS[options.preset], source.schema.features
+    action = preset.action if preset.action in features and ACTION not in features else ACTION
+    widths = {action: preset.widths.get(ACTION)}
     if options.preset == "droid":
-        state = [key if key in features else f"observation.{key}" for key in preset.state]
-        widths = dict(zip(state, _DROID_WIDTHS))
-    else:  # a source may have the preset's names already
-        state, widths = [STATE if STATE in features or preset.state[0] not in features else preset.state[0]], {}
-    action = ACTION if ACTION in features or preset.action not in features else preset.action
-    if has_vectors(source, [*state, action], job, report):
-        own = {STATE: state[0], ACTION: action}
-        check_widths(source, {**widths, **{own[key]: n for key, n in preset.widths.items()}}, options.preset, report)
+        state = _droid_state(source, report)
+        widths.update(zip(state, _DROID_WIDTHS))
+    else:
+        state = [preset.state[0] if preset.state[0] in features and STATE not in features else STATE]
+        widths[state[0]] = preset.widths.get(STATE)
+    if has_vectors(source, list(widths), job, report):
+        check_widths(source, {key: width for key, width in widths.items() if width}, options.preset, report)
     return {**dict(zip(state, preset.state)), action: preset.action}
+
+
+def _droid_state(source: Source, report: Report) -> list[str]:
+    """Return the features of the joints and the gripper. A state is not cut up unasked: it may hold a pose instead."""
+    features, names = source.schema.features, PRESETS["droid"].state
+    keys = [name if name in features else f"observation.{name}" for name in names]
+    if not (missing := [name for name, key in zip(names, keys) if key not in features]):
+        return keys
+    has_eight = STATE in features and features[STATE].shape == (8,)
+    parts = dict(zip(names, (f"{STATE}[0:7]", f"{STATE}[7]") if has_eight else ("KEY[COLUMNS]",) * 2))
+    flags = " ".join(f"--transform '{name}=from({parts[name]})'" for name in missing)
+    remedy = f"pass {flags} if the state is 7 joints and the gripper" if has_eight else f"pass {flags}"
+    report.fault(source.name, f"has no {' and no '.join(missing)}, which the droid preset needs", remedy)
+    return []
 
 
 def _check_free(source: Source, names: Mapping[str, str], report: Report) -> None:
@@ -120,7 +136,7 @@ def _delta_columns(options: Options, action: Feature, state_width: int, report: 
     if options.delta is None:
         columns = preset.delta if preset.delta_by_default else ()
     else:
-        columns = _parse_columns(options.delta, action.names or (), min(width, state_width))
+        columns = _parse_columns(options.delta, action, state_width)
     if columns and options.preset != "none" and columns != preset.delta:
         choices = " or ".join(filter(None, ["none", spell_ranges(preset.delta)]))
         raise UsageError(f"with preset={options.preset}, the option delta is {choices}: its config knows no other mask")
@@ -133,16 +149,18 @@ def _delta_columns(options: Options, action: Feature, state_width: int, report: 
     return columns
 
 
-def _parse_columns(text: str, names: Sequence[str], width: int) -> tuple[int, ...]:
-    columns: set[int] = set()
-    for item in comma_list(text) if text.lower() != "none" else ():
-        span = [names.index(item)] if item in names else parse_range(item)
-        if span is None:
-            raise UsageError(f"the option delta takes none, column names, or ranges such as 0-6,7-13, not {item!r}")
-        if span[-1] >= width:
-            raise UsageError(f"delta={item} reaches past the {width} columns that both the state and the action have")
-        columns.update(span)
-    return tuple(sorted(columns))
+def _parse_columns(text: str, action: Feature, state_width: int) -> tuple[int, ...]:
+    """Columns are named as in --transform, and a range may also be written as in GR00T's groups."""
+    if text.lower() == "none":
+        return ()
+    items = [f"{span.start}:{span.stop}" if (span := parse_range(item)) else item for item in comma_list(text)]
+    try:
+        columns = tuple(sorted(set(find_columns(items or [text], columns_of(action)))))
+    except UsageError as error:
+        raise UsageError(f"the option delta: {error}") from None
+    if columns[-1] >= state_width:
+        raise UsageError(f"the option delta names column {columns[-1]}, but the state has only {state_width} columns")
+    return columns
 
 
 def _guide(
