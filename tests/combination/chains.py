@@ -60,6 +60,7 @@ def _try_step(dice, setup, chain, output, is_last):
     options = draw_options(dice, inputs, _required_flags(dice, verb, inputs, chain))
     if is_last:
         options.pop("--to", None)  # lerobot reads the result
+        options.pop("--to-option", None)
     command, commands = Command(verb, names, output, options), []
     while isinstance(result := predict(command, datasets), Refusal):
         if dice.chance(_REFUSALS_RUN):

@@ -21,6 +21,8 @@ _VALUE_OPERATIONS = (
     "scale(0.01),delta",
 )
 
+_TO_OPTIONS = {"aloha": ["length=any"], "openpi": ["horizon=5", "delta=0-2"], "robomimic": ["compress=true"]}
+
 
 @dataclass(frozen=True)
 class Option:
@@ -181,7 +183,8 @@ def _per_source(dice, inputs, options):
 
 # In the order in which they are drawn.
 OPTIONS = {
-    "--to": Option(0.5, _one_of(*WRITERS)),
+    "--to": Option(0.6, _one_of(*WRITERS, "lerobot-v2.1", "npz")),
+    "--to-option": Option(10, lambda dice, inputs, options: _TO_OPTIONS.get(options.get("--to"))),
     "--src-fps": Option(0.03, _one_of(*RATES)),
     "--src-option": Option(0.9, _src_options),
     "--robot": Option(0.03, _one_of("lab_arm")),

@@ -15,6 +15,7 @@ from support.plain import Plain
 from support.stamps import cells
 
 from combination.model.data import ACTION, CAMERA_PREFIX, STATE, Camera, Dataset, Episode
+from combination.stored_arrays import STORED_EPISODES
 
 INDEX_COLUMNS = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _V3_EPISODE_COLUMNS = ("episode_index", "tasks", "length", "dataset_from_index", "dataset_to_index")
@@ -151,10 +152,49 @@ def _read_npz(name):
     return Dataset(name, "npz", index["fps"], index["robot"], features, cameras, tuple(episodes))
 
 
+def _read_gr00t(name):
+    dataset, modality = _read_lerobot(PlainV21(name)), _json(Path(name, "meta/modality.json"))
+    assert {entry["original_key"] for entry in modality["video"].values()} == set(dataset.cameras)
+    for section, key in (("state", STATE), ("action", ACTION)):
+        columns = [at for group in modality[section].values() for at in range(group["start"], group["end"])]
+        assert sorted(columns) == list(range(dataset.episodes[0].columns[key].shape[1]))
+    return replace(dataset, format="gr00t")
+
+
+def _read_openpi(name):
+    """Chains pass horizon=5 and delta=0-2."""
+    dataset, chunks = _read_lerobot(PlainV21(name)), []
+    for episode in dataset.episodes:
+        rows = np.minimum(np.arange(len(episode))[:, None] + np.arange(5), len(episode) - 1)
+        chunks.append(episode.columns[ACTION][rows].astype(float))
+        chunks[-1][..., :2] -= episode.columns[STATE][:, None, :2]
+    stats = _json(Path(name, "norm_stats.json"))["norm_stats"]["actions"]
+    for figure in (np.mean, np.std):
+        np.testing.assert_allclose(stats[figure.__name__], figure(np.concatenate(chunks), axis=(0, 1)), atol=1e-6)
+    return replace(dataset, format="openpi")
+
+
+def _read_arrays(name):
+    """The side files give each array its name, and each episode its split and fields."""
+    layout = _json(Path(name, "meta/robodata_layout.json"))
+    cameras = {key: Camera((entry["width"], entry["height"]), "raw") for key, entry in layout["cameras"].items()}
+    stored = STORED_EPISODES[layout["format"]](Path(name, layout["path"]))
+    episodes = []
+    for (arrays, tasks), row in zip(stored, _json_lines(Path(name, "meta/robodata_episodes.jsonl")), strict=True):
+        columns = {key: arrays[entry["key"]].reshape(len(tasks), -1) for key, entry in layout["features"].items()}
+        images = {key: _cells(arrays[entry["key"]], cameras[key].size) for key, entry in layout["cameras"].items()}
+        episodes.append(Episode(len(episodes), columns, images, np.array(tasks), row["split"], row["fields"]))
+    names = {key: entry["names"] and tuple(entry["names"]) for key, entry in layout["features"].items()}
+    return Dataset(name, layout["format"], layout["fps"], layout["robot"], names, cameras, tuple(episodes))
+
+
 READERS = {
     "lerobot": lambda name: _read_lerobot(Plain(name)),
     "lerobot-v2.1": lambda name: _read_lerobot(PlainV21(name)),
     "npz": _read_npz,
+    "gr00t": _read_gr00t,
+    "openpi": _read_openpi,
+    **dict.fromkeys(STORED_EPISODES, _read_arrays),
 }
 
 

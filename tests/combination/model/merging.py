@@ -33,7 +33,8 @@ def _refuse_conflicts(datasets, command):
 
 
 def _refuse_camera_conflicts(datasets, command):
-    keeps_encoding = command.get("--to") != "npz" and not command.get("--codec") and not command.get("--images")
+    keeps_encoding = command.get("--to", "lerobot") in ("lerobot", "lerobot-v2.1", "openpi")
+    keeps_encoding = keeps_encoding and not command.get("--codec") and not command.get("--images")
     for key in datasets[0].cameras:
         cameras = [dataset.cameras[key] for dataset in datasets]
         if _differ(camera.size for camera in cameras) and not command.get("--size"):
