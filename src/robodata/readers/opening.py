@@ -105,22 +105,27 @@ class _Scan:
     describe: Describe
     fps: float | None
 
-    def __call__(self, path: Path) -> Source:
-        return _scan(self.name, self.describe, self.fps, path)
+    def __call__(self, path: Path, only: Collection[int] | None = None) -> Source:
+        return _scan(self.name, self.describe, self.fps, path, only)
 
 
-def _scan(name: str, describe: Describe, fps: float | None, path: Path) -> Source:
-    """Run the path's reader, and add what the reader itself does not report: unread files and an unused --map."""
+def _scan(name: str, describe: Describe, fps: float | None, path: Path, only: Collection[int] | None = None) -> Source:
+    """Run the path's reader, and add what the reader itself does not report: unread files and an unused --map.
+
+    A reader that has `scan_some` looks into `only` these episodes, and lists the others by their names.
+    """
     if not path.exists():
         raise DataError.at(name, "no such file or folder")
     try:
         form, reader = find_reader(path, describe.src or output_format(path))
         own_options = _options_for(reader, describe)
         grid = _grid_option(reader, own_options, fps, describe.src_fps)
-        source = scan_described(reader.scan, form, path, replace(describe, src_option=(*grid, *own_options)))
+        scan_some = None if only is None else getattr(reader, "scan_some", None)
+        scan = partial(scan_some, numbers=only) if scan_some else reader.scan
+        source = scan_described(scan, form, path, replace(describe, src_option=(*grid, *own_options)))
         record = {**source.record, "src_option": own_options} if own_options else source.record
         source = replace(source, format=form, name=name, record=record)
-        unread = unread_files(source, path, _named_files(describe)) if path.is_dir() else []
+        unread = unread_files(source, path, _named_files(describe)) if path.is_dir() and not scan_some else []
     except OSError as error:
         raise DataError.at(error.filename or name, f"cannot be read: {error.strerror or error}") from None
     notices = _without_effect(reader, source, own_options)

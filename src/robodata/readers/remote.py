@@ -7,11 +7,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from robodata.episode import EpisodeRef, Source
 from robodata.errors import DataError, reworded
 from robodata.formats import lerobot
 from robodata.mirrored import failed_downloads
+from robodata.readers import find_reader
 from robodata.readers.episode_files import episode_files
 from robodata.readers.files import episode_numbers, in_walk_order, natural
 from robodata.readers.folders import find_members
@@ -25,9 +27,13 @@ _EPISODE_NUMBER = re.compile(r"episode[_-]?(\d+)|(?:^|/)(\d+)(?=[/.])", re.IGNOR
 _TEXT_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".toml", ".yaml", ".yml")
 _LEROBOT_FOLDERS = ("data", "videos", "images")
 _LEROBOT_SUFFIXES = (".parquet", ".mp4", ".png", ".jpg")
-_MOST_HEADERS = 100  # of more HDF5 files than this, only those of the chosen episodes are looked into
+_MOST_HEADERS = 100  # of more episodes than this, only the wanted ones are opened, where their names allow it
 
-Scan = Callable[[Path], Source]  # equal ones give the same result
+
+class Scan(Protocol):
+    """Lists a local path. Scans that are equal give the same result."""
+
+    def __call__(self, path: Path, only: Collection[int] | None = None) -> Source: ...
 
 
 @dataclass(frozen=True)
@@ -86,14 +92,25 @@ def _plan_reading(store: Store, numbers: set[int] | None, without: Collection[st
         is_many = len(tables) > (_MOST_HEADERS if is_mirror else 1)
         if is_many and all(_EPISODE_FILE.fullmatch(path.name) for path in tables):
             return _episode_files(store, tables, numbers, scan)
-    return _Reading(store.files, partial(_scan_whole, store, scan), only_headers=numbers == set())
+    if isinstance(store, Mirror):
+        return _Reading(store.files, partial(_scan_headers, store, numbers, scan))
+    return _Reading(store.files, partial(scan, store.path), only_headers=numbers == set())
 
 
-def _scan_whole(store: Store, scan: Scan) -> Source:
-    scans = store.scans if isinstance(store, Mirror) else {}
-    if scan not in scans:
-        scans[scan] = scan(store.path)
-    return scans[scan]
+def _scan_headers(mirror: Mirror, numbers: set[int] | None, scan: Scan) -> Source:
+    """List a mirror as a local folder is listed. Of many episodes only the wanted are opened, if the reader can."""
+
+    def listed(only: frozenset[int] | None) -> Source:
+        if (scan, only) not in mirror.scans:
+            mirror.scans[scan, only] = scan(mirror.path, only)
+        return mirror.scans[scan, only]
+
+    outline = listed(frozenset())
+    if not hasattr(find_reader(mirror.path, outline.format)[1], "scan_some"):
+        return outline
+    if numbers is None or len(outline.episodes) <= max(_MOST_HEADERS, len(numbers)):
+        return listed(None)
+    return listed(frozenset(numbers))
 
 
 def _unfetched(store: Store, source: Source) -> list[str]:

@@ -46,7 +46,7 @@ class Mirror:
         self.path = top / key
         self._files = {top / _checked_key(file.key, address): file for file in files}
         self.files = (self.path,) if self.path in self._files else tuple(self._files)
-        self.scans: dict[object, Source] = {}  # of the whole, by how it was read: a job lists a source several times
+        self.scans: dict[object, Source] = {}  # by how it was read, since a job lists a source several times
         metadata = [path for path in self.files if is_metadata(path, self.path)]
         metadata += (path for path in self._files if path.suffix in _OPENED_UNASKED)
         self.fetch([*metadata, *self._files.keys() - self.files])
