@@ -20,6 +20,8 @@ from robodata.writers import writer_plug_in
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
+Stamp = tuple[int, int] | None
+
 # These act only through the sources' format and list of episodes, which are covered, or not on the output at all.
 _WITHOUT_OWN_EFFECT = {
     "describe": ("src",),
@@ -34,21 +36,30 @@ _MAX_HASHED_BYTES = 1 << 20  # of a larger file in a plug-in's package, the size
 
 def fingerprint(job: Job, sources: Sequence[Source]) -> str:
     """Covers the options that shape the output, the episodes, the size and time of each file, and plug-ins' code."""
-    digest = hashlib.sha256(json.dumps([__version__, _shaping_options(job)], sort_keys=True).encode())
-    plug_ins = {name: entry for name in dict.fromkeys(s.format for s in sources) if (entry := _plug_in(name))}
-    for entry in filter(None, [*plug_ins.values(), writer_plug_in(job.to)]):
-        digest.update(repr(_code_of(entry)).encode())
+    digest = hashlib.sha256(settings_digest(job, sources).encode())
     for source in sources:
         digest.update(repr((source.format, address_of(source.root) or source.root.resolve())).encode())
         for ref in source.episodes:
             listed = (ref.number, ref.file, ref.key, ref.length, ref.task, ref.task_from, ref.split, dict(ref.fields))
             digest.update(repr(listed).encode())
-        paths = [*(source.root / file for file in dict.fromkeys(ref.file for ref in source.episodes)), *source.files]
-        if source.format in plug_ins:  # it need not list all that it reads
-            paths += _files_under(source.root, job)
-        for path in paths:
-            digest.update(repr((path.name, _stamp(path))).encode())
+        for path in files_read(source, job):
+            digest.update(repr((path.name, stamp(path))).encode())
     return digest.hexdigest()
+
+
+def settings_digest(job: Job, sources: Sequence[Source]) -> str:
+    """The part of the fingerprint that does not depend on the episodes: the version, options and plug-ins."""
+    digest = hashlib.sha256(json.dumps([__version__, _shaping_options(job)], sort_keys=True).encode())
+    readers = map(_plug_in, dict.fromkeys(source.format for source in sources))
+    for entry in filter(None, [*readers, writer_plug_in(job.to)]):
+        digest.update(repr(_code_of(entry)).encode())
+    return digest.hexdigest()
+
+
+def files_read(source: Source, job: Job) -> list[Path]:
+    """Return the files whose change may change what a source gives. A plug-in need not list all that it reads."""
+    paths = [*(source.root / file for file in dict.fromkeys(ref.file for ref in source.episodes)), *source.files]
+    return [*paths, *_files_under(source.root, job)] if _plug_in(source.format) else paths
 
 
 def _shaping_options(job: Job) -> dict[str, Any]:
@@ -87,9 +98,9 @@ def _code_of(entry: EntryPoint) -> list[object]:
 
 def _content(path: Path) -> object:
     """Return a file's hash. Its time will not do: each machine of a cluster may have installed the plug-in itself."""
-    stamp = _stamp(path)
+    own = stamp(path)
     try:
-        return hashlib.sha256(path.read_bytes()).hexdigest() if stamp and stamp[0] <= _MAX_HASHED_BYTES else stamp
+        return hashlib.sha256(path.read_bytes()).hexdigest() if own and own[0] <= _MAX_HASHED_BYTES else own
     except OSError:
         return None
 
@@ -102,7 +113,8 @@ def _files_under(root: Path, job: Job) -> Iterator[Path]:
             yield path
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def stamp(path: Path) -> Stamp:
+    """Return a file's size and time, or None if it is absent."""
     try:
         status = path.stat()
     except OSError:

@@ -11,7 +11,7 @@ from support import h2r
 
 import robodata
 from robodata.errors import RobodataError
-from robodata.run import driver
+from robodata.run import disk
 from robodata.run.staging import lock
 from robodata.run.staging.lock import WHOLE, lock_output
 
@@ -100,7 +100,7 @@ def test_a_run_that_was_taken_for_dead_publishes_nothing(monkeypatch):
         (build.parent / "owner.json").unlink()
 
     h2r.write_h2r("h2r", [3])
-    monkeypatch.setattr(driver.disk, "sync_tree", evict)
+    monkeypatch.setattr(disk, "sync_tree", evict)
     with pytest.raises(RobodataError, match="another run has taken over"):
         robodata.convert("h2r", OUT)
     assert not OUT.exists()

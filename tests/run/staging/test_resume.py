@@ -115,8 +115,8 @@ def test_work_done_with_other_options_is_kept_apart_and_a_changed_source_is_noti
     assert "resuming with 6 of 6 units done" in site.convert("--shard", "0/2").stderr
 
     h2r.write_episode("h2r/episode_0.hdf5", 77, LENGTHS[0])
-    assert "had a source that has changed" in site.convert().stderr
-    assert site.take_reads() == ALL
+    assert "had --crf 40 instead of unset" in site.convert().stderr
+    assert site.take_reads() == [0, *ALL[1::2]]
     assert Plain("out").stamps(h2r.HUMAN)[0] == (77, 0, 0) and not site.leftovers()
 
 

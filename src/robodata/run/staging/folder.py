@@ -4,6 +4,8 @@
   runs/<lock>/           what one run is writing: unfinished units, and the dataset being built
   plans/<plan>/units/N/  finished units; a plan is named by its fingerprint
   plans/<plan>/jobs/     the options of each run or shard that worked on it
+  plans/<plan>/*.*       its division into units, and the plan as the first shard saved it for the others
+  planning/              held by the shard that is listing the sources
   logs/                  of workers that died
   published.json         identifies the finished dataset, from just before it is moved into place
   old/                   the dataset being replaced, where the two cannot be swapped in one step
@@ -78,7 +80,9 @@ class Staging:
         return {number for number in self.present() if is_finished(self.unit(number))}
 
     def has_work(self) -> bool:
-        records = (disk.read_record(self.unit(number) / DONE) for number in self.finished())
+        records = (
+            disk.read_record(self.unit(number) / DONE) for number in self.present() if is_finished(self.unit(number))
+        )
         return any(record and record["episodes"] for record in records)
 
     @contextlib.contextmanager
@@ -121,7 +125,7 @@ class Staging:
 
     def clear(self, lock: OutputLock) -> None:
         """Remove all but the receipt, which goes last of all."""
-        for folder in (self._old, self.folder / "plans", self.logs):
+        for folder in (self._old, self.folder / "plans", self.folder / "planning", self.logs):
             disk.discard(folder, lock.folder)
 
     def drop_if_empty(self, lock: OutputLock) -> None:
@@ -137,7 +141,7 @@ class Staging:
 
     def tidy(self) -> None:
         """Remove the folder if nothing is left in it. No lock is needed, as taking one makes these again."""
-        for folder in (self.folder / "runs", self.folder):
+        for folder in (self.folder / "runs", self.folder / "planning", self.folder):
             with contextlib.suppress(OSError):
                 folder.rmdir()
 

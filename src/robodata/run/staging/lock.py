@@ -44,7 +44,7 @@ class OutputLock:
 def lock_output(runs: Path, plan: str, role: str, output: Path) -> Iterator[OutputLock]:
     """Hold an output. Only different shards of one plan may do so at the same time."""
     for tries_left in reversed(range(_TRIES)):
-        with _own_folder(runs, f"{plan}.{role}") as own:
+        with _own_folder(runs / f"{plan}.{role}.{disk.unique()}") as own:
             if not (conflicts := _conflicting_runs(own)):
                 yield OutputLock(own)
                 return
@@ -56,9 +56,38 @@ def lock_output(runs: Path, plan: str, role: str, output: Path) -> Iterator[Outp
 
 
 @contextlib.contextmanager
-def _own_folder(runs: Path, name: str) -> Iterator[Path]:
-    own, stop = runs / f"{name}.{disk.unique()}", threading.Event()
-    draft = own.with_name(f".{own.name}")
+def turn_at(folder: Path, waiting_for: str) -> Iterator[None]:
+    """Hold a folder for the block. If another process holds it, wait until that one is done, and go on without it.
+
+    That spares work which one process can do for all. If it fails, the others do not queue up to fail in turn.
+    """
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(_own_folder(folder))
+        except OSError:
+            if folder.exists():  # else its holder has just let go, or the caller's own writing will fail too
+                log.info(f"waiting: {waiting_for}")
+                _wait_for_owner(folder)
+        yield
+
+
+def _wait_for_owner(folder: Path) -> None:
+    """Return once the folder is gone, and remove it if its owner has died."""
+    last, deadline = None, 0.0
+    while folder.exists():
+        if (owner := disk.read_record(folder / _OWNER)) != last or not deadline:
+            last, deadline = owner, time.monotonic() + _DEAD_SECONDS
+        is_here = owner and owner["pids"] == _pid_namespace()
+        if _start_time(owner["pid"]) != owner["born"] if is_here else time.monotonic() > deadline:
+            disk.discard(folder, folder.parent)
+            return
+        time.sleep(_BEAT_SECONDS / (20 if is_here else 2))
+
+
+@contextlib.contextmanager
+def _own_folder(own: Path) -> Iterator[Path]:
+    """Make a folder that names this process and shows that it is alive. Raises `OSError` if another has that name."""
+    stop, draft, made = threading.Event(), own.with_name(f".{own.name}.{disk.unique()}"), False
     owner = {
         "host": socket.gethostname(),
         "pids": _pid_namespace(),
@@ -66,7 +95,6 @@ def _own_folder(runs: Path, name: str) -> Iterator[Path]:
         "born": _start_time(os.getpid()),
     }
     heartbeat = threading.Thread(target=_send_heartbeats, args=(own / _OWNER, owner, stop), daemon=True)
-    heartbeat.start()
     try:
         for tries_left in reversed(range(_TRIES)):
             try:
@@ -77,13 +105,15 @@ def _own_folder(runs: Path, name: str) -> Iterator[Path]:
             except (FileNotFoundError, FileExistsError):  # another run has just removed the empty folders
                 if not tries_left:
                     raise
+        made = True
+        heartbeat.start()
         yield own
     finally:
         stop.set()
-        heartbeat.join()
-        for folder in (own, draft):
-            with contextlib.suppress(OSError):
-                disk.discard(folder, runs)
+        if heartbeat.is_alive():
+            heartbeat.join()
+        with contextlib.suppress(OSError):
+            disk.discard(own if made else draft, own.parent)
 
 
 def _send_heartbeats(path: Path, owner: dict[str, Any], stop: threading.Event) -> None:
