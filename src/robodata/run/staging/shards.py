@@ -99,7 +99,7 @@ def _shown(value: Any) -> str:
         return ",".join(value) or "unset"
     if isinstance(value, bool):
         return "on" if value else "off"
-    return "unset" if value is None else str(value)
+    return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def require_all(staging: Staging, started: RunRecord, shown: Path) -> None:
