@@ -39,6 +39,7 @@ def fingerprint(job: Job, sources: Sequence[Source]) -> str:
     digest = hashlib.sha256(settings_digest(job, sources).encode())
     for source in sources:
         digest.update(repr((source.format, address_of(source.root) or source.root.resolve())).encode())
+        digest.update(json.dumps(source.record.get("edits")).encode())  # a ref does not show where a cut starts
         for ref in source.episodes:
             listed = (ref.number, ref.file, ref.key, ref.length, ref.task, ref.task_from, ref.split, dict(ref.fields))
             digest.update(repr(listed).encode())

@@ -94,7 +94,11 @@ def not_written(
     `written` holds the source's name and the id of each episode that it wrote.
     """
     whole = {(name, provenance.whole_id(id_)) for name, id_ in written} if job.choose.edits else ()
-    chosen = [set(wanted.episodes or ()) for wanted in wanted_of(listed, job)] if skipped else [set() for _ in listed]
+    # An episode that only lacks a success mark may get one later, so a later run considers it again.
+    awaits_marks = job.choose.only_success and job.choose.max_episodes is None
+    chosen = (
+        [set(w.episodes or ()) for w in wanted_of(listed, job)] if skipped or awaits_marks else [set()] * len(listed)
+    )
     places = {problem.where for problem in skipped}
     entries = []
     for source, numbers in zip(listed, chosen):
@@ -105,7 +109,7 @@ def not_written(
                 continue
             if ref.number in numbers and _was_skipped(source, ref, places):
                 failed[key[1]] = stamp_of(source.root / ref.file)
-            else:
+            elif not (awaits_marks and ref.number in numbers):
                 left_out.append(key[1])
         if left_out or failed:
             place: dict[str, Any] = {

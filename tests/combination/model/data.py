@@ -58,6 +58,7 @@ class Episode:
     origin: tuple[str, int] | None = None  # the dataset and episode that the last command took it from
     positions: np.ndarray | None = None  # of each frame in that episode
     recording: str = ""  # the source that it came from at the start of the chain
+    may_be_shorter: bool = False  # ISR has thinned it, and the model has not been told how
     streams: dict[str, Stream] = field(default_factory=dict)  # if any, the frames depend on the command that reads it
 
     def __len__(self):

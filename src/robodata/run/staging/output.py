@@ -88,7 +88,8 @@ def _check_inputs(job: Job, sources: Sequence[Source]) -> None:
         if linked := next(filter(output.holds, _files_read(source)), None):
             cause = f"the output holds {os.path.realpath(linked)}, which {source.name} links to"
             raise DataError.at(job.output, cause, _ELSEWHERE)
-    for other in (job.describe.tasks, *job.describe.map, job.arms.keeps, job.arms.trajs, job.export.weights):
+    tables = (job.describe.tasks, job.choose.edits, *job.describe.map)
+    for other in (*tables, job.arms.keeps, job.arms.trajs, job.export.weights):
         if other and os.path.exists(other) and output.holds(Path(other)):  # noqa: PTH110 (a --map item may be too long)
             raise DataError.at(job.output, f"the output is or holds {other}, which this command reads", _ELSEWHERE)
 
