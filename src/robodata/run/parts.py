@@ -56,10 +56,16 @@ class PartTask:
     def only_copies(self) -> bool:
         return False
 
+    def skipping(self, where: str, cause: str) -> PartTask | None:
+        """The unit meets the crash again, and skips the episode."""
+        return replace(self, parts=()) if self.parts and self.owner.skipping(where, cause) else None
+
     def pickled(self) -> bytes:
         return pickled(self, self.owner)
 
     def run(self, observe: Observer) -> None:
+        if not self.parts:
+            return
         owner, divider = self.owner, self.sizing.divider
         assert divider is not None
         at, ref = owner.unit.episodes[self.position]

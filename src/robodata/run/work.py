@@ -8,7 +8,7 @@ import pickle
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,6 +49,7 @@ class UnitTask:
     # A few episodes from all over the job, each with its source's number. They show whether skipping would leave any.
     samples: Sequence[tuple[int, EpisodeRef]] = ()
     has_parts: bool = False  # other workers have encoded parts of its episodes
+    crashed: Mapping[str, str] = field(default_factory=dict)  # episodes to skip, by their place, with the cause
 
     @property
     def number(self) -> int:
@@ -68,7 +69,14 @@ class UnitTask:
 
     @property
     def only_copies(self) -> bool:
-        return self.sizing.copies and all(source.format == "lerobot" for source in self.sources.values())
+        is_copy = self.sizing.copies and all(source.format == "lerobot" for source in self.sources.values())
+        return is_copy and not self.skip_errors  # only in a worker can a crash be skipped
+
+    def skipping(self, where: str, cause: str) -> UnitTask | None:
+        places = {self.sources[at].where(ref) for at, ref in self.unit.episodes}
+        if not self.skip_errors or where not in places - self.crashed.keys():
+            return None
+        return replace(self, crashed={**self.crashed, where: cause})
 
     def run(self, observe: Observer) -> None:
         run_task(self, observe)
@@ -167,6 +175,8 @@ def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str
         progress(0)
         episode = None
         try:
+            if where in task.crashed:
+                raise DataError.at(where, f"it crashed its worker: {task.crashed[where]}")
             episode = task.read(position)
             if episode.length < task.min_frames:
                 episode = replace(episode, notices=(f"left out for having under {task.min_frames} frames",))
@@ -186,6 +196,7 @@ def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str
                 raise DataError("", _with_skip_remedy(problems, task, (at, ref), bool(episodes))) from None
             skipped.append([where, "; ".join(str(replace(problem, where="")) for problem in problems)])
         done += ref.length
+    observe("the end of its unit", done)  # a crash from here on is not the last episode's
     said = {"skipped": skipped, "notices": notices, "warnings": warnings_in(notices)}
     return {"episodes": episodes, **said, "streams": streams, "data": writer.close()}
 

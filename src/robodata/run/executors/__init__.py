@@ -42,6 +42,9 @@ class Task(Protocol):
     def only_copies(self) -> bool:
         """Whether it just moves bytes, and so has no need of a process of its own."""
 
+    def skipping(self, where: str, cause: str) -> Task | None:
+        """Return the task without the episode on which its workers keep crashing, if that may be left out."""
+
     def pickled(self) -> bytes: ...
 
     def run(self, observe: Observer) -> None: ...

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import signal
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from robodata.errors import RobodataError, log
 from robodata.run import disk
+from robodata.run.executors import RETRIES, Task
 
 BEFORE_EPISODES = "its first episode"
 
@@ -34,12 +36,33 @@ class WorkerCrash:
             f"its log is {self.log} until the output is finished"
         )
 
+    def report_skip(self) -> None:
+        log.info(f"a worker died on {self.where} again, so that episode is skipped; its log is {self.log}")
+
     def error(self) -> RobodataError:
         return RobodataError(
             f"a worker died on {self.where}, at the second try of its unit: {self.cause}\n"
             f"  its log is {self.log}\n"
-            "      if memory ran out, lower --workers; if the episode is at fault, start anew with --exclude"
+            "      if memory ran out, lower --workers; "
+            "if the episode is at fault, pass --on-error skip or leave it out with --exclude"
         )
+
+
+def next_try(task: Task, crashes: Sequence[WorkerCrash]) -> Task:
+    """Report the last of a task's crashes so far, and return what to run next. Raises if the run must end.
+
+    Where episodes may be skipped, each has its own retries. Otherwise the task as a whole has.
+    """
+    last = crashes[-1]
+    without = task.skipping(last.where, last.cause)
+    counted = [crash for crash in crashes if crash.where == last.where or not without]
+    if len(counted) <= RETRIES:
+        last.report()
+        return task
+    if without is None:
+        raise last.error()
+    last.report_skip()
+    return without
 
 
 def exit_cause(status: int) -> str:

@@ -7,7 +7,7 @@ import queue
 import tempfile
 import threading
 import time
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 from robodata.machine import usable_cores
 from robodata.options import Run
 from robodata.parallel import receive, send, start_python
-from robodata.run.executors import RETRIES, Task
-from robodata.run.executors.crashes import BEFORE_EPISODES, WorkerCrash, exit_cause
+from robodata.run.executors import Task
+from robodata.run.executors.crashes import BEFORE_EPISODES, WorkerCrash, exit_cause, next_try
 from robodata.run.progress import Progress
 from robodata.run.resources import worker_count
 
@@ -116,7 +116,7 @@ class LocalExecutor:
             raise
 
     def _run_all(self, tasks: Sequence[Task], most_workers: int, progress: Progress) -> int:
-        waiting, crashes = deque(tasks), Counter[int]()
+        waiting, crashes = deque(tasks), defaultdict[int, list[WorkerCrash]](list)
         is_small = sum(task.seconds for task in tasks) < 2 * _START_SECONDS
         alone_until = time.monotonic() + (_START_SECONDS if is_small else 0)
         used, left = 0, len(tasks)
@@ -140,9 +140,8 @@ class LocalExecutor:
             elif kind == "error":
                 raise details[0]
             else:
-                crashes[task.number] += 1
-                self._report_crash(worker, task, details[0], may_retry=crashes[task.number] <= RETRIES)
-                waiting.appendleft(task)
+                crashes[task.number].append(self._crash(worker, task, details[0]))
+                waiting.appendleft(next_try(task, crashes[task.number]))
         return used
 
     def _hand_out(self, waiting: deque[Task], workers: int) -> None:
@@ -153,12 +152,9 @@ class LocalExecutor:
             if worker.task is None and waiting:
                 worker.give(waiting.popleft())
 
-    def _report_crash(self, worker: _Worker, task: Task, cause: str, may_retry: bool) -> None:
+    def _crash(self, worker: _Worker, task: Task, cause: str) -> WorkerCrash:
         (output,) = self._stop([worker])
-        crash = WorkerCrash.logged(worker.where, cause, task.number, output, self._logs)
-        if not may_retry:
-            raise crash.error()
-        crash.report()
+        return WorkerCrash.logged(worker.where, cause, task.number, output, self._logs)
 
     def _stop(self, workers: list[_Worker]) -> list[bytes]:
         """Kill these workers, and return what each printed."""

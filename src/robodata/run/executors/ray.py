@@ -129,7 +129,8 @@ class RayExecutor:
                     task = waiting.popleft()
                     running[remote.remote(__version__, command_folder(), str(traces), task.pickled())] = task
                 for ended in ray.wait(list(running), timeout=_REPORT_SECONDS)[0]:
-                    _collect_result(ray, ended, running.pop(ended), traces, self._logs, progress)
+                    if again := _collect_result(ray, ended, running.pop(ended), traces, self._logs, progress):
+                        waiting.appendleft(again)
                 if time.monotonic() >= next_look:
                     states = sorted(traces.glob("*.json"))
                     for state in filter(None, map(disk.read_record, states)):
@@ -140,8 +141,8 @@ class RayExecutor:
                 ray.cancel(sent, force=True)
 
 
-def _collect_result(ray: Any, ended: Any, task: Task, traces: Path, logs: Path, progress: Progress) -> None:
-    """Report how a task ended, and the attempts at it that died."""
+def _collect_result(ray: Any, ended: Any, task: Task, traces: Path, logs: Path, progress: Progress) -> Task | None:
+    """Report how a task ended, and the attempts at it that died. Returns the task to run in its place, if any."""
     outcome, failure = None, ""
     try:
         outcome = ray.get(ended)
@@ -159,10 +160,15 @@ def _collect_result(ray: Any, ended: Any, task: Task, traces: Path, logs: Path, 
     for crash in crashes[:-1] if failure else crashes:
         crash.report()
     if failure:
-        raise (crashes[-1] if crashes else WorkerCrash.logged(BEFORE_EPISODES, failure, task.number, b"", logs)).error()
+        last = crashes[-1] if crashes else WorkerCrash.logged(BEFORE_EPISODES, failure, task.number, b"", logs)
+        if (without := task.skipping(last.where, last.cause)) is None:
+            raise last.error()
+        last.report_skip()
+        return without
     if outcome is not None:
         raise outcome
     progress.finish(task.number, task.frames)
+    return None
 
 
 def _run_remotely(version: str, folder: str, traces: str, pickled: bytes) -> Exception | None:
