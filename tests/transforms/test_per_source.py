@@ -89,6 +89,15 @@ def test_each_source_has_its_own_description_and_validate_knows_it():
     assert robodata.validate("out", ["raw", "other"]).ok
 
 
+def test_a_transform_or_rename_of_a_timed_stream_that_is_left_out_is_no_error():
+    Path("set/episode_0").mkdir(parents=True)
+    for name in ("action", "force"):
+        Path(f"set/episode_0/{name}.csv").write_text("time_s,a,b\n0,1,2\n0.1,3,4\n0.2,5,6")
+    own, choose = "set:rename=observation.force=push", Choose(drop="observation.force")
+    out, _ = merge(["set"], own, transform=["*force=scale(2)", "action=scale(2)"], choose=choose)
+    assert out.column("action").tolist() == [[2, 4], [6, 8], [10, 12]] and "push" not in out.info["features"]
+
+
 def test_a_remote_camera_is_fetched_for_the_one_that_is_built_from_it():
     record("set", [3], cameras={TOP: Cam(), WRIST: Cam()})
     with running_hub() as hub:

@@ -148,9 +148,11 @@ def test_validate_follows_transforms_before_and_after_a_change_of_rate(source):
 
 
 def test_validate_allows_for_a_run_that_stored_float32():
-    record("set", LENGTHS, cameras={}, joints=lambda values: 1000 + values.astype(np.float64) / 7)
-    robodata.convert("set", "narrow", to="npz")
-    assert convert("narrow", "action=delta")[0].info["features"]["action"]["dtype"] == "float32"
+    Path("set/episode_0").mkdir(parents=True)
+    rows = [f"{row / 10},{1000 + row / 7},{1000 - row / 3}" for row in range(6)]
+    Path("set/episode_0/action.csv").write_text("\n".join(["timestamp,a,b", *rows]))
+    assert convert("set", output="narrow")[0].info["features"]["action"]["dtype"] == "float32"
+    convert("narrow", "action=delta")
     assert robodata.validate("out", "set").ok
 
 
