@@ -91,10 +91,10 @@ def test_each_source_has_its_own_description_and_validate_knows_it():
 
 def test_a_transform_or_rename_of_a_timed_stream_that_is_left_out_is_no_error():
     Path("set/episode_0").mkdir(parents=True)
-    for name in ("action", "force"):
+    for name in ("action", "state"):
         Path(f"set/episode_0/{name}.csv").write_text("time_s,a,b\n0,1,2\n0.1,3,4\n0.2,5,6")
-    own, choose = "set:rename=observation.force=push", Choose(drop="observation.force")
-    out, _ = merge(["set"], own, transform=["*force=scale(2)", "action=scale(2)"], choose=choose)
+    own, choose = f"set:rename={STATE}=push", Choose(drop=STATE)
+    out, _ = merge(["set"], own, transform=["*state=scale(2)", "action=scale(2)"], choose=choose)
     assert out.column("action").tolist() == [[2, 4], [6, 8], [10, 12]] and "push" not in out.info["features"]
 
 

@@ -156,6 +156,13 @@ def test_validate_allows_for_a_run_that_stored_float32():
     assert robodata.validate("out", "set").ok
 
 
+def test_an_unreadable_source_gives_its_own_error_and_not_that_of_a_missing_key():
+    Path("set/episode_0").mkdir(parents=True)
+    Path("set/episode_0/action.csv").write_text("timestamp,a\n0,1\n0.1,3\n0.2,5")
+    with pytest.raises(DataError, match="cannot tell the unit"):
+        convert("set", f"{STATE}=deg2rad")
+
+
 def test_shift_can_drop_the_rows_that_it_leaves_without_values():
     record("set", LENGTHS)
     out, _ = convert("set", f"action=from({STATE}),shift(1,drop)")

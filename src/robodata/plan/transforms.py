@@ -35,6 +35,10 @@ def transformed(sources: Sequence[Source], job: Job, report: Report, is_narrowed
     """
     result, used, keys = [], set[str](), list[str]()
     for source in sources:
+        if _is_unreadable(source):  # its own errors say more than that of a key which it seems to lack
+            result.append(source)
+            used.update(job.change.transform)
+            continue
         own_texts, own_renames = own_values(source, "transform"), own_values(source, "rename")
         for text in [*own_texts, *job.change.transform]:
             planner = _Planner(source, _new_names(source, [*job.choose.rename, *own_renames]), _warner(text, report))
@@ -53,6 +57,10 @@ def transformed(sources: Sequence[Source], job: Job, report: Report, is_narrowed
         with _blaming(text, None):
             raise _no_such_key(text, dict.fromkeys(keys))
     return result
+
+
+def _is_unreadable(source: Source) -> bool:
+    return all(any(f.feature is None and f.kind != "cut_short" for f in ref.faults) for ref in source.episodes)
 
 
 @contextmanager
