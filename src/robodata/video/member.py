@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, BinaryIO, cast
 
-from robodata.mirrored import open_bytes, whole
+from robodata.mirrored import address_of, open_bytes, whole
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,12 @@ def open_video(path: Path | Member) -> BinaryIO:
     return path.open() if isinstance(path, Member) else open_bytes(path)
 
 
-def for_ffmpeg(path: Path | Member) -> str:
-    """Return the name by which FFmpeg opens a file. Its `subfile` protocol reads a range of another file."""
+def for_ffmpeg(path: Path | Member) -> str | BinaryIO:
+    """Return what FFmpeg opens a file by. Its `subfile` protocol reads a range of another file."""
     if isinstance(path, Member):
-        return f"subfile,,start,{path.offset},end,{path.offset + path.size},,:{whole(path.archive)}"
+        if address_of(path.archive):  # a remote archive may be larger than the cache
+            return path.open()
+        return f"subfile,,start,{path.offset},end,{path.offset + path.size},,:{path.archive}"
     return str(whole(path))
 
 

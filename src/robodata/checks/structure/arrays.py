@@ -20,6 +20,7 @@ from robodata.episode import Episode, EpisodeRef, FrameSource, Schema, Source
 from robodata.errors import DataError, RobodataError, count, some
 from robodata.formats import layout_file, lerobot, provenance
 from robodata.formats.layout_file import EPISODES, LAYOUT, Layout
+from robodata.mirrored import whole
 from robodata.options import Describe
 from robodata.readers.opening import open_source
 
@@ -88,7 +89,7 @@ def _read_description(root: Path, found: Findings) -> tuple[Layout, list[int]] |
     try:
         layout = layout_file.read_layout(root)
         file = provenance.ORIGINS
-        lengths = pq.ParquetFile(root / file).read(["length"])["length"].to_pylist()
+        lengths = pq.ParquetFile(whole(root / file)).read(["length"])["length"].to_pylist()
         file = EPISODES
         if len(layout_file.read_episodes(root)) != len(lengths):
             raise ValueError("it does not have a line for each episode")

@@ -25,7 +25,7 @@ from robodata.run.recording.encoding import Encoders, Take
 from robodata.run.recording.layout import Entries, Layout, declared_entries, existing_layout, new_layout
 from robodata.run.recording.session import Session
 from robodata.run.recording.values import as_array, check_keys, checked_text, column_of, entry_like, image_of
-from robodata.storage import is_remote
+from robodata.storage import bucket_output, is_remote
 
 _TASK = "task"
 _FORMATS = ("lerobot", "lerobot-v2.1")
@@ -65,6 +65,8 @@ class Writer:
             raise UsageError(f"a Writer writes a local folder, not {output}; upload the dataset afterwards")
         change = Change(fps=fps, codec=codec, crf=crf, preset=preset, gop=gop, images=images)
         describe, run = Describe(src="spool", robot=robot_type), Run(workers=workers, overwrite=overwrite)
+        if address := bucket_output(Path(output)):
+            raise UsageError(f"a Writer writes a local folder, not {address}; robodata.convert copies one to a bucket")
         self._job = Job("convert", (), Path(output).resolve(), to, describe, change=change, run=run, into=append)
         self._declared = None if features is None else declared_entries(features)
         self._layout: Layout | None = None
