@@ -117,7 +117,7 @@ def not_written(
                 "root": relative_to(source.root, job.output),
                 "format": source.format,
             }
-            place["file"] = named_file(source)
+            place.update(file=named_file(source), own_options=source.record.get("own_options", []))
             entries.append({**place, "left_out": left_out, "skipped": failed})
     return entries
 

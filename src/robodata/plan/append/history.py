@@ -85,6 +85,7 @@ class History:
 
     def __init__(self, root: Path, lengths: Sequence[int]) -> None:
         self._root = root
+        self._resolved = functools.cache(lambda folder: folder.resolve().as_posix())
         self.sources: list[Earlier] = []
         self.known: dict[str, Known] = {}
         self.stored = provenance.read_provenance(root)
@@ -145,6 +146,12 @@ class History:
             self._report(source, [(refs[episode_id], known) for episode_id, known in passed.items()], report)
             result.append(replace(source, passed_over=frozenset(passed)))
         return result
+
+    def unchanged_length(self, root: Path, file: str) -> int | None:
+        """Return the length of a file's one episode, if that was written and the file has not changed since."""
+        known = self.known.get(_key(self._resolved(root), file))
+        is_unchanged = known and known.stamp and known.stamp == stamp_of(root / file)
+        return known.row["source_length"] if known and known.row and is_unchanged else None
 
     def find(self, source: Source) -> dict[str, Known]:
         """Return what is known of a source's episodes, by their ids."""

@@ -59,9 +59,7 @@ def followed(job: Job, history: History, scratch: Callable[[], Path], report: Re
 
 def _with_own_options(job: Job, history: History, report: Report) -> Job:
     """Give a source that is added again the --per-source options that it had. Only its task may change."""
-    latest = {
-        earlier.path: earlier for earlier in history.sources if earlier.direct and "source_keys" in earlier.source
-    }
+    latest = {earlier.path: earlier for earlier in history.sources if earlier.direct}
     items = list(job.change.per_source)
     for path, earlier in latest.items():
         holders = [name for name in job.sources if _is_or_holds(name, path, earlier)]
