@@ -90,7 +90,7 @@ def make_plan(job: Job) -> Plan:
 
     target = Target(job, report)
     check_settings(job := target.job)
-    listed = target.marked(open_job_sources(job, report, target.marked), say=True)
+    listed = target.open_sources()
     try:
         return _plan(job, listed, target, report)
     except _NoEpisodeLeft:

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 
 from robodata.errors import DataError
 from robodata.formats.provenance import RECORD
 
 _FOLDERS_GLANCED = 100
+
+
+# Set by --into. Given a source's root and a file in it, it returns the length of the file's one episode if the dataset
+# has that already and the file is unchanged. A reader may list such a file without opening it: it is never loaded.
+known_length: ContextVar[Callable[[Path, str], int | None] | None] = ContextVar("known_length", default=None)
 
 
 def natural(text: str) -> list[tuple[str, int]]:

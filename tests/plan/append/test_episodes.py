@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import h5py
 import pyarrow.parquet as pq
@@ -44,6 +45,23 @@ def test_new_episodes_follow_the_old_ones_whose_files_are_not_copied():
     before, again = digests("ds"), add()
     assert (again.episodes, again.published) == (0, False) and again.message.startswith("Nothing to add")
     assert digests("ds") == before and sorted(map(str, Path().iterdir())) == ["ds", "raw"]
+
+
+def test_the_files_of_known_episodes_are_not_opened_again():
+    for number in range(11):
+        h2r.write_episode(f"raw/take_{chr(ord('a') + number)}.hdf5", number, 2)
+    add(choose=Choose(cameras="none"))
+    for name in ("iz", "y", "z"):
+        h2r.write_episode(f"raw/take_{name}.hdf5", ord(name[0]), 3)
+    with mock.patch.object(h5py.File, "__init__", autospec=True, side_effect=h5py.File.__init__) as opened:
+        result = add(choose=Choose(exclude="12"), describe=Describe(src="h2r"))  # detection looks into some files
+    names = {Path(call.args[1]).stem for call in opened.call_args_list if isinstance(call.args[1], (str, Path))}
+    assert names.isdisjoint({"take_i", "take_j", "take_k"}) and "take_z" in names
+    assert said(result, "ds has 11 episodes of it already") and not said(result, "take_k")
+    assert [(row["source_episode"], row["source_id"]) for row in Plain("ds").origins[11:]] == [
+        (9, "take_iz.hdf5"),
+        (13, "take_z.hdf5"),
+    ]
 
 
 def test_folders_with_the_same_file_names_are_told_apart_also_through_their_parent():

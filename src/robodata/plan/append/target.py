@@ -14,7 +14,8 @@ from robodata.plan.append import fit
 from robodata.plan.append.dataset import FORMATS, image_stats, read_dataset
 from robodata.plan.append.history import History
 from robodata.plan.append.options import check_numbering, followed
-from robodata.plan.sources import headline
+from robodata.plan.sources import headline, open_job_sources
+from robodata.readers.files import known_length
 from robodata.writers import Writer, Written
 
 
@@ -58,8 +59,17 @@ class Target:
         """The numbers of its episodes and of its recorded sources."""
         return len(self.existing.lengths), len(self.history.record["sources"]) if self.history.record else 0
 
-    def marked(self, sources: Sequence[Source], say: bool = False) -> list[Source]:
-        """Return the sources with the episodes that are not new as `passed_over`."""
+    def open_sources(self) -> list[Source]:
+        """Return the job's sources, with the episodes that are not new as `passed_over`."""
+        job = self.job
+        needs_whole_listing = job.describe.tasks or job.choose.edits or job.choose.split or job.change.per_source
+        token = known_length.set(None if needs_whole_listing else self.history.unchanged_length)
+        try:
+            return self._marked(open_job_sources(job, self._report, self._marked), say=True)
+        finally:
+            known_length.reset(token)
+
+    def _marked(self, sources: Sequence[Source], say: bool = False) -> list[Source]:
         report = self._report if say else Report(quiet=True)
         check_numbering(self._given, self.job, sources, self.history, report)
         report.raise_faults(headline(self.job))

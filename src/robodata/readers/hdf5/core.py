@@ -12,7 +12,7 @@ import h5py
 from robodata.episode import EpisodeRef, Source, as_rate
 from robodata.errors import DataError, Problem
 from robodata.options import Describe
-from robodata.readers.files import episode_numbers, root_of
+from robodata.readers.files import episode_numbers, known_length, root_of
 from robodata.readers.hdf5 import access
 from robodata.readers.hdf5.detect import GENERIC, layout_of_file
 from robodata.readers.hdf5.groups import FileLister, Found
@@ -28,6 +28,8 @@ __all__ = ["Found", "Options", "scan"]
 
 Survey = Callable[[h5py.File, Path, KeyMap], Iterable[Found]]
 
+_ALWAYS_OPENED = 8  # files, so that new ones are compared with some that a dataset has already
+
 
 def scan(path: Path, describe: Describe, form: str, survey: Survey, usual_fps: Fraction | None = None) -> Source:
     """List every HDF5 file under `path`. A file that cannot be listed counts as one faulty episode."""
@@ -35,8 +37,14 @@ def scan(path: Path, describe: Describe, form: str, survey: Survey, usual_fps: F
     if not files:
         raise DataError.at(path, "holds no HDF5 files (.hdf5 or .h5)" if path.is_dir() else "is not an HDF5 file")
     listing = _Listing(describe, read_map(describe.map), form=form)
-    for file in files:
-        listing.add_file(file, file.relative_to(root).as_posix(), survey)
+    is_known = None if describe.src_option else known_length.get()
+    unopened: dict[int, EpisodeRef] = {}  # by their place among all episodes
+    for at, file in enumerate(files):
+        name = file.relative_to(root).as_posix()
+        if is_known and at >= _ALWAYS_OPENED and (length := is_known(root, name)):
+            unopened[len(listing.items) + len(unopened)] = EpisodeRef(0, name, length)
+        else:
+            listing.add_file(file, name, survey)
     fps, robot = listing.settle(usual_fps)
     for item, _ in listing.readable():
         item.ref = replace(item.ref, detail=Detail(item.layout, item.group, item.part))
@@ -48,13 +56,23 @@ def scan(path: Path, describe: Describe, form: str, survey: Survey, usual_fps: F
         for item, camera, frame_bytes in listing.float_cameras()
     )
     listing.notices.update(dict.fromkeys(ranges.notices()))
-    numbers = episode_numbers([f"{i.ref.file}/{i.ref.key}" if i.ref.key else i.ref.file for i in listing.items])
-    for item, number in zip(listing.items, numbers):
-        item.ref = replace(item.ref, number=number)
+    others = _number_episodes(listing.items, unopened)
     source = listing.source(root, replace(loader, ranges=ranges), fps, robot)
     if form == GENERIC:
         source = replace(source, faults=(*listing.unclear_roles(source), *source.faults))
+    if others:
+        source = replace(source, episodes=sorted([*source.episodes, *others], key=lambda ref: ref.number))
     return on_clocks(source, describe)
+
+
+def _number_episodes(items: list[Listed], unopened: dict[int, EpisodeRef]) -> list[EpisodeRef]:
+    """Number the items as if every file had been opened. Returns the episodes of the other files."""
+    opened = iter(items)
+    refs = [unopened.get(place) or next(opened).ref for place in range(len(items) + len(unopened))]
+    numbers = episode_numbers([f"{ref.file}/{ref.key}" if ref.key else ref.file for ref in refs])
+    for item, number in zip(items, (number for place, number in enumerate(numbers) if place not in unopened)):
+        item.ref = replace(item.ref, number=number)
+    return [replace(ref, number=numbers[place]) for place, ref in unopened.items()]
 
 
 @dataclass
