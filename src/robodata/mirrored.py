@@ -49,6 +49,17 @@ def mirror_of(path: str) -> str | None:
     return found[1] if found else None
 
 
+def folder_stamp(path: Path) -> tuple[int, int] | None:
+    """Return the total size and the latest time of the files in a mirrored folder, or None for any other path.
+
+    The folder's own time tells nothing: it changes with every download.
+    """
+    if not (address_of(path) and path.is_dir()):
+        return None
+    files = [file.stat() for file in path.rglob("*") if file.is_file()]
+    return sum(file.st_size for file in files), max((file.st_mtime_ns for file in files), default=0)
+
+
 def whole(path: Path) -> Path:
     """Return the path, once its file is on the disk. Open it before this thread opens another file."""
     if mirror_of(str(path)):

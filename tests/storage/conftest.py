@@ -2,6 +2,7 @@ import contextlib
 import functools
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support.stores import AMBIENT, running_store
@@ -10,7 +11,11 @@ from support.stores import AMBIENT, running_store
 @pytest.fixture(scope="package")
 def servers():
     """Starts each server when a test first needs it."""
-    with contextlib.ExitStack() as running:
+    from botocore import loaders
+
+    # Each new client would otherwise parse the description of S3 again.
+    one_loader = mock.patch("botocore.session.create_loader", functools.cache(loaders.create_loader))
+    with one_loader, contextlib.ExitStack() as running:
         yield functools.cache(lambda scheme: running.enter_context(running_store(scheme)))
 
 

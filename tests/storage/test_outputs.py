@@ -52,14 +52,14 @@ def test_an_interrupted_upload_is_no_dataset_and_resumes(store, raw, failing, mo
     with pytest.raises(api.RobodataError, match="access is refused") as raised:
         convert(raw, output)
     assert "the same command resumes the upload" in raised.value.__notes__[0]
-    assert ("lab/out/meta/info.json" in store.keys()) == (kind == "delete")
+    assert ("lab/out/meta/info.json" in store.objects()) == (kind == "delete")
     with pytest.raises(api.RobodataError, match=f"^{output}: its upload has not finished"):
         api.open(output)
 
     store.disturb = lambda request: None
     monkeypatch.setattr("robodata.run.driver.run_units", None)  # nothing is converted again
     convert(raw, output)
-    assert sorted(uploaded(store)) == [key.removeprefix("lab/out/") for key in store.keys()]
+    assert sorted(uploaded(store)) == [key.removeprefix("lab/out/") for key in store.objects()]
     assert Plain(store.copy_out("lab/out", "copy")).stamps(h2r.ROBOT) == numbered(LENGTHS, 1)
 
 
@@ -70,14 +70,14 @@ def test_an_interrupted_upload_of_other_data_is_not_mixed_in(store, raw):
     store.disturb = lambda request: None
     convert(h2r.write_h2r("raw", LENGTHS, first=7), f"{store}/lab/out", choose=api.Choose(cameras="robot"))
     assert Plain(store.copy_out("lab/out", "copy")).stamps(h2r.ROBOT) == numbered(LENGTHS, 1, range(7, 11))
-    assert not any(h2r.HUMAN in key for key in store.keys())
+    assert not any(h2r.HUMAN in key for key in store.objects())
 
 
 def test_only_a_dataset_is_replaced_and_only_on_request(store, raw):
     output, source = f"{store}/lab/out", store.add("lab/raw", raw)
     store.put("lab/out_2/notes.txt", b"mine")
     convert(raw, output)
-    before = store.keys()
+    before = store.objects()
     for name, place, message in (
         (raw, f"{store}/lab/out_2", "exists and is not a dataset"),
         (source, f"{store}/lab", "the output is or holds the source"),
@@ -94,10 +94,10 @@ def test_only_a_dataset_is_replaced_and_only_on_request(store, raw):
         api.convert(raw, into=output)
     store.requests.clear()
     assert output in convert(raw, output, dry_run=True, overwrite=True).message
-    assert store.keys() == before and {request.kind for request in store.requests} == {"list"}
+    assert store.objects() == before and {request.kind for request in store.requests} == {"list"}
 
     convert(raw, output, choose=api.Choose(cameras="robot"), overwrite=True)
-    assert store.keys() == [key for key in before if h2r.HUMAN not in key]
+    assert store.objects() == [key for key in before if h2r.HUMAN not in key]
     assert next(key for key in store.seen("delete") if ".robodata" not in key) == "lab/out/meta/info.json"
 
 

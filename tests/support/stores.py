@@ -122,7 +122,7 @@ class Store:
             self.put(f"{name}/{path.relative_to(folder).as_posix()}", path.read_bytes())
         return f"{self}/{name}"
 
-    def keys(self, prefix=""):
+    def objects(self, prefix=""):
         if self.scheme == "s3":
             listing = ElementTree.fromstring(self._done("GET", f"/{self.bucket}?list-type=2&prefix={quote(prefix)}"))
             return [key.text for key in listing.iterfind("{*}Contents/{*}Key")]
@@ -131,7 +131,7 @@ class Store:
 
     def copy_out(self, name, folder):
         """Download all that lies under a name, without robodata."""
-        for key in self.keys(f"{name}/"):
+        for key in self.objects(f"{name}/"):
             (path := Path(folder, key.removeprefix(f"{name}/"))).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(self._done("GET", f"/{self.bucket}/{quote(key)}"))
         return folder

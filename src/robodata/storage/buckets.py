@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from robodata.errors import UsageError, some
 from robodata.storage.folder import cache_home
@@ -15,6 +17,7 @@ from robodata.storage.remote import Bucket, Failure, RemoteFile, StoreError, lis
 OWN_FOLDER = ".robodata/"  # under an output: what shards and uploads keep until it is finished
 UPLOAD_MARK = f"{OWN_FOLDER}upload.json"
 _BUILDS, _DATASET = "outputs", "robodata-output"
+_MOST_FILES_ABOVE = 1000  # in each folder; one page of a listing
 
 
 @dataclass(frozen=True)
@@ -86,13 +89,12 @@ def _list_source(address: Address) -> tuple[Bucket, str, list[RemoteFile]]:
         files = _files_at(bucket, address)
     except StoreError as error:
         # A public bucket needs no credentials, and wrong or expired ones are refused even there.
-        is_refusal = isinstance(error.__cause__, Failure) and error.__cause__.is_refusal
-        if not (is_refusal and (public := bucket.anonymous())):
+        if not (_is_refusal(error) and (public := bucket.anonymous())):
             raise
         try:
             bucket, files = public, _files_at(public, address)
         except StoreError as second:
-            raise (error if getattr(second.__cause__, "is_refusal", False) else second) from None
+            raise (error if _is_refusal(second) else second) from None
     if (session := current_session.get()) and session.output:  # it may lie within the source
         files = [file for file in files if not f"{bucket.address}/{file.key}".startswith(f"{session.output}/")]
     if not files:
@@ -104,7 +106,25 @@ def _list_source(address: Address) -> tuple[Bucket, str, list[RemoteFile]]:
         raise StoreError.at(
             outputs, "its upload has not finished", "wait for it, or run the command that wrote it again"
         )
-    return bucket, address.key, [file for file in files if f"/{OWN_FOLDER}" not in f"/{file.key}"]
+    files = [file for file in files if f"/{OWN_FOLDER}" not in f"/{file.key}"]
+    return bucket, address.key, [*files, *_tables_above(bucket, address)]
+
+
+def _tables_above(bucket: Bucket, address: Address) -> Iterator[RemoteFile]:
+    """Yield the JSON and CSV files in the folders above an address, where readers look for a dataset's instructions."""
+    for folder in PurePosixPath(address.key).parents:
+        prefix = "".join(f"{part}/" for part in folder.parts)
+        try:
+            files = list(itertools.islice(list_files(bucket, prefix, deep=False), _MOST_FILES_ABOVE))
+        except StoreError as error:
+            if _is_refusal(error):  # the user may have access to this folder alone
+                return
+            raise
+        yield from (file for file in files if file.key.endswith((".json", ".csv")))
+
+
+def _is_refusal(error: StoreError) -> bool:
+    return isinstance(error.__cause__, Failure) and error.__cause__.is_refusal
 
 
 def _files_at(bucket: Bucket, address: Address) -> list[RemoteFile]:

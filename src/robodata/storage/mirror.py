@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 _METADATA = ("meta/*", "README.md", "build.json", "*dataset_info.json", "*features.json", "*.labels.txt")
 _OPENED_UNASKED = (".db3-wal", ".db3-shm")  # SQLite finds these beside a database by itself
 
-# Returns the store, the key that was named, and the files under it. Of a file, those beside it, which readers may need.
+# Returns the store, the key that was named, and the files under it with any around it that readers may look for.
 Lister = Callable[[], tuple[Remote, str, Sequence[RemoteFile]]]
 
 
@@ -45,7 +44,7 @@ class Mirror:
         self._top = top = cache.folder / remote.address.replace("://", "/")
         self.path = top / key
         self._files = {top / _checked_key(file.key, address): file for file in files}
-        self.files = (self.path,) if self.path in self._files else tuple(self._files)
+        self.files = tuple(path for path, file in self._files.items() if _lies_in(file.key, key))
         self.scans: dict[object, Source] = {}  # by how it was read, since a job lists a source several times
         metadata = [path for path in self.files if is_metadata(path, self.path)]
         metadata += (path for path in self._files if path.suffix in _OPENED_UNASKED)
@@ -60,8 +59,9 @@ class Mirror:
     def member(self, path: Path, notices: Sequence[str]) -> Mirror:
         """Return the mirror of a dataset in this folder, which the session finds again without another listing."""
         address = f"{self.address}/{path.relative_to(self.path).as_posix()}"
-        files = [file for own, file in self._files.items() if own == path or str(own).startswith(f"{path}{os.sep}")]
-        member = Mirror(address, self.cache, self._remote, path.relative_to(self._top).as_posix(), files)
+        key = path.relative_to(self._top).as_posix()
+        files = [file for file in self._files.values() if _lies_in(file.key, key)]
+        member = Mirror(address, self.cache, self._remote, key, files)
         member.notices = tuple(notices)
         if session := current_session.get():
             session.mirrors[address] = member
@@ -71,6 +71,10 @@ class Mirror:
         from robodata.storage.access import MirroredLoad
 
         return MirroredLoad(load, str(root))
+
+
+def _lies_in(key: str, folder: str) -> bool:
+    return not folder or f"{key}/".startswith(f"{folder}/")
 
 
 def _checked_key(key: str, address: str) -> str:
