@@ -15,7 +15,7 @@ def draw_edits(dice, inputs, options):
     rate_of = [rates[dataset.name] for dataset in inputs for _ in dataset.episodes]
     rows = []
     for (number, episode), fps in dice.sample(zip(numbered(inputs).items(), rate_of), 3):
-        if may_cut and len(episode) > 5 and dice.chance(0.75):
+        if may_cut and len(episode) > 5 and not episode.may_be_shorter and dice.chance(0.75):
             in_seconds = fps and dice.chance(0.4)
             frames = sorted(dice.sample(range(2, len(episode) - 1, 2), 2))
             rows += _cutting_rows(dice, number, [(frame + 0.1) / fps if in_seconds else frame for frame in frames])

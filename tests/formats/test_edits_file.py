@@ -25,7 +25,7 @@ def read(text, encoding="utf-8"):
     [
         f'{HEADING}\n0,30,2.5s,"pick, then place",true,,\na/b.h5#demo_1,,,,,val,\n2,,,,,,true\n',
         "Week 3\r\n\r\nEpisode; Start; END;Task;Success;Split;Drop\r\n0;30;2,5 s;pick, then place;TRUE\r\n;;;\r\n"
-        "a/b.h5#demo_1;;;;;val\r\n2;;;;;;x",
+        "a/b.h5#demo_1;;;;;Val\r\n2;;;;;;x",
         f',{HEADING}\n0,0,30.0,2.5s,"pick,  then place",1.0,,\n1,a/b.h5#demo_1,,,,,val,\n2,2.0,,,,,,1\n',
     ],
 )

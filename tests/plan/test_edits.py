@@ -18,7 +18,7 @@ import robodata
 from robodata import Arms, Change, Choose, DataError, Describe, Export, Run, UsageError
 from robodata.errors import Report
 from robodata.options import Job
-from robodata.plan.build import chosen_sources
+from robodata.plan.build import chosen_sources, make_plan
 
 LANGUAGE = "language_persistent"
 
@@ -114,7 +114,7 @@ def test_a_number_that_is_also_an_id():
         Path(name, "log.csv").write_text("time,action\n0,1\n0.1,2\n0.2,3\n")
     folders = Describe(src="folder", src_option="time_unit=s")
     assert [ref.id for _, ref in planned("ab", edits("episode,drop", "'9,x", "007,x"), describe=folders)] == ["1"]
-    with pytest.raises(DataError, match="9 could be episode 9, 17\n.*instead: '1, '9"):
+    with pytest.raises(DataError, match=r"9 could be episode 9, 17\n.*instead: '1, '9"):
         planned("ab", edits("episode,drop", "9,x"), describe=folders)
 
 
@@ -256,6 +256,9 @@ def test_val_is_seeded_and_balanced(three_tasks):
     assert written("raw", Choose(val=0.2)).info["splits"] == {"train": "0:33", "val": "33:41"}
     sides = [[number for number, _ in planned(["raw"], Choose(val=0.2, split=side))] for side in ("train", "val")]
     assert sides[1] == list(drawn(val=0.2)) and sorted(sides[0] + sides[1]) == list(range(41))
+    robodata.convert("raw", into="side", choose=Choose(val=0.2, split="val"))
+    with pytest.raises(UsageError, match="holds one side of --val"):
+        robodata.convert(record("more", first=50, cameras={}), into="side", choose=Choose(val=0.2, split="val"))
     with pytest.raises(UsageError, match="no training episode"):
         drawn(val=41)
     with pytest.raises(UsageError, match="share below 1"):
@@ -287,3 +290,19 @@ def test_val_is_topped_up_under_into_and_edits_keep_matching():
     assert Counter(task for split, task in tuesday.values() if split == "val") == {"a": 2, "b": 2}
     assert next(row["length"] for row in exports.origins("out") if row["source_id"] == "take_9.npz") == 4
     assert robodata.validate("out", against="raw").ok
+
+
+def test_an_episode_that_is_marked_later_is_added_later():
+    record("raw", (3, 4, 5), cameras={})
+    robodata.convert("raw", into="out", choose=edits("episode,success,subtask", "0,true,reach", only_success=True))
+    edits("episode,success", "0,true", "2,true")
+    robodata.convert("raw", into="out")
+    with robodata.Writer("out", append=True) as writer:
+        writer.add_episode(dict.fromkeys(("observation.state", "action"), joint_values(0, 2)), task="pick")
+    assert Plain("out").lengths == [3, 5, 2] and subtasks(Plain("out")) == "reach" * 3 + "." * 7
+
+
+def test_work_is_not_reused_after_a_cut_has_moved():
+    record("raw", cameras={})
+    jobs = (Job("convert", ("raw",), Path("out"), choose=edits("episode,start,end", row)) for row in ("0,0,3", "0,1,4"))
+    assert len({make_plan(job).fingerprint for job in jobs}) == 2

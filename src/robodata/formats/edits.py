@@ -7,6 +7,7 @@ import difflib
 import os
 import re
 import shutil
+import unicodedata
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ MAX_BYTES = 64 << 20
 _ALIASES = {"episode_index": "episode", "episode_id": "episode"}
 _WHOLE_NUMBER = re.compile(r"(\d{1,18})(?:[.,]0{1,2})?", re.ASCII)  # pandas saves a column that has a gap as 3.0
 _SECONDS = re.compile(r"(\d{1,9}(?:[.,]\d{0,20})?|[.,]\d{1,20})\s*(?:s|secs?|seconds?)", re.ASCII | re.IGNORECASE)
-_SPLIT_NAME = re.compile(r"\w[\w.-]*")
+_SPLIT_NAME = re.compile(r"\w([\w.-]*\w)?")
 _YES, _NO = ("true", "yes", "y", "1", "1.0"), ("false", "no", "n", "0", "0.0")
 
 
@@ -199,9 +200,9 @@ def _text(name: str, cell: str) -> str:
 
 
 def _split(name: str, cell: str) -> str:
-    if not _SPLIT_NAME.fullmatch(text := _text(name, cell)):
+    if not _SPLIT_NAME.fullmatch(text := unicodedata.normalize("NFKC", _text(name, cell))):
         raise ValueError(f"{name} is {cell!r}", "write one word, such as train or val")
-    return text
+    return text.lower() if text.lower() in ("train", "val", "test") else text  # spreadsheets add a capital
 
 
 def _truth(yes: tuple[str, ...], no: tuple[str, ...]) -> Callable[[str, str], bool]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -45,7 +45,7 @@ def with_edits(sources: Sequence[Source], job: Job, report: Report, may_load: bo
     has_subtasks = any(edit.subtask for edit in edits)
     result, outcomes = [], {}
     for source in sources:
-        rows = {ref.id: by_number[number] for ref in source.episodes if (number := source.number_of(ref)) in by_number}
+        rows = _rows_of(source, by_number, path, report)
         lengths = _lengths(source, rows, job, may_load)
         resolved = {}
         for name, own in rows.items():
@@ -128,6 +128,14 @@ class EpisodeNames:
         return f"no episode has the id {episode!r}", f"ids look like {example[0]!r}" if example else ""
 
 
+def _rows_of(source: Source, by_number: Mapping[int, list[Edit]], path: str, report: Report) -> dict[str, list[Edit]]:
+    """Return the rows of a source's episodes by id, without those of episodes that --into passes over."""
+    numbers = {ref.id: number for ref in source.episodes if (number := source.number_of(ref)) in by_number}
+    if settled := [number for name, number in numbers.items() if name in source.passed_over]:
+        report.notice(f"{path} does not change the episodes that an earlier run added or left out: {some(settled)}")
+    return {name: by_number[number] for name, number in numbers.items() if name not in source.passed_over}
+
+
 def _lengths(source: Source, rows: Mapping[str, Sequence[Edit]], job: Job, may_load: bool) -> dict[str, int]:
     """Return the length of each edited episode. One that is only estimated is measured, if a row has a span."""
     refs = [ref for ref in source.episodes if ref.id in rows]
@@ -153,7 +161,7 @@ def _edited(
             end = None if part.end == length else part.end
             detail = Edited(ref, max(part.start, head), end, tail, edited.subtasks, part.success, bool(part.split))
             listed = _listed(detail, part, length, f"{ref.id}@{at}" if len(edited.parts) > 1 else ref.id)
-            if listed.exact and not listed.length and not ref.faults:
+            if ref.length and not listed.length and not ref.faults:
                 emptied.append(source.number_of(ref))
                 continue
             episodes.append(listed)
@@ -225,27 +233,28 @@ def _with_language(source: Source) -> Source:
 def _report(
     path: str, outcomes: Mapping[int, EditedEpisode], sources: Sequence[Source], job: Job, report: Report
 ) -> None:
-    cut = {source.number_of(ref): source for source in sources for ref in source.episodes if _is_cut(ref)}
-    cut = {number: source for number, source in cut.items() if number in outcomes}
+    listed = ((source.number_of(ref), source) for source in sources for ref in source.episodes if _is_cut(ref))
+    cut = {number: source for number, source in listed if number in outcomes}
     if cut and (job.arms.trajs or (job.arms.keeps and job.arms.arm)):
         raise UsageError(
             "--keeps and --trajs number whole episodes, which --edits cuts; write the edited dataset first"
         )
-    done = {
-        "drops": [number for number, edited in outcomes.items() if not edited.parts],
-        "cuts": [number for number in cut if len(outcomes[number].parts) == 1],
-        "splits": [number for number in cut if len(outcomes[number].parts) > 1],
-        "labels": [number for number, edited in outcomes.items() if any(map(_is_labelled, edited.parts))],
-        "adds subtasks to": [number for number, edited in outcomes.items() if edited.subtasks and edited.parts],
-    }
-    clauses = [
-        f"{verb} {count(len(numbers), 'episode')} ({some(numbers)})" for verb, numbers in done.items() if numbers
-    ]
-    report.notice(f"{path} {'; '.join(clauses) or 'changes nothing'}")
+    report.notice(f"{path} {_summary(outcomes, cut) or 'changes nothing'}")
     keys = dict.fromkeys(key for source in cut.values() for key in source.schema.features if _OUTCOME.search(key))
     if keys:
         report.notice(f"cuts leave {some(keys)} as recorded, so a reward or mark in frames that are cut away is gone")
 
 
-def _is_labelled(part: Part) -> bool:
-    return part != Part(part.start, part.end)
+def _summary(outcomes: Mapping[int, EditedEpisode], cut: Collection[int]) -> str:
+    done: dict[str, list[int]] = {verb: [] for verb in ("drops", "cuts", "splits", "labels", "adds subtasks to")}
+    for number, edited in outcomes.items():
+        if not edited.parts:
+            done["drops"].append(number)
+            continue
+        if number in cut:
+            done["cuts" if len(edited.parts) == 1 else "splits"].append(number)
+        if any(part != Part(part.start, part.end) for part in edited.parts):
+            done["labels"].append(number)
+        if edited.subtasks:
+            done["adds subtasks to"].append(number)
+    return "; ".join(f"{verb} {count(len(own), 'episode')} ({some(own)})" for verb, own in done.items() if own)

@@ -63,19 +63,22 @@ class _Resolver:
     def resolve(self, edits: Sequence[Edit]) -> EditedEpisode:
         rows = sorted(filter(None, map(self._in_frames, edits)), key=lambda row: (row.start, row.edit.line))
         subtasks = [row for row in rows if row.edit.subtask and not row.edit.drop]
-        dropped = [row for row in rows if row.edit.drop]
-        kept = [row for row in rows if not (row.edit.subtask or row.edit.drop)]
-        # A row without a span only labels, so spans may be dropped from under it.
-        only_labels = len(kept) == 1 and not kept[0].edit.has_span and all(row.edit.has_span for row in dropped)
         self._refuse_overlaps(subtasks)
-        self._refuse_overlaps(dropped if only_labels else [*kept, *dropped])
+        parts = self._parts([row for row in rows if row.edit.drop or not row.edit.subtask])
         if self.problems:
             return EditedEpisode(())
-        parts = [Part(row.start, row.end, row.edit.task, row.edit.success, row.edit.split) for row in kept]
-        if only_labels or not kept:
-            parts = _without(parts[0] if parts else Part(0, self._length), dropped)
         labelled = tuple(self._with_labels(part, subtasks) for part in parts)
         return EditedEpisode(labelled, tuple((row.start, row.end, row.edit.subtask or "") for row in subtasks))
+
+    def _parts(self, rows: Sequence[_Row]) -> list[Part]:
+        dropped, kept = [row for row in rows if row.edit.drop], [row for row in rows if not row.edit.drop]
+        # A row without a span only labels, so spans may be dropped from under it.
+        only_labels = len(kept) == 1 and not kept[0].edit.has_span and all(row.edit.has_span for row in dropped)
+        self._refuse_overlaps(dropped if only_labels else rows)
+        parts = [Part(row.start, row.end, row.edit.task, row.edit.success, row.edit.split) for row in kept]
+        if only_labels or not kept:
+            return _without(parts[0] if parts else Part(0, self._length), dropped)
+        return parts
 
     def _refuse(self, edit: Edit, cause: str, remedy: str = "") -> None:
         self.problems.append(Problem(f"{self._path}, line {edit.line}", cause, remedy))
@@ -105,8 +108,9 @@ class _Resolver:
 
     def _refuse_overlaps(self, rows: Sequence[_Row]) -> None:
         ordered = sorted(rows, key=lambda row: (row.start, row.edit.line))
-        reaching = itertools.accumulate(ordered, lambda furthest, row: row if row.end > furthest.end else furthest)
-        for earlier, row in zip(reaching, ordered[1:]):
+        earlier = None  # the row that reaches furthest so far
+        for previous, row in itertools.pairwise(ordered):
+            earlier = previous if earlier is None or previous.end > earlier.end else earlier
             if row.overlaps(earlier) or not (row.edit.has_span or earlier.edit.has_span):
                 first, second = sorted((earlier.edit, row.edit), key=lambda edit: edit.line)
                 has_spans = first.has_span and second.has_span

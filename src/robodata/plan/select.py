@@ -46,10 +46,7 @@ def select(sources: Sequence[Source], job: Job, report: Report, held: Sequence[t
         chosen.append(
             conformed(keep_as(source, {old: new for old, new in names.items() if old not in missing_from_all}))
         )
-    if job.choose.val is not None and not report.faults and any(source.episodes for source in chosen):
-        chosen = _named_sides(with_validation_split(chosen, job, report, held), job.choose, report)
-    if job.choose.val is not None or job.choose.edits:  # splits are written in the order in which they first occur
-        chosen = [replace(s, episodes=sorted(s.episodes, key=lambda ref: ref.split != TRAIN)) for s in chosen]
+    chosen = _with_new_splits(chosen, job, report, held)
     _note_failed_episodes(chosen, job.choose, report)
     return chosen
 
@@ -148,12 +145,21 @@ def _wanted_splits(choose: Choose, sources: Sequence[Source]) -> set[str]:
     return {*wanted, *(sides if sides.keys() & set(wanted) else ())}
 
 
-def _named_sides(sources: list[Source], choose: Choose, report: Report) -> list[Source]:
-    """Leave out the side of a new validation split that --split does not name, if it names the other."""
-    unnamed = {TRAIN, VAL} - set(comma_list(choose.split or ""))
-    return (
-        _narrowed(sources, "--split", lambda _, ref: ref.split not in unnamed, report) if len(unnamed) == 1 else sources
-    )
+def _with_new_splits(sources: list[Source], job: Job, report: Report, held: Sequence[tuple[str, str]]) -> list[Source]:
+    """Draw the validation split, and leave out the side that --split does not name if it names the other."""
+    choose = job.choose
+    if choose.val is not None and not report.faults and any(source.episodes for source in sources):
+        unnamed = {TRAIN, VAL} - set(comma_list(choose.split or ""))
+        if held and len(unnamed) == 1:
+            cause = f"{job.output} holds one side of --val, and a draw without the other could put an episode on both"
+            raise UsageError(f"{cause}. Keep both sides in one dataset, and take each from that with --split")
+        sources = with_validation_split(sources, job, report, held)
+        if len(unnamed) == 1:
+            sources = _narrowed(sources, "--split", lambda _, ref: ref.split not in unnamed, report)
+    if choose.val is None and not choose.edits:
+        return sources
+    # Splits are written in the order in which they first occur.
+    return [replace(source, episodes=sorted(source.episodes, key=lambda ref: ref.split != TRAIN)) for source in sources]
 
 
 def _note_failed_episodes(sources: Sequence[Source], choose: Choose, report: Report) -> None:

@@ -29,6 +29,7 @@ def _resampled(dataset, command):
         positions = np.interp(rows, np.arange(len(kept)), kept).round(9)
         if command.get("--no-blend"):
             positions = _nearest(positions).astype(float)
+        episode = replace(episode, may_be_shorter=True) if arm == "isr" and command.isr_frames is None else episode
         return _episode_at(episode, positions, dataset, command.get("--actions"))
 
     result = dataset.map(resampled_episode, fps=fps)

@@ -12,6 +12,7 @@ import numpy as np
 from robodata.episode import Camera, Episode, EpisodeRef, Feature, Schema, Source
 from robodata.errors import Report, UsageError
 from robodata.formats.lerobot import INDEX_FEATURES
+from robodata.formats.subtasks import LANGUAGE
 from robodata.options import MAX_SIDE, Job
 from robodata.readers.lerobot.features import declared_camera, declared_feature
 from robodata.video.encode import Encoding, checked
@@ -29,7 +30,7 @@ class Layout:
 
 def declared_entries(features: Mapping[str, Mapping[str, Any]]) -> Entries:
     """Read features in the form that lerobot takes. Those that are computed, such as `index`, are passed over."""
-    return {key: _declared(key, entry) for key, entry in features.items() if key not in INDEX_FEATURES}
+    return {key: _declared(key, entry) for key, entry in features.items() if key not in (*INDEX_FEATURES, LANGUAGE)}
 
 
 def _declared(key: str, given: Mapping[str, Any]) -> Feature | Camera:
@@ -95,18 +96,18 @@ def existing_layout(dataset: Source, declared: Entries | None, job: Job) -> Layo
     """Return the layout of the dataset that is added to. Refuses features and settings that are not its own."""
     from robodata.plan.append.fit import check_storage_options, encoding_like
 
-    report, schema, encodings = Report(), dataset.schema, {}
+    report, encodings = Report(), {}
+    # --into gives the new episodes an empty list of subtasks.
+    schema = replace(dataset.schema, features={k: f for k, f in dataset.schema.features.items() if k != LANGUAGE})
     assert schema.fps is not None
     check_storage_options(dataset, job, report)
     if job.describe.robot not in (None, schema.robot) and schema.robot is not None:
         report.fault("robot_type", f"the dataset has {schema.robot}, not {job.describe.robot}")
-    for key in dict.fromkeys([*schema.entries, *declared]) if declared is not None else ():
-        own, given = _described(schema.entries.get(key)), _described(declared and declared.get(key))
-        if own[0] != given[0] or (own[1] and given[1] and own[1] != given[1]):
-            report.fault(key, f"the dataset has {' '.join(own).strip()}, but `features` has {' '.join(given).strip()}")
+    if declared is not None:
+        _compare(declared, schema.entries, report)
     for key, entry in schema.entries.items():
         if isinstance(entry, Feature) and entry.dtype == "language":
-            report.fault(key, "a Writer cannot add to a language column")
+            report.fault(key, "a Writer cannot fill this column")
         elif isinstance(entry, Camera) and entry.stored == "video" and entry.depth_unit:
             report.fault(key, "a Writer cannot add to depth that is stored as video")
         elif isinstance(entry, Camera) and entry.stored == "video":
@@ -116,7 +117,17 @@ def existing_layout(dataset: Source, declared: Entries | None, job: Job) -> Layo
     return Layout(schema, encodings)
 
 
-def _described(entry: Any) -> tuple[str, str]:
+def _compare(declared: Entries, stored: Entries, report: Report) -> None:
+    """Column names count only if both sides have them."""
+    for key in dict.fromkeys([*stored, *declared]):
+        (form, names), (given_form, given_names) = _described(stored.get(key)), _described(declared.get(key))
+        if form != given_form:
+            report.fault(key, f"the dataset has {form}, but `features` has {given_form}")
+        elif names and given_names and names != given_names:
+            report.fault(key, f"the dataset has the columns {names}, but `features` has {given_names}")
+
+
+def _described(entry: Feature | Camera | None) -> tuple[str, str]:
     """Return an entry's type and shape, and the names of its columns."""
     if isinstance(entry, Camera):
         return f"images of {entry.width}x{entry.height}", ""

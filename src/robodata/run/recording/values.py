@@ -41,21 +41,27 @@ def _is_pil_image(value: Any) -> bool:
 def entry_like(key: str, value: Any) -> Feature | Camera:
     """Return the feature or camera that one frame's value belongs to."""
     array = as_array(key, value)
-    is_named = bool(_CAMERA_KEY.fullmatch(key)) or _is_pil_image(value)
-    if array.ndim == 3 and array.shape[2] not in _CHANNELS and array.shape[0] in _CHANNELS:
-        image = np.moveaxis(array, 0, -1)
-    else:
-        image = np.atleast_3d(array)
-    is_colour = array.dtype == np.uint8 and image.shape[2] == 3 and min(image.shape[:2]) > max(_CHANNELS)
-    if array.ndim in (2, 3) and array.dtype.kind in "uif" and image.shape[2] in _CHANNELS and (is_named or is_colour):
-        is_depth = image.shape[2] == 1 and array.dtype != np.uint8
-        unit = ("m" if array.dtype.kind == "f" else "mm") if is_depth else None
-        return Camera(image.shape[1], image.shape[0], depth_unit=unit)  # type: ignore[arg-type]
+    if camera := _camera_like(array, is_named=bool(_CAMERA_KEY.fullmatch(key)) or _is_pil_image(value)):
+        return camera
     if not array.size:
         raise DataError.at(key, "is empty")
     is_python_float = array.dtype.kind == "f" and not hasattr(value, "dtype")
     dtype = "string" if array.dtype.kind == "U" else "float32" if is_python_float else array.dtype.name
     return Feature(dtype, array.shape or (1,))
+
+
+def _camera_like(array: np.ndarray, is_named: bool) -> Camera | None:
+    """Under a name that is not a camera's, only RGB bytes are taken for an image."""
+    if array.ndim not in (2, 3) or array.dtype.kind not in "uif":
+        return None
+    is_channels_first = array.ndim == 3 and array.shape[2] not in _CHANNELS and array.shape[0] in _CHANNELS
+    height, width, channels = (np.moveaxis(array, 0, -1) if is_channels_first else np.atleast_3d(array)).shape
+    is_rgb = array.dtype == np.uint8 and channels == 3 and min(height, width) > max(_CHANNELS)
+    if channels not in _CHANNELS or not (is_named or is_rgb):
+        return None
+    if channels > 1 or array.dtype == np.uint8:
+        return Camera(width, height)
+    return Camera(width, height, depth_unit="m" if array.dtype.kind == "f" else "mm")
 
 
 def column_of(key: str, values: np.ndarray, feature: Feature, first_frame: int = 0) -> np.ndarray:

@@ -6,7 +6,7 @@ import atexit
 import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from functools import partial
 from pathlib import Path
 from types import TracebackType
@@ -169,9 +169,7 @@ class Writer:
         schema = self._layout_for({key: stream.first for key, stream in streams.items()}).schema
         columns = {key: column_of(key, streams[key].array(), feature) for key, feature in schema.features.items()}
         tasks = None if isinstance(task, str) else [checked_text(_TASK, text) for text in _Stream(_TASK, task)]
-        lengths = {key: len(values) for key, values in {**columns, **({_TASK: tasks} if tasks else {})}.items()}
-        if len(set(lengths.values())) > 1:
-            raise DataError(f"the lengths differ: {', '.join(f'{key} has {n:,}' for key, n in lengths.items())}")
+        lengths = _equal_lengths({**columns, _TASK: tasks} if tasks else columns)
         self._take = take = self._new_take()
         try:
             length = _add_images(take, schema.cameras, streams, lengths)
@@ -252,6 +250,13 @@ def _facts(success: bool | None, split: str, fields: Mapping[str, Any] | None) -
     except (AttributeError, TypeError, ValueError) as error:
         raise UsageError(f"fields must hold JSON values: {error}") from None
     return {"split": checked_text("split", split), "fields": plain}
+
+
+def _equal_lengths(values: Mapping[str, Sized]) -> dict[str, int]:
+    lengths = {key: len(own) for key, own in values.items()}
+    if len(set(lengths.values())) > 1:
+        raise DataError("the lengths differ: " + ", ".join(f"{key} has {n:,}" for key, n in lengths.items()))
+    return lengths
 
 
 class _Stream:
