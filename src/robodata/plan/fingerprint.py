@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from robodata._version import __version__
 from robodata.episode import Source
-from robodata.mirrored import address_of
+from robodata.mirrored import address_of, folder_stamp
 from robodata.options import Job
 from robodata.readers import ENTRY_POINT_GROUP
 from robodata.readers.files import walk
@@ -120,4 +120,4 @@ def stamp(path: Path) -> Stamp:
         status = path.stat()
     except OSError:
         return None
-    return status.st_size, status.st_mtime_ns
+    return folder_stamp(path) or (status.st_size, status.st_mtime_ns)

@@ -12,7 +12,7 @@ from typing import Any
 from robodata.episode import EpisodeRef, Source
 from robodata.errors import Problem, short_path
 from robodata.formats import provenance
-from robodata.mirrored import address_of
+from robodata.mirrored import address_of, folder_stamp
 from robodata.options import Job
 from robodata.plan.select import wanted_of
 from robodata.storage import is_remote
@@ -26,6 +26,8 @@ def stamp_of(path: Path) -> tuple[int, int] | None:
         status = path.stat()
         if not stat.S_ISDIR(status.st_mode):
             return status.st_size, status.st_mtime_ns
+        if stamp := folder_stamp(path):
+            return stamp
         entries = [(entry, entry.stat()) for entry in _entries(path)]
     except OSError:
         return None
