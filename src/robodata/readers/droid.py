@@ -28,8 +28,7 @@ from robodata.readers.layout.records import CameraArray, Known, Meaning
 from robodata.video.geometry import Cropped
 
 TRAJECTORY = "trajectory.h5"
-ANNOTATIONS = "*annotations*.json"
-_RELEASED_ANNOTATIONS = "aggregated-annotations-030724.json"
+ANNOTATIONS = "aggregated-annotations*.json"
 _FPS = Fraction(15)
 _LEVELS_ABOVE = 4  # of an episode's folder lies the dataset's: lab/success/date/time
 _MAX_ANNOTATION_BYTES = 256 << 20
@@ -92,7 +91,7 @@ def scan(path: Path, describe: Describe, numbers: Collection[int] | None = None)
     eyes = ("left", "right") if options.eyes == "both" else (options.eyes,)
     source = list_recordings(root, refs, functools.partial(_open, eyes), describe, _FPS, numbers)
     if (unlabelled := sum(not ref.detail for ref in refs)) and not (describe.task or describe.tasks):
-        lacking = table.name if table else f"the dataset, which lacks {_RELEASED_ANNOTATIONS},"
+        lacking = table.name if table else f"the folder, which lacks an {ANNOTATIONS},"
         instead = "so the category in `current_task` serves as the task; --task TEXT or --tasks FILE labels them"
         notices.append(
             WarningText(f"{lacking} has no instruction for {unlabelled:,} of {len(refs):,} episodes, {instead}")
@@ -137,7 +136,7 @@ def _open(eyes: tuple[str, ...], path: Path, instruction: str) -> Iterator[Recor
         if _PAUSED in recording.columns and recording.columns[_PAUSED].any():
             recording.notices.append("rows in which the operator paused are kept, and marked in observation.paused")
         _add_cameras(recording, path.parent / "recordings", roles, eyes)
-        _match_rows(recording)
+        recording.match_rows = _match_rows
         yield recording
 
 
@@ -182,7 +181,8 @@ def _eye(path: Path, eye: str) -> Footage:
     width, height = footage.size
     if width >= _STEREO_ASPECT * height or path.stem.endswith("-stereo"):
         box = (width // 2 if eye == "right" else 0, 0, width // 2, height)
-        return Footage(Cropped(footage.frames, box, footage.size, str(path)), (width // 2, height), files=(path,))
+        half = Cropped(footage.frames, box, footage.size, str(path))
+        return replace(footage, frames=half, size=(width // 2, height), codec=None)
     if eye == "right":
         raise DataError.at(path, f"holds only the left eye, and there is no {path.stem}-stereo.mp4")
     return footage

@@ -104,11 +104,10 @@ def _open(which: str, path: Path, place: None) -> Iterator[Recording]:
         recording.task = _instruction(recording, path, which)
         rate = rate_of(recording.columns.pop(_FREQUENCY)[()]) if _FREQUENCY in recording.columns else None
         recording.fps = None if rate == _STRIDE else rate  # RoboTwin stores its stride there, and others their rate
-        rows = _add_next_rows(recording) if "joint_action" in file else None
+        if "joint_action" in file:
+            recording.match_rows = functools.partial(Recording.keep_rows, rows=_add_next_rows(recording) - 1)
         recording.known = _known(recording.columns)
         _add_cameras(recording, path)
-        if rows:
-            recording.keep_rows(rows - 1)
         yield recording
 
 

@@ -29,6 +29,8 @@ _MEDIA = ("colors", "depths", "audios")
 _EPISODE = re.compile(r"episode_\d+")
 _MAX_JSON_BYTES = 1 << 30
 _HEAD_BYTES = 4096
+_CLOCK = "states/time/qpos"  # in seconds; some forks of the recorder add it
+_LEAST_TIMES, _RATE_TOLERANCE = 10, 0.05
 
 # The order in which Unitree's converter joins them. A hand was called `_hand` before it was `_ee`.
 _PARTS = ("left_arm", "right_arm", "left_ee", "left_hand", "right_ee", "right_hand")
@@ -69,7 +71,7 @@ def scan(path: Path, describe: Describe, numbers: Collection[int] | None = None)
         EpisodeRef(number, name, 0, task=(root / name).parent.parent.name, task_from="folder")
         for number, name in zip(own_numbers, names)
     )
-    opener = plain(functools.partial(_recording, bool(describe.task or describe.tasks)))
+    opener = plain(functools.partial(_recording, bool(describe.task or describe.tasks), describe.src_fps))
     source = list_recordings(root, refs, opener, describe, None, numbers)
     for ref in source.episodes:  # what is not read of these is reported by name
         folder = (root / ref.file).parent
@@ -89,7 +91,7 @@ def _episode_files(root: Path) -> list[str]:
     return in_walk_order(file.relative_to(root).as_posix() for file in files)
 
 
-def _recording(is_labelled: bool, path: Path, place: None) -> Recording:
+def _recording(is_labelled: bool, given_fps: float | None, path: Path, place: None) -> Recording:
     if not path.exists() or not path.stat().st_size:
         raise DataError.at(path, f"is {'empty' if path.exists() else 'missing'}, as after an aborted take")
     recording = Recording()
@@ -101,6 +103,8 @@ def _recording(is_labelled: bool, path: Path, place: None) -> Recording:
     _add_text(recording, dig(content, "text"), is_labelled)
     _add_columns(recording, frames)
     _add_cameras(recording, frames, path.parent)
+    if _CLOCK in recording.columns and (fps := given_fps or recording.fps):
+        recording.notices += _rate_notices(recording.columns[_CLOCK][:, 0], float(fps))
     if any(frame.get("idx", at) != at for at, frame in enumerate(frames)):
         recording.episode_notices.append(WarningText("`idx` skips, so frames are missing; the rest are evenly timed"))
     return recording
@@ -114,6 +118,16 @@ def _add_text(recording: Recording, text: Any, is_labelled: bool) -> None:
     elif not is_labelled:
         notice = f"the task {recording.task!r} is the recorder's default; if it is not yours, pass --task TEXT"
         recording.notices.append(WarningText(notice))
+
+
+def _rate_notices(seconds: np.ndarray, fps: float) -> list[str]:
+    """The declared rate is only what the recorder aimed at. Its steps are so uneven that only their mean counts."""
+    if len(seconds) < _LEAST_TIMES or not 0 < (duration := float(seconds[-1] - seconds[0])) < np.inf:
+        return []
+    if abs((reached := (len(seconds) - 1) / duration) - fps) <= _RATE_TOLERANCE * fps:
+        return []
+    found = f"{_CLOCK} shows about {reached:.2g} frames a second, but the episodes are read as {fps:g} fps"
+    return [WarningText(f"{found}; if that clock is right, pass --src-fps N")]
 
 
 def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
@@ -134,7 +148,7 @@ def _add_columns(recording: Recording, frames: Sequence[Mapping[str, Any]]) -> N
     joined = {f"{group}/{part}/qpos": (group, part) for group in _GROUPS for part in _PARTS}
     for key, own in rows.items():
         if (values := _numbers(own) if len(own) == len(frames) else None) is not None:
-            recording.columns[re.sub(r"(?<=/time)/qpos$", "", key)] = values  # some forks add a clock as a part
+            recording.columns[key] = values
         elif key in joined:
             raise DataError.at("", f"{key} does not hold the same number of numbers in each frame")
         else:

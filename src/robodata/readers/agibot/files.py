@@ -13,10 +13,10 @@ import numpy as np
 
 from robodata.errors import LFS_POINTER, Problem
 from robodata.mirrored import open_bytes
+from robodata.readers.agibot import PROPRIO
 from robodata.readers.files import natural
 from robodata.video.member import Member
 
-OBSERVATIONS, PROPRIO, TASK_INFO = "observations", "proprio_stats", "task_info"
 PROPRIO_FILE = "proprio_stats.h5"
 # Within an episode's folder. A tar's members may start with any folders above that.
 _VIDEO = re.compile(r"(?:videos|tactile)/(\w+?)(?:_color)?\.mp4")

@@ -14,7 +14,7 @@ from robodata.errors import DataError, Within
 from robodata.readers.hdf5 import access
 from robodata.readers.hdf5.load import open_images
 from robodata.readers.layout import naming
-from robodata.readers.layout.arrays import Array
+from robodata.readers.layout.arrays import MAX_FRAMES, Array
 from robodata.readers.layout.footage import encoded_footage
 from robodata.readers.layout.recording import Footage
 from robodata.video.frames import ArrayFrames, EncodedFrames
@@ -41,6 +41,8 @@ def has_all(file: h5py.File, *keys: str) -> bool:
 def datasets_of(file: h5py.File, skip: tuple[str, ...] = ()) -> dict[str, h5py.Dataset]:
     """Return the datasets by their paths, without the empty ones, which stand for what was not recorded."""
     arrays = access.contents_of(file, skip).arrays
+    if key := next((key for key, array in arrays.items() if array.rows > MAX_FRAMES), None):
+        raise DataError.at("", f"{key} has {arrays[key].rows:,} rows, over the limit of {MAX_FRAMES:,} for an episode")
     return {key: file[key] for key, array in arrays.items() if 0 not in array.shape}
 
 

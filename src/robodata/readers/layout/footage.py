@@ -24,7 +24,8 @@ def video_footage(path: Path) -> tuple[Footage, Track]:
     """Return the frames that a player shows, and the file's index."""
     track = read_track(path)
     clip = VideoClip(path, track.shown.start, len(track.shown))
-    return Footage(clip, track.size, codec=track.codec if _can_be_copied(track) else None, files=(path,)), track
+    codec = track.codec if _can_be_copied(track) else None
+    return Footage(clip, track.size, is_video=True, codec=codec, files=(path,)), track
 
 
 def _can_be_copied(track: Track) -> bool:

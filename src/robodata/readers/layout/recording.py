@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 from robodata.episode import Episode, EpisodeRef, FrameSource
-from robodata.errors import DataError, Problem
+from robodata.errors import DataError, Problem, WarningText
 from robodata.formats.subtasks import LANGUAGE, Span, subtask_column
 from robodata.readers.layout.arrays import Array
+from robodata.readers.layout.images import Window
 from robodata.readers.layout.records import CameraArray, Column, Known, Layout
 from robodata.readers.layout.values import clock_notices, join_columns
 from robodata.video.frames import Swapped, pick
@@ -32,6 +33,7 @@ class Footage:
     frames: FrameSource
     size: tuple[int, int]  # (width, height)
     depth_type: np.dtype | None = None  # of its pixels, if it holds depth
+    is_video: bool = False
     codec: str | None = None  # of a video whose packets can be copied
     files: tuple[Path, ...] = ()  # where it lies outside the episode's file: a video, or a folder of images
 
@@ -45,8 +47,10 @@ class Footage:
 class Recording:
     known: Known = field(default_factory=Known)
     columns: dict[str, Any] = field(default_factory=dict)  # by key: arrays, or what has their shape, dtype and slices
-    cameras: dict[str, Footage] = field(default_factory=dict)  # by key
-    broken: dict[str, Problem] = field(default_factory=dict)  # why a camera of `known` cannot be read, by its key
+    openers: dict[str, Callable[[], Footage]] = field(default_factory=dict)  # of the cameras, by key
+    cameras: dict[str, Footage] = field(default_factory=dict)  # by key, once `open_cameras` has run
+    broken: dict[str, Problem] = field(default_factory=dict)  # why the others cannot be opened
+    match_rows: Callable[[Recording], None] | None = None  # runs after that, and may call `keep_rows`
     left_out: dict[str, str] = field(default_factory=dict)  # other things that it holds, each with "as ..." why
     task: str | None = None
     fields: dict[str, Any] = field(default_factory=dict)
@@ -68,18 +72,24 @@ class Recording:
 
     def keep_rows(self, rows: int) -> None:
         """End the episode early: cut every column and camera that has a row more than this."""
-        self.columns = {k: v[:rows] if v.shape[:1] == (rows + 1,) else v for k, v in self.columns.items()}
+        self.columns = {k: Window(v, 0, rows) if v.shape[:1] == (rows + 1,) else v for k, v in self.columns.items()}
         for key, footage in self.cameras.items():
             if len(footage.frames) == rows + 1:
                 self.cameras[key] = replace(footage, frames=pick(footage.frames, np.arange(rows)))
 
     def add_camera(self, camera: CameraArray, open_footage: Callable[[], Footage]) -> None:
-        """Add a camera that the format knows. If it cannot be opened, that is a fault of its feature alone."""
         self.known = replace(self.known, cameras=(*self.known.cameras, camera))
-        try:
-            self.cameras[camera.key] = open_footage()
-        except DataError as error:
-            self.broken[camera.key] = error.problems[0]
+        self.openers[camera.key] = open_footage
+
+    def open_cameras(self) -> None:
+        """Open them for listing. One that cannot be opened is a fault of its feature alone."""
+        for key, open_footage in self.openers.items():
+            try:
+                self.cameras[key] = open_footage()
+            except DataError as error:
+                self.broken[key] = error.problems[0]
+        if self.match_rows:
+            self.match_rows(self)
 
 
 # Takes an episode's file and the reader's own note of where the rest lies. It is sent to workers, so it must pickle.
@@ -91,6 +101,9 @@ class Detail:
     layout: Layout
     place: Any
     files: tuple[tuple[Path, str], ...] = ()  # other files and folders, each with the camera that needs it, if one does
+    videos: Mapping[str, FrameSource] = field(
+        default_factory=dict
+    )  # by key; so that one that is dropped stays unopened
 
 
 def plain(read: Callable[[Path, Any], Recording]) -> Open:
@@ -115,14 +128,13 @@ class Loader:
         layout: Layout = ref.detail.layout
         with self.open(self.root / ref.file, ref.detail.place) as recording:
             episode = read_columns(layout, ref, lambda key: recording.read(key, 0, ref.length), self.fps)
-        if lost := [recording.broken[camera.key] for camera in layout.cameras if camera.key in recording.broken]:
-            raise DataError("", lost)  # since it was listed
-        frames = {camera: recording.cameras[camera.key].frames for camera in layout.cameras}
-        columns = dict(episode.columns)
+            frames = {camera: _frames(recording, ref, camera.key) for camera in layout.cameras}
+        columns, notices = dict(episode.columns), [*recording.episode_notices, *episode.notices]
         if self.own_fps and recording.subtasks is not None:
             columns[LANGUAGE] = subtask_column(recording.subtasks, ref.length, self.own_fps)
-        notices = (*recording.episode_notices, *episode.notices)
-        return replace(episode, columns=columns, cameras=in_rgb(frames, self.swap), notices=notices)
+            if any(start >= ref.length for start, _, _ in recording.subtasks):
+                notices.append(WarningText("subtasks that start after the last frame are left out"))
+        return replace(episode, columns=columns, cameras=in_rgb(frames, self.swap), notices=tuple(notices))
 
     def files_of(self, ref: EpisodeRef, without: Collection[str]) -> Iterator[Path]:
         """Yield the files to download ahead of an episode, unless they belong to the cameras in `without`."""
@@ -130,6 +142,11 @@ class Loader:
         needed = (path for path, camera in (ref.detail.files if ref.detail else ()) if camera not in without)
         for path in dict.fromkeys(needed):
             yield from sorted(path.iterdir()) if path.is_dir() else [path]
+
+
+def _frames(recording: Recording, ref: EpisodeRef, key: str) -> FrameSource:
+    frames = ref.detail.videos.get(key) or recording.openers[key]().frames
+    return pick(frames, np.arange(ref.length)) if len(frames) > ref.length else frames
 
 
 def in_rgb(frames: Mapping[CameraArray, FrameSource], swap: bool) -> dict[str, FrameSource]:

@@ -63,6 +63,7 @@ def _within(file: Path, problem: Problem) -> Problem:
 @dataclass
 class RecordingListing(Listing):
     broken: dict[int, dict[str, Problem]] = field(default_factory=dict)  # cameras, by episode number and feature
+    depth: set[str] = field(default_factory=set)  # those of them that hold depth
     codecs: dict[str, set[str | None]] = field(default_factory=dict)  # of each camera, over all episodes
 
     def __post_init__(self) -> None:
@@ -86,6 +87,7 @@ class RecordingListing(Listing):
         self.items.append(Listed(replace(ref, faults=faults, detail=None)))
 
     def _add_recording(self, root: Path, ref: EpisodeRef, recording: Recording) -> None:
+        recording.open_cameras()
         arrays = recording.arrays
         self.keys.update(dict.fromkeys([*arrays, *recording.broken]))
         self.notices.update(dict.fromkeys(recording.notices))
@@ -93,24 +95,29 @@ class RecordingListing(Listing):
         images = (key for key in recording.columns if naming.picture_kind(key, arrays[key]))
         left_out = {**dict.fromkeys(images, "as they are not among the format's cameras"), **recording.known.left_out}
         item = self.lister.episode(ref, arrays, recording.read, replace(recording.known, left_out=left_out))
-        for camera in item.layout.cameras:
-            if camera.key not in recording.cameras:
-                raise UsageError(f"--map {camera.feature}={camera.key}: that array is not one of the format's cameras")
         item.fps, item.robot = recording.fps, recording.robot
         stored = stored_values(item.layout.constants, arrays, recording.read) | recording.fields
         fields = {**episode_fields(stored, "entry", self.inventory), **ref.fields}
-        files = [(path, "") for path in recording.files]
-        files += [(path, c.feature) for c in item.layout.cameras for path in recording.cameras[c.key].files]
-        self.side_files.update({path: None for path, _ in files})
-        item.ref = replace(item.ref, fields=fields, detail=Detail(item.layout, ref.detail, tuple(files)))
+        item.ref = replace(item.ref, fields=fields, detail=self._detail(item, recording))
         if task := self._task(item, recording):
             item.ref = replace(item.ref, task=task, task_from="source")
         if recording.subtasks is not None:
             item.entries = {**(item.entries or {}), LANGUAGE: LANGUAGE_FEATURE}
-        for camera in item.layout.cameras:
-            self.codecs.setdefault(camera.feature, set()).add(recording.cameras[camera.key].codec)
         self.note_broken(root, ref, recording)
         self.add([item])
+
+    def _detail(self, item: Listed, recording: Recording) -> Detail:
+        """Return what the loader needs, and note the episode's other files and its codecs."""
+        files, videos = [(path, "") for path in recording.files], {}
+        for camera in item.layout.cameras:
+            if (footage := recording.cameras.get(camera.key)) is None:
+                raise UsageError(f"--map {camera.feature}={camera.key}: that array is not one of the format's cameras")
+            self.codecs.setdefault(camera.feature, set()).add(footage.codec)
+            files += [(path, camera.feature) for path in footage.files]
+            if footage.is_video:
+                videos[camera.key] = footage.frames
+        self.side_files.update({path: None for path, _ in files})
+        return Detail(item.layout, item.ref.detail, tuple(files), videos)
 
     def _task(self, item: Listed, recording: Recording) -> str | None:
         """The reader knows where its format keeps the task, unless the user names an array."""
@@ -123,6 +130,9 @@ class RecordingListing(Listing):
     def note_broken(self, root: Path, ref: EpisodeRef, recording: Recording) -> None:
         features = {camera.key: camera.feature for camera in recording.known.cameras}
         features |= {find_key(mapped.keys[0], features) or "": mapped.camera for mapped in self.keymap.features}
+        self.depth.update(
+            features[c.key] for c in recording.known.cameras if c.depth_unit and c.key in recording.broken
+        )
         for key, problem in recording.broken.items():
             self.broken.setdefault(ref.number, {})[features[key]] = _within(root / ref.file, problem)
 
@@ -137,7 +147,8 @@ class RecordingListing(Listing):
 
     def with_broken_cameras(self, source: Source) -> Source:
         """Say why an episode lacks a camera. One that no episode can give stays in the schema, so it can be dropped."""
-        nowhere = {key: Camera(0, 0) for own in self.broken.values() for key in own if key not in source.schema.cameras}
+        keys = (key for own in self.broken.values() for key in own if key not in source.schema.cameras)
+        nowhere = {key: Camera(0, 0, depth_unit="mm" if key in self.depth else None) for key in keys}
 
         def with_causes(ref: EpisodeRef) -> EpisodeRef:
             broken = self.broken.get(ref.number, {})

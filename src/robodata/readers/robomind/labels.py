@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from robodata.errors import DataError
+from robodata.formats.sheets import TITLE_ROWS, csv_rows, heading_key
 from robodata.formats.subtasks import Span
 from robodata.formats.text import read_text
 from robodata.readers.hdf5.access import dig, text_of
 from robodata.readers.jsonfiles import read_json
 
+_COLUMNS = ("task", "instruction")
 _MAX_STEPS_BYTES = 512 << 20
 _FRAME = re.compile(r"(?:.*_)?(\d{1,9})(?:\.\w+)?")  # as in camera_top_0023.jpg
 
@@ -22,10 +22,13 @@ EpisodeName = tuple[str, str]  # the task's folder, and the episode's
 
 def read_instructions(path: Path, notices: list[str]) -> dict[str, str]:
     """Return the instruction by the task's folder. Where a name repeats, its first row counts."""
-    rows = csv.DictReader(io.StringIO(read_text(path, notices)))
-    if not {"task", "instruction"} <= set(rows.fieldnames or ()):
+    rows = [cells for _, cells in csv_rows(read_text(path, notices), path, notices)]
+    headings = (list(map(heading_key, cells)) for cells in rows[:TITLE_ROWS])
+    at, heading = next(((at, own) for at, own in enumerate(headings) if {*_COLUMNS} <= {*own}), (0, []))
+    if not heading:
         raise DataError.at(path, "has no columns headed task and instruction")
-    return {row["task"].strip(): row["instruction"].strip() for row in reversed(list(rows)) if row["instruction"]}
+    task, instruction = map(heading.index, _COLUMNS)
+    return {cells[task]: cells[instruction] for cells in rows[:at:-1] if len(cells) > max(task, instruction)}
 
 
 def read_steps(path: Path, notices: list[str]) -> dict[EpisodeName, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -96,11 +97,13 @@ def _stores_under(folder: Path, depth: int, most: int | None = None) -> Iterator
         yield folder / _REAL_ROBOT
         return
     try:
-        visible = [path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX"]
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in entries if entry.is_dir() or entry.name.lower().endswith(".zip")]
     except OSError:
         return  # opening reports it among the files that are not read
-    candidates = (path for path in visible if path.suffix.lower() in ("", ".zarr", ".zip") or path.is_dir())
-    for path in sorted(candidates, key=lambda path: (most and not _is_store(path), natural(path.name)))[:most]:
+    names = [name for name in names if not name.startswith(".") and name != "__MACOSX"]
+    tried = names if most is None else sorted(names, key=lambda name: (".zarr" not in name, name))[:most]
+    for path in (folder / name for name in sorted(tried, key=natural)):
         if (path / RECORD).exists() or (path.suffix.lower() == ".zip" and _is_store(path.with_suffix(""))):
             continue
         if _is_store(path):

@@ -104,6 +104,7 @@ class BufferListing(RecordingListing):
             cameras = Recording(replace(project.known, may_be_padded=False))
             if folder:
                 self._add_videos(cameras, buffer, folder, video_keys, number, arrays)
+            cameras.open_cameras()
             self.note_broken(root, own, cameras)
             try:
                 item = self._episode(own, {**arrays, **cameras.arrays}, read, cameras, split.per_episode)
