@@ -22,7 +22,7 @@ def _flat(values):
     return values[:, 0] if values.shape[1] == 1 else values
 
 
-def _episodes(source):
+def stamped_episodes(source):
     """Yield each episode with the RGB images of its cameras, by their short names."""
     for stamp, episode in enumerate(source.dataset.episodes, source.first_stamp):
         cameras = enumerate(source.dataset.cameras.items())
@@ -32,7 +32,7 @@ def _episodes(source):
         )
 
 
-def _extras(episode, prefix="", done="dones"):
+def extras_of(episode, prefix="", done="dones"):
     """Return the features besides the state and action, under the keys that a recorder would give them."""
     return {
         done if key == DONE else prefix + key.removeprefix("observation."): _flat(values)
@@ -55,8 +55,8 @@ def _write_episode_file(source, episode, datasets, **attributes):
 
 
 def generic_hdf5(source):
-    for episode, images in _episodes(source):
-        datasets = {"state": episode.columns[STATE], "action": episode.columns[ACTION], **_extras(episode)}
+    for episode, images in stamped_episodes(source):
+        datasets = {"state": episode.columns[STATE], "action": episode.columns[ACTION], **extras_of(episode)}
         for name, frames in images.items():
             datasets[f"images/{name}"] = hdf5.ragged(hdf5.picture_files(frames)) if source.jpeg else frames
         datasets["task"] = np.char.encode(_task_array(episode), "utf-8")
@@ -64,33 +64,33 @@ def generic_hdf5(source):
 
 
 def aloha(source):
-    for episode, images in _episodes(source):
+    for episode, images in stamped_episodes(source):
         datasets = {"observations/qpos": episode.columns[STATE], "action": episode.columns[ACTION]}
         for name, frames in images.items():  # the recorder swaps red and blue in its JPEGs
             stored = hdf5.padded(hdf5.picture_files(frames[..., ::-1])) if source.jpeg else frames
             datasets[f"observations/images/{name}"] = stored
-        _write_episode_file(source, episode, {**datasets, **_extras(episode, "observations/")})
+        _write_episode_file(source, episode, {**datasets, **extras_of(episode, "observations/")})
 
 
 def h2r(source):
-    for episode, images in _episodes(source):
+    for episode, images in stamped_episodes(source):
         state = episode.columns[STATE]
         datasets = {"end_position": state[:, :6], "gripper_state": state[:, 6], "action": episode.columns[ACTION]}
         datasets.update({f"cam_data/{name}_camera": frames[..., ::-1] for name, frames in images.items()})
-        _write_episode_file(source, episode, {**datasets, **_extras(episode)})
+        _write_episode_file(source, episode, {**datasets, **extras_of(episode)})
 
 
-def robomimic_task(task):
+def robomimic_task(task, cameras):
     return {"ep_meta": json.dumps({"lang": task})}
 
 
 def robomimic(source):
     datasets, attributes = {}, {"data": {"env_args": hdf5.env_args(source.dataset.fps)}}
-    for episode, images in _episodes(source):
+    for episode, images in stamped_episodes(source):
         parts = zip(("eef_pos", "eef_quat", "gripper_qpos"), np.split(episode.columns[STATE], [3, 7], axis=1))
         own = {f"obs/robot0_{name}": values for name, values in parts}
         own.update({f"obs/{name}_image": frames for name, frames in images.items()})
-        own.update(actions=episode.columns[ACTION], **_extras(episode, "obs/"))
+        own.update(actions=episode.columns[ACTION], **extras_of(episode, "obs/"))
         group = f"data/demo_{episode.number}"
         datasets.update({f"{group}/{key}": values for key, values in own.items()})
         attributes[group] = episode.fields
@@ -101,8 +101,8 @@ def robomimic(source):
 
 def npz(source):
     Path(source.dataset.name).mkdir()
-    for episode, images in _episodes(source):
-        arrays = {"state": episode.columns[STATE], "actions": episode.columns[ACTION], **_extras(episode), **images}
+    for episode, images in stamped_episodes(source):
+        arrays = {"state": episode.columns[STATE], "actions": episode.columns[ACTION], **extras_of(episode), **images}
         path = Path(source.dataset.name, f"episode_{episode.number}.npz")
         np.savez(path, **arrays, task=_task_array(episode), fps=source.dataset.fps, **episode.fields)
 
@@ -110,8 +110,8 @@ def npz(source):
 def rlds(source):
     """Each split is in shards of two episodes."""
     records = {}
-    for episode, images in _episodes(source):
-        extras = _extras(episode)
+    for episode, images in stamped_episodes(source):
+        extras = extras_of(episode)
         steps = {"next": {"done": extras.pop("dones")}} if "dones" in extras else {}
         cameras = {name: tfrecords.Stored(frames, "JPEG" if source.jpeg else "PNG") for name, frames in images.items()}
         steps["observation"] = {"state": episode.columns[STATE], **extras, **cameras}

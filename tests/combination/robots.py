@@ -15,7 +15,7 @@ _JOINTS = ("pan", "lift", "elbow", "gripper")
 
 @dataclass(frozen=True)
 class Robot:
-    name: str
+    name: str | None
     state: tuple[str, ...]
     action: tuple[str, ...]
     cameras: tuple[str, str]
@@ -32,7 +32,27 @@ PANDA = Robot(
     deltas=True,
 )
 SO100 = Robot("so100", _JOINTS, _JOINTS, ("top", "wrist"))
-ROBOTS = (XARM, ALOHA, PANDA, SO100)
+
+
+def _numbered(stem, count):
+    return tuple(f"{stem}_{number}" for number in range(count))
+
+
+def _moved_by_targets(name, joints, cameras):
+    return Robot(name, joints, joints, cameras)
+
+
+_AGIBOT = (*_numbered("left_arm", 7), *_numbered("right_arm", 7), "left_gripper", "right_gripper")
+_AGIBOT += ("head_yaw", "head_pitch", "waist_pitch", "waist_lift")
+_TWIN = (*_numbered("left_arm", 6), "left_gripper", *_numbered("right_arm", 6), "right_gripper")
+# Those of public datasets. The files of two of them do not name the robot.
+UNITREE = _moved_by_targets(None, (*_numbered("left_arm", 3), "left_gripper"), ("color_1", "color_2"))
+DROID = _moved_by_targets("franka", (*_numbered("joint", 7), "gripper"), ("wrist_left", "exterior_1_left"))
+AGIBOT = Robot("agibot_g1", _AGIBOT, (*_AGIBOT, "base_linear_velocity", "base_angular_velocity"), ("hand_left", "head"))
+ROBOMIND = _moved_by_targets("ur_1rgb", (*_numbered("joint", 6), "gripper"), ("camera_left", "camera_top"))
+ROBOTWIN = _moved_by_targets(None, _TWIN, ("cam_head", "cam_left_wrist"))
+OF_DATASETS = (UNITREE, DROID, AGIBOT, ROBOMIND, ROBOTWIN)
+ROBOTS = (*(XARM, ALOHA, PANDA, SO100) * 3, *OF_DATASETS)
 
 # Features that a source may have besides its state and action, one for each way of resampling a column.
 EXTRAS = {
@@ -66,7 +86,8 @@ def _target_motion(robot, random, moves, is_open):
     joints = random.uniform(50, 90, width) + np.cumsum(_steps(random, moves, width, 0.5, 2), axis=0)
     joints += _noise(random, joints.shape)
     state = np.where(["gripper" in name for name in robot.state], is_open, joints)
-    return {STATE: state, ACTION: np.concatenate([state[1:], state[-1:]])}
+    action = np.concatenate([state[1:], state[-1:]])
+    return {STATE: state, ACTION: np.pad(action, [(0, 0), (0, len(robot.action) - width)])}  # a base stands still
 
 
 def _delta_motion(robot, random, moves, is_open):

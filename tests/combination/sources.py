@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from support.stamps import cells, stamp
 
-from combination import formats
+from combination import formats, public_formats, robots
 from combination.dice import Dice
 from combination.model.data import ACTION, CAMERA_PREFIX, STATE, Camera, Command, Dataset, Episode
 from combination.model.synchronising import synchronise
@@ -36,16 +36,20 @@ class Kind:
     has_float64: bool = True
     has_partial_marks: bool = True  # some episodes may have a success mark while others have none
     field_prefix: str | None = None  # each field of an episode is also a feature, named with this prefix
-    task_fields: Callable = lambda task: {}  # the fields of an episode in which the format keeps its task
+    own_fields: Callable = lambda task, cameras: {}  # the fields that the format gives an episode
     has_streams: bool = False  # each feature and camera has its own times
     is_bag: bool = False  # it also has log times, and its joints, whose order varies, are sorted by name
     has_marks: bool = True  # of success
     tasks: str = "frame"  # there is one task for each "frame", "episode" or "folder"
+    has_extras: bool = True  # features besides the state and the action
+    dtype: type | None = None  # of a format that has one type of number
+    codec: str | None = None  # of a format whose cameras are always video
 
 
 _LEROBOT = {"has_names": True, "has_video": True, "has_splits": True, "has_numbers": False}
 _TIMED = {"has_streams": True, "tasks": "episode"}
 _BAG = {**_TIMED, "is_bag": True, "has_marks": False}
+_DATASET = {"has_extras": False, "tasks": "episode", "has_marks": False}
 KINDS = {
     "lerobot-v2.0": Kind(partial(formats.lerobot, version="v2.0"), **_LEROBOT),
     "lerobot-v2.1": Kind(partial(formats.lerobot, version="v2.1"), **_LEROBOT),
@@ -53,7 +57,7 @@ KINDS = {
     "hdf5": Kind(formats.generic_hdf5),
     "aloha": Kind(formats.aloha, ALOHA, fps=50, tasks="folder"),
     "h2r": Kind(formats.h2r, XARM, fps=30, tasks="folder"),
-    "robomimic": Kind(formats.robomimic, PANDA, has_splits=True, tasks="episode", task_fields=formats.robomimic_task),
+    "robomimic": Kind(formats.robomimic, PANDA, has_splits=True, tasks="episode", own_fields=formats.robomimic_task),
     "npz": Kind(formats.npz),
     "rlds": Kind(
         formats.rlds,
@@ -68,6 +72,28 @@ KINDS = {
     "ros-db3": Kind(partial(formats.bags, container="db3"), **_BAG),
     "ros-mcap": Kind(partial(formats.bags, container="mcap"), **_BAG),
     "folder": Kind(formats.folder, **_TIMED),
+    "zarr": Kind(public_formats.zarr, has_numbers=False, has_partial_marks=False),
+    "unitree": Kind(public_formats.unitree, robots.UNITREE, dtype=np.float64, **_DATASET),
+    "droid": Kind(
+        public_formats.droid,
+        robots.DROID,
+        fps=15,
+        has_numbers=False,
+        own_fields=public_formats.droid_fields,
+        **{**_DATASET, "has_marks": True},
+    ),
+    "agibot": Kind(
+        public_formats.agibot, robots.AGIBOT, fps=30, codec="h264", own_fields=public_formats.agibot_fields, **_DATASET
+    ),
+    "robomind": Kind(
+        public_formats.robomind,
+        robots.ROBOMIND,
+        fps=30,
+        has_numbers=False,
+        own_fields=public_formats.robomind_fields,
+        **{**_DATASET, "tasks": "folder"},
+    ),
+    "robotwin": Kind(public_formats.robotwin, robots.ROBOTWIN, fps=25, **_DATASET),
 }
 
 
@@ -111,6 +137,8 @@ def _draw_kind_and_setup(dice, setup):
     kind, setup = KINDS[kind_name], setup.varied(dice)
     if not kind.robot and dice.chance(0.12):
         setup = replace(setup, cameras=(OTHER_CAMERA, *setup.cameras[1:]))
+    if not kind.has_extras:
+        setup = replace(setup, extras=())
     if kind.is_bag:
         joints = tuple(sorted(setup.robot.state))
         setup = replace(setup, robot=replace(setup.robot, state=joints, action=joints))
@@ -122,7 +150,7 @@ def draw_source(dice: Dice, setup, name, first_stamp):
     kind = KINDS[kind_name]
     robot, is_named = setup.robot, bool(kind.robot) or (kind.has_names and dice.chance(0.85))
     names = {STATE: robot.state, ACTION: robot.action} if is_named or kind.has_streams else {}
-    camera = Camera(setup.size, setup.codec if kind.has_video else "raw")
+    camera = Camera(setup.size, setup.codec if kind.has_video else kind.codec or "raw")
     episodes = (_draw_recordings if kind.has_streams else _draw_episodes)(dice, kind, setup, name, first_stamp)
     dataset = Dataset(
         name=name,
@@ -145,6 +173,8 @@ def _weight(kind, robot):
     """A format that suits only one robot is drawn more often for it. Deltas cannot be synchronised."""
     if kind.has_streams and robot.deltas:
         return 0
+    if kind.robot == robot and robot in robots.OF_DATASETS:
+        return 20
     return 1 if kind.robot is None else 4 if kind.robot == robot else 0
 
 
@@ -152,7 +182,7 @@ def _draw_episodes(dice, kind, setup, folder, first_stamp):
     count = dice.between(3, 4)
     numbers = sorted(dice.sample(range(12), count)) if kind.has_numbers and dice.chance(0.5) else range(count)
     training = dice.between(1, count - 1) if kind.has_splits and dice.chance(0.4) else count
-    dtype = np.float64 if kind.has_float64 and dice.chance(0.2) else np.float32
+    dtype = kind.dtype or (np.float64 if kind.has_float64 and dice.chance(0.2) else np.float32)
     marked_share = dice.pick([0, 0.6, 1] if kind.has_partial_marks else [0, 1])
     episodes = []
     for at, number in enumerate(numbers):
@@ -164,8 +194,8 @@ def _draw_episodes(dice, kind, setup, folder, first_stamp):
             for camera, name in enumerate(setup.cameras)
         }
         tasks = np.array([folder] * length if kind.tasks == "folder" else _draw_tasks(dice, kind, length))
-        fields = {"success": dice.chance(0.6)} if dice.chance(marked_share) else {}
-        fields.update(kind.task_fields(str(tasks[0])))
+        fields = {"success": dice.chance(0.6)} if kind.has_marks and dice.chance(marked_share) else {}
+        fields.update(kind.own_fields(str(tasks[0]), setup.cameras))
         if kind.field_prefix:
             columns.update({kind.field_prefix + key: np.full((length, 1), value) for key, value in fields.items()})
         split = "train" if at < training else "test"
