@@ -95,9 +95,11 @@ def _size(source: Source) -> int | None:
         return None
     own = (os.path.join(source.root, file) for file in {ref.file for ref in source.episodes})  # noqa: PTH118
     total = 0
-    for path in {*own, *map(str, source.files), *map(str, source.side_files.values())}:
+    paths = {*own, *map(str, source.files), *map(str, source.side_files.values())}
+    inner = {f"{folder}{os.sep}{name}" for path in paths for folder, _, names in os.walk(path) for name in names}
+    for path in paths | inner:  # a folder stands for its files, such as a Zarr array's chunks
         with contextlib.suppress(OSError):
-            total += Path(path).stat().st_size
+            total += 0 if Path(path).is_dir() else Path(path).stat().st_size
     return total
 
 
