@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pytest
 import typer
-from support import REPOSITORY, robodata
+from support import REPOSITORY, robodata, viewing
 from support.inline import inline_workers
 
 from robodata import RobodataError
@@ -63,6 +63,9 @@ def run_line(line):
     program, *arguments = shlex.split(line, comments=True)
     if program == "cd":
         os.chdir(*arguments)
+    elif arguments[:1] == ["view"]:
+        with viewing.serving(*arguments[1:]) as server:
+            assert server.json("api/dataset")
     elif program == "robodata":
         status, error = run_here(arguments)
         assert status == (1 if "# fails" in line else 0), f"{line}\n{error}"

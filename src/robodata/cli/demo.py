@@ -17,7 +17,9 @@ def demo(
     sample: Annotated[
         str | None,
         typer.Option(
-            "--sample", metavar="NAME", help="Draw a guide's sample instead: hdf5, bags, days, flawed or lerobot."
+            "--sample",
+            metavar="NAME",
+            help="Draw a guide's sample: hdf5, bags, days, flawed, lerobot or rlds.",
         ),
     ] = None,
 ) -> None:

@@ -18,8 +18,8 @@ _GENERAL_FLAGS = ("--json", "--quiet", "--verbose", "-h", "--help")
 
 # What -h shows of the commands that have too many options for one screen.
 COMMON_FLAGS = {
-    "convert": "--output --to --src --task --src-fps --episodes --cameras --fps --workers --dry-run --verify",
-    "merge": "--output --to --exclude --min-frames --rename --common-features --fps --size --dry-run --verify",
+    "convert": "--output --into --to --src --task --src-fps --episodes --fps --workers --dry-run --verify",
+    "merge": "--output --edits --exclude --min-frames --rename --common-features --fps --size --dry-run --verify",
     "resample": "--output --arm --fps --motion --gripper --actions --plot --plan-only --dry-run --verify",
     "inspect": "--html --write-map --src --map --src-option --json",
     "view": "--edits --port --no-browser --src --map --src-option --src-fps",

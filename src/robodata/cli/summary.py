@@ -38,16 +38,23 @@ def summary(result: Result) -> str:
 
 
 def next_command(result: Result) -> list[str]:
-    """Return the command that checks a LeRobot output, or shows one that is checked already."""
-    if not result.published or not (result.output / "meta/info.json").is_file():
+    """Return the command that checks an output, or that shows one which is checked already."""
+    record_file, instructions = result.output / "meta/robodata.json", result.output / "TRAINING.md"
+    has_checks = instructions.is_file() or (result.output / "meta/info.json").is_file()
+    if not (result.published and has_checks and record_file.is_file()) or result.address:
         return []
-    if "verify" in result.stage_seconds:
-        return ["robodata", "inspect", str(result.output), "--html", "report.html"]
-    record = json.loads((result.output / "meta/robodata.json").read_bytes())
-    # Shards may have run in another folder, from which the sources' names count.
-    sources = [name for name in dict.fromkeys(source["name"] for source in record["sources"]) if Path(name).exists()]
-    against = [word for name in sources for word in ("--against", name)] if len(sources) <= _SOURCES_NAMED else []
-    return ["robodata", "validate", str(result.output), *against]
+    if "verify" not in result.stage_seconds:
+        return ["robodata", "validate", str(result.output), *_against(record_file, result.output)]
+    if instructions.is_file():
+        return ["cat", str(instructions)]
+    return ["robodata", "inspect", str(result.output), "--html", "report.html"]
+
+
+def _against(record_file: Path, output: Path) -> list[str]:
+    """Return the flags that name an output's sources, if they are few and can be found from this folder."""
+    names = dict.fromkeys(source["name"] for source in json.loads(record_file.read_bytes())["sources"])
+    found = [name for name in names if Path(name).exists() and not output.samefile(name)]
+    return [word for name in found for word in ("--against", name)] if len(found) <= _SOURCES_NAMED else []
 
 
 def _skipped_lines(skipped: Sequence[str]) -> list[str]:

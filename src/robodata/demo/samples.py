@@ -10,6 +10,7 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
+from robodata import api
 from robodata.demo.bags import write_bag
 from robodata.demo.scene import SIZE, Take, next_rows
 from robodata.episode import ACTION, STATE
@@ -70,6 +71,12 @@ def _clean(folder: Path) -> None:
     _write_lerobot(folder, map(_Episode.of, _takes(4, seed=7)))
 
 
+def _rlds(folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        _clean(source := Path(scratch, "cube_on_plate"))
+        api.convert(source, folder, to="rlds")
+
+
 def _write_lerobot(folder: Path, episodes: Iterable[_Episode], camera: str = "top", fps: int = 30) -> None:
     joints = {"dtype": "float32", "shape": (len(_JOINTS),), "names": list(_JOINTS)}
     video = {"dtype": "video", "shape": (SIZE[1] // _SHRINK, SIZE[0] // _SHRINK, 3)}
@@ -85,6 +92,7 @@ SAMPLES: dict[str, Callable[[Path], None]] = {
     "days": _days,
     "flawed": _flawed,
     "lerobot": _clean,
+    "rlds": _rlds,
 }
 
 
