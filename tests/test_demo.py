@@ -3,8 +3,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from support import digests, h2r, robodata
 from support.plain import Plain
+
+from robodata import DataError, RobodataError, UsageError
+from robodata.demo import samples
 
 
 def test_demo_draws_converts_and_can_run_twice():
@@ -21,6 +25,18 @@ def test_demo_leaves_a_real_recording_alone():
     before = digests("mine")
     assert "no demo" in robodata("demo", "mine", status=1).stderr
     assert digests("mine") == before and not Path("mine/h2r_lerobot").exists()
+
+
+def test_a_sample_never_replaces_a_folder_and_is_whole_or_absent(monkeypatch):
+    Path("mine/hdf5").mkdir(parents=True)
+    with pytest.raises(DataError, match="exists already"):
+        samples.draw_sample("hdf5", Path("mine"))
+    with pytest.raises(UsageError, match="Did you mean bags"):
+        samples.draw_sample("bag", Path("mine"))
+    monkeypatch.setitem(sys.modules, "rosbags.rosbag2", None)
+    with pytest.raises(RobodataError, match=r"\[ros\]"):
+        samples.draw_sample("bags", Path("mine"))
+    assert list(Path("mine").rglob("*")) == [Path("mine/hdf5")]
 
 
 def test_the_command_line_starts_without_the_heavy_libraries():
