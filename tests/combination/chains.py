@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from combination.appending import draw_runs
 from combination.dice import Dice
 from combination.model import predict
 from combination.model.data import ACTION, STATE, Command, Dataset, Refusal
@@ -14,6 +15,7 @@ from combination.sources import Setup, Source, draw_source
 _LEAST_EPISODES, _MOST_FRAMES = 2, 160
 _STAMPS_A_SOURCE = 8
 _REFUSALS_RUN = 0.2  # the share of the refused commands that stay in the chain
+_APPENDS = 0.4  # the share of the commands that are tried as two runs with --into
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Chain:
     sources: list[Source] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)  # those that must be refused too
     datasets: dict[str, Dataset] = field(default_factory=dict)  # sources and outputs, as if ISR kept every frame
+    appends: dict[str, tuple[Command, Command]] = field(default_factory=dict)  # the outputs that take two runs
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,9 @@ def draw_chain(seed):
         chain.commands += step.commands
         for dataset in (*(source.dataset for source in step.sources), step.result):
             chain.datasets[dataset.name] = dataset
+        own_dice = Dice(1_000_000 * number + seed)
+        if own_dice.chance(_APPENDS) and (runs := draw_runs(own_dice, step.commands[-1], chain.datasets)):
+            chain.appends[step.result.name] = runs
     return chain
 
 

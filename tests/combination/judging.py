@@ -152,7 +152,8 @@ def check_through_lerobot(runner, command, datasets, backend):
 
 def _warns_of_open_gops(name, error):
     """The notice must be about the camera that lerobot's error names."""
-    notices = json.loads(Path(name, "meta/robodata.json").read_text())["episode_notices"]
+    record = json.loads(Path(name, "meta/robodata.json").read_text())
+    notices = [notice for run in (record, *record.get("appends", ())) for notice in run["episode_notices"]]
     return any(
         "open GOPs" in notice and "--gop 2" in notice and f"/{notice.split()[0]}/" in error for notice in notices
     )

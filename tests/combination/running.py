@@ -9,7 +9,7 @@ import os
 import shlex
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
@@ -39,7 +39,29 @@ class Runner:
     def write(self, command):
         """Run a writing command, or all of its shards and then finalize. Return the last outcome."""
         self._outputs.add(command.output)
-        arguments = [command.verb, *command.sources, "-o", command.output, "--json"]
+        is_final = not any(other.output == command.output for other in self._later(command))
+        if is_final and (runs := self._chain.appends.get(command.output)):
+            return self._write_in_turn(runs)
+        return self._write(command, "-o")
+
+    def _later(self, command):
+        """The commands that follow one in the chain, if it is there. Attempts that are refused share an output."""
+        places = [at for at, other in enumerate(self._chain.commands) if other is command]
+        return self._chain.commands[places[0] + 1 :] if places else []
+
+    def _write_in_turn(self, runs):
+        """Return an outcome that sums up the runs. Repeating the last one must add nothing."""
+        summaries = []
+        for run in (*runs, replace(runs[-1], options={})):
+            if (outcome := self._write(run, "--into")).status:
+                return outcome
+            summaries.append(json.loads(outcome.stdout))
+        assert [summary["published"] for summary in summaries] == [True, True, False]
+        totals = {name: sum(summary[name] for summary in summaries) for name in ("episodes", "frames", "units")}
+        return Outcome(0, json.dumps(totals), "")
+
+    def _write(self, command, output_flag):
+        arguments = [command.verb, *command.sources, output_flag, command.output, "--json"]
         for flag, value in command.options.items():
             if flag != "--shard":
                 arguments += spell(flag, value, f"{len(self._lines)}")

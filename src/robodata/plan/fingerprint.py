@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import importlib.util
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -80,6 +82,11 @@ def _shaping_options(job: Job) -> dict[str, Any]:
 def _plug_in(reader: str) -> EntryPoint | None:
     if reader == "lerobot":  # spares the quickest jobs the search through installed packages
         return None
+    return _installed(reader, tuple(sys.path))
+
+
+@functools.cache
+def _installed(reader: str, _search_path: tuple[str, ...]) -> EntryPoint | None:
     from importlib.metadata import entry_points
 
     return next(iter(entry_points(group=ENTRY_POINT_GROUP, name=reader)), None)

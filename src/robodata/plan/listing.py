@@ -91,7 +91,7 @@ def named_file(source: Source) -> str | None:
 def not_written(
     listed: Sequence[Source], written: Collection[tuple[str, str]], skipped: Sequence[Problem], job: Job
 ) -> list[dict[str, Any]]:
-    """Return the record's entry for each source with episodes that this run passed over.
+    """Return the record's entry for each source with episodes that this run left out or skipped, or without any new.
 
     `written` holds the source's name and the id of each episode that it wrote.
     """
@@ -113,7 +113,7 @@ def not_written(
                 failed[key[1]] = stamp_of(source.root / ref.file)
             elif not (awaits_marks and ref.number in numbers):
                 left_out.append(key[1])
-        if left_out or failed:
+        if left_out or failed or (written and len(source.passed_over) == len(source.episodes)):
             place: dict[str, Any] = {
                 "name": source.name,
                 "root": relative_to(source.root, job.output),

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ _OF_SOURCE = ("task", "split", *_FILES)
 # Any run may give others: they choose episodes, or their result is compared with the dataset.
 _FREE = ("src", "robot", "min_frames", "only_success", "val", "val_seed", "cameras", "common_features", "depth")
 _STORAGE = ("fps", "size", "codec", "crf", "preset", "gop", "images")
+_OF_DATASET = dict.fromkeys(("codec", "images"))  # every source gets the dataset's in any case
 # A run's own are added to the earlier ones.
 _ADDED = ("drop", "rename")
 
@@ -46,7 +47,7 @@ def followed(job: Job, history: History, scratch: Callable[[], Path], report: Re
     models = [_model(name, job, history) for name in job.sources]
     jobs = [_following(job, model, scratch, report) if model else job for model in models]
     for name, other in zip(job.sources, jobs):
-        if other != jobs[0]:
+        if _options(other) | _OF_DATASET != _options(jobs[0]) | _OF_DATASET:
             cause = f"episodes like its own were added with other options than those like {job.sources[0]}'s"
             report.fault(name, cause, "add the two with separate commands")
     for source in (model[0] for model in models if model and not model[1] and model[0].source.get("own_options")):
@@ -100,7 +101,7 @@ def check_numbering(given: Job, job: Job, sources: Sequence[Source], history: Hi
             report.fault(source.name, "its episodes have other numbers than when it was last added", remedy)
 
 
-def _options(job: Job) -> Mapping[str, Any]:
+def _options(job: Job) -> dict[str, Any]:
     return {name: value for group in _FOLLOWED_GROUPS for name, value in vars(getattr(job, group)).items()}
 
 
