@@ -49,6 +49,15 @@ def test_only_what_is_needed_is_fetched(hub, made, version, name):
     assert Plain("set_lerobot").stamps(h2r.ROBOT) == numbered([3], 1, [2])
 
 
+def test_edits_decide_what_is_fetched(hub, made):
+    hub.add("lab/set", made / "v2")
+    Path("edits.csv").write_text("episode,start,drop\n0,,true\n1,2,\n")
+    flags = ("--edits", "edits.csv", "--max-episodes", 1, "--cameras", "robot")
+    robodata("convert", "hf://datasets/lab/set", *flags, "-o", "out", env=hub.environment())
+    assert [Path(path).stem for path in data_downloads(hub)] == ["episode_000001"] * 2
+    assert Plain("out").stamps(h2r.ROBOT) == numbered([6], 1, [1])[2:]
+
+
 def test_a_revision_merges_with_a_local_dataset_and_works_offline(hub, made):
     first = hub.add("lab/set", made / "v3")
     hub.repos["lab/set"].refs["v3.0"] = first

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from robodata.episode import SUCCESS, EpisodeRef, Source
+from robodata.episode import SUCCESS, Episode, EpisodeRef, Source
 from robodata.errors import DataError, Problem, Report, UsageError, count, some
 from robodata.formats.edits import Edit, read_edits
 from robodata.formats.lerobot import common_type
 from robodata.formats.provenance import storable
 from robodata.formats.sheets import escaped
-from robodata.formats.subtasks import LANGUAGE, LANGUAGE_FEATURE
+from robodata.formats.subtasks import LANGUAGE, LANGUAGE_FEATURE, subtask_column
 from robodata.options import Job
 from robodata.plan.parts import UNKNOWN_LENGTH, EditedEpisode, Part, resolve_edits
 from robodata.plan.peek import peek
@@ -218,6 +218,18 @@ def _with_fields_followed(
     if kinds.kinds or kinds.unclear:
         episodes = [follow(ref) if _is_cut(ref) else ref for ref in episodes]
     return episodes, kinds.to_json()
+
+
+def with_subtask_column(source: Source) -> Source:
+    """Give a source without subtasks an empty list of them, so that it can join episodes that have some."""
+    if LANGUAGE in source.schema.features:
+        return source
+    record = {**source.record, "edits": {**source.record.get("edits", {}), "new_language": True}}
+    return _with_language(source).then(_without_subtasks, record=record)
+
+
+def _without_subtasks(episode: Episode) -> Episode:
+    return replace(episode, columns={**episode.columns, LANGUAGE: subtask_column((), episode.length, 1)})
 
 
 def _with_language(source: Source) -> Source:

@@ -11,8 +11,9 @@ from dataclasses import replace
 
 from robodata.episode import SUCCESS, EpisodeRef, Source
 from robodata.errors import Report, UsageError, count, some, unknown
+from robodata.formats.subtasks import LANGUAGE
 from robodata.options import Choose, Job, comma_list
-from robodata.plan.edits import with_edits
+from robodata.plan.edits import with_edits, with_subtask_column
 from robodata.plan.faults import partly_absent, without_faulty_episodes
 from robodata.plan.success import only_successes
 from robodata.plan.validation_split import TRAIN, VAL, with_validation_split
@@ -48,7 +49,15 @@ def select(sources: Sequence[Source], job: Job, report: Report, held: Sequence[t
         )
     chosen = _with_new_splits(chosen, job, report, held)
     _note_failed_episodes(chosen, job.choose, report)
-    return chosen
+    return _with_shared_subtasks(chosen, report)
+
+
+def _with_shared_subtasks(sources: list[Source], report: Report) -> list[Source]:
+    lacking = [source.name for source in sources if source.episodes and LANGUAGE not in source.schema.features]
+    if not lacking or len(lacking) == sum(bool(source.episodes) for source in sources):
+        return sources
+    report.notice(f"{LANGUAGE} is left empty for the episodes of {some(lacking, 3)}, which have no subtasks")
+    return list(map(with_subtask_column, sources))
 
 
 def wanted_of(sources: Sequence[Source], job: Job) -> list[Wanted]:
