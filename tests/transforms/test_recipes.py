@@ -123,6 +123,7 @@ def test_a_recipe_from_windows_reads_the_same(encoding):
 @pytest.mark.parametrize(
     ("recipe", "cause"),
     [
+        ("# nothing", "holds no options"),
         ("fps: 30", "not valid TOML.*line 1"),
         ("fsp = 30", "unknown option 'fsp'. Did you mean fps"),
         ('config = "other.toml"', "unknown option 'config'"),

@@ -163,6 +163,11 @@ def test_an_unreadable_source_gives_its_own_error_and_not_that_of_a_missing_key(
         convert("set", f"{STATE}=deg2rad")
 
 
+def test_values_that_trajs_would_replace_cannot_be_transformed(source):
+    with pytest.raises(UsageError, match="--trajs replaces the values"):
+        convert(source, "action=scale(2)", arms=Arms(trajs="trajs"))
+
+
 def test_shift_can_drop_the_rows_that_it_leaves_without_values():
     record("set", LENGTHS)
     out, _ = convert("set", f"action=from({STATE}),shift(1,drop)")

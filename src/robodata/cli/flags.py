@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import inspect
 import io
+import sys
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, get_type_hints
 
@@ -56,6 +57,8 @@ def with_groups(*groups: str, environment: Mapping[str, str] | None = None) -> C
 
             with contextlib.redirect_stdout(io.StringIO()):
                 call({**values, "dry_run": True})
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(encoding="utf-8")  # as TOML must be, whatever the terminal's locale
             print(recipe_text(context.command, values))
 
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -66,7 +66,8 @@ def with_recipe(command: Any, context: Any, words: Sequence[str]) -> list[str]:
 class _Recipe:
     def __init__(self, file: Path, command: Any) -> None:
         self._file, self._command, self._flags = file, command, _by_key(command)
-        table = _with_plain_keys(_read_toml(file))
+        if not (table := _with_plain_keys(_read_toml(file))):
+            raise UsageError("it holds no options and no sources")
         if "sources" in table and SOURCE not in table:
             table[SOURCE] = table.pop("sources")
         sources = table.pop(SOURCE, [])
@@ -129,15 +130,14 @@ class _Recipe:
             return [""] * value
         if isinstance(value, dict):
             return [f"{name}={_text(key, item, pair=True)}" for name, item in _flattened(value)]
-        texts = [_text(key, item) for item in (value if isinstance(value, list) else [value])]
-        if isinstance(value, list) and not option.multiple:
-            if option.metavar not in ("LIST", "NAMES", "COLUMNS", "WxH"):
-                raise UsageError(f"{key} takes one value, not a list")
-            texts = [("x" if option.metavar == "WxH" else ",").join(texts)]
+        texts = _listed_texts(key, value, option) if isinstance(value, list) else [_text(key, value)]
+        return [self._with_paths_relocated(key, text) for text in texts]
+
+    def _with_paths_relocated(self, key: str, text: str) -> str:
         if key == "per_source":
-            own = map(parse_own_option, texts)
-            return [as_flags(self._relocated(option.source), [(option.name, option.value)])[0] for option in own]
-        return [self._relocated(text) if self._is_path(key, text) else text for text in texts]
+            own = parse_own_option(text)
+            return as_flags(self._relocated(own.source), [(own.name, own.value)])[0]
+        return self._relocated(text) if self._is_path(key, text) else text
 
     def _is_path(self, key: str, text: str) -> bool:
         if key in ("map", "text_model"):  # each takes a path or something else
@@ -191,6 +191,16 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
         yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
 
 
+def _listed_texts(key: str, items: Sequence[Any], option: Parameter) -> list[str]:
+    """A list repeats a repeatable flag. It also stands for 0,1,2 or 320x240."""
+    texts = [_text(key, item) for item in items]
+    if option.multiple:
+        return texts
+    if option.metavar not in ("LIST", "NAMES", "COLUMNS", "WxH"):
+        raise UsageError(f"{key} takes one value, not a list")
+    return [("x" if option.metavar == "WxH" else ",").join(texts)]
+
+
 def _text(key: str, value: Any, pair: bool = False) -> str:
     """`pair` says that it is the VALUE of a KEY=VALUE, which may be true or false."""
     if isinstance(value, bool) and pair:
@@ -209,21 +219,25 @@ def recipe_text(command: Any, values: Mapping[str, Any]) -> str:
             lines.append(_line(key, value))
     typed = values.get(_argument(command).name) or ()
     paths = [typed] if isinstance(typed, str) else list(typed)
-    own = list(map(parse_own_option, values.get("per_source") or ()))
+    return "\n".join([*lines, *_source_lines(paths, values.get("per_source") or (), _by_key(command))])
 
-    def has_section(source: str) -> bool:
-        return sum(is_same_source(source, path) for path in paths) == 1
 
-    # A dataset within a folder of datasets has no section.
-    if others := [item for item, option in zip(values.get("per_source") or (), own) if not has_section(option.source)]:
-        lines.append(_line("per_source", others))
-    for path in paths:
-        options = [option for option in own if has_section(path) and is_same_source(option.source, path)]
-        lines += ["", f"[[{SOURCE}]]", _line("path", path)]
-        for key in dict.fromkeys(option.name for option in options):
-            texts = [option.value for option in options if option.name == key]
-            lines.append(_line(key, texts if _by_key(command)[key].multiple else texts[-1]))
-    return "\n".join(lines)
+def _source_lines(paths: Sequence[str], per_source: Sequence[str], flags: Mapping[str, Parameter]) -> Iterator[str]:
+    """A section for each source. Options for a dataset within a folder of datasets fit in none, and come first."""
+    sections: list[dict[str, list[str]]] = [{} for _ in paths]
+    others = []
+    for item in per_source:
+        own = parse_own_option(item)
+        matching = [section for section, path in zip(sections, paths) if is_same_source(own.source, path)]
+        if len(matching) == 1:
+            matching[0].setdefault(own.name, []).append(own.value)
+        else:
+            others.append(item)
+    if others:
+        yield _line("per_source", others)
+    for path, section in zip(paths, sections):
+        yield from ("", f"[[{SOURCE}]]", _line("path", path))
+        yield from (_line(key, texts if flags[key].multiple else texts[-1]) for key, texts in section.items())
 
 
 def _line(key: str, value: Any) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from robodata.episode import Source
-from robodata.errors import DataError, UsageError
+from robodata.errors import DataError, UsageError, log
 from robodata.formats.modality import MODALITY, column_groups
 from robodata.options import Job
 from robodata.transforms.function import ApplyFunction, pickled
@@ -17,6 +17,8 @@ def with_function(sources: Sequence[Source], job: Job) -> list[Source]:
     assert job.function is not None
     if job.run.shard:
         raise UsageError("a transform function cannot be used with shards, since finalize cannot run it; Ray can")
+    if job.arms.trajs:
+        raise UsageError("--trajs replaces the values that the function changes; transform the output instead")
     code = pickled(job.function.call)
     result = []
     for source in sources:
@@ -41,7 +43,8 @@ def _fitted(transform: ApplyFunction, source: Source, job: Job) -> ApplyFunction
 def _applied(source: Source, transform: ApplyFunction) -> Source:
     before, after = transform.before.features, transform.after.features
     reshaped = [key for key in before if key in after and before[key].shape != after[key].shape]
-    if any(column_groups(source, key) for key in reshaped):  # GR00T's groups of columns no longer fit
+    if any(column_groups(source, key) for key in reshaped):
+        log.warning(f"{MODALITY} is not carried over, because the function changes the columns that it describes")
         source = replace(source, side_files={name: p for name, p in source.side_files.items() if name != MODALITY})
     source_keys = {key: old for key, old in source.source_keys.items() if key in transform.after.entries}
     return replace(source.apply(transform), source_keys=source_keys)

@@ -224,7 +224,7 @@ def _compare_meanings(key: str, sources: Sequence[Source], report: Report) -> No
     for meanings in (kinds, forms, *stated.values()):
         if len(meanings) > 1:
             holds = ", but ".join(f"{meaning} in {name}" for meaning, name in meanings.items())
-            report.warn(f"{key} holds {holds}; neither is converted to the other")
+            report.warn(f"{key} holds {holds}; neither is converted to the other without a transform in --per-source")
 
 
 def compare_ranges(
@@ -253,7 +253,8 @@ def compare_ranges(
             report.warn(
                 f"{key} of {some((holder[0] for holder in holders), 3)} may have {suspect} than that of {model}: in a "
                 f"sample of episodes, {joint} runs from {own[0, column]:.4g} to {own[1, column]:.4g} in {name} and "
-                f"from {usual[0, column]:.4g} to {usual[1, column]:.4g} in {model}. No value is rescaled or shifted"
+                f"from {usual[0, column]:.4g} to {usual[1, column]:.4g} in {model}. No value is rescaled or shifted; "
+                "a transform in --per-source can do that for one source"
             )
 
 

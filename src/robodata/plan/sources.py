@@ -116,7 +116,7 @@ def _without_dropped_streams(sources: list[Source], job: Job) -> list[Source]:
     """List timed sources again if some of their streams are left out, so that those do not shape the episodes."""
     relisted = []
     for source, wanted in zip(sources, _wanted(sources, job)):
-        faulty = (fault.feature for ref in source.episodes for fault in ref.faults)
+        faulty = (fault.feature for ref in source.episodes for fault in ref.faults if fault.feature)
         dropped = [key for key in dict.fromkeys([*source.schema.entries, *faulty]) if key in wanted.without]
         if dropped and _may_have_streams(source):
             source = _listed_again(source, job, METADATA_ONLY if job.run.dry_run else wanted, dropped)

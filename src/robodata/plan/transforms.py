@@ -50,6 +50,8 @@ def transformed(sources: Sequence[Source], job: Job, report: Report, is_narrowed
                 source = _without_untrue_groups(source, changed, report)
                 used.add(text)
         keys += source.schema.entries
+        if job.arms.trajs and any(isinstance(step, ChangeValues) for step in source.steps):
+            raise UsageError("--trajs replaces the values that --transform changes; transform the output instead")
         _warn_of_resampled_shifts(source, job, report)
         renames = _new_names(source, own_renames) if is_narrowed else _checked_renames(source, own_renames)
         result.append(_renamed(source, renames) if renames else source)

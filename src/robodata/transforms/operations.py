@@ -96,7 +96,7 @@ def _invert(call: Call, operand: Operand) -> Operation:
 def _threshold(call: Call, operand: Operand) -> Operation:
     at, *levels = call.numbers("threshold(AT) or threshold(AT,BELOW,ABOVE)", 1, 3)
     below, above = levels or (0.0, 1.0)
-    settings = {"at": at, "below": below, "above": above}
+    settings: dict[str, Any] = {"at": at, "below": below, "above": above}
     return Operation(partial(_two_levels, **settings), _as_plain_numbers(operand.columns), settings)
 
 

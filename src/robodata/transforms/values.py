@@ -101,10 +101,7 @@ def change_values(
     expression: Expression, key: str, schema: Schema, find: FindFeature, warn: Callable[[str], None]
 ) -> ChangeValues:
     """Check an expression against the feature `key`, which need not exist if the expression starts with `from`."""
-    items, calls = expression.target.columns, list(expression.calls)
-    if calls[0] == Call("select") and items:  # action[2,0]=select is action=select(2,0)
-        items, calls[0] = (), Call("select", items)
-    _check_calls(calls)
+    items, calls = _columns_and_calls(expression)
     is_new = calls[0].name == "from" and not items
     own = None if is_new else find(key)[1]
     old = columns_of(own) if own else []
@@ -129,7 +126,10 @@ def change_values(
     return ChangeValues(expression.text, key, tuple(places) if items else None, tuple(operations), feature, shapes)
 
 
-def _check_calls(calls: Sequence[Call]) -> None:
+def _columns_and_calls(expression: Expression) -> tuple[Sequence[str], list[Call]]:
+    items, calls = expression.target.columns, list(expression.calls)
+    if calls[0] == Call("select") and items:  # action[2,0]=select is action=select(2,0)
+        items, calls[0] = (), Call("select", items)
     for at, call in enumerate(calls):
         if call.name not in OPERATIONS:
             raise unknown("operation on values", call.name, OPERATIONS)
@@ -137,6 +137,7 @@ def _check_calls(calls: Sequence[Call]) -> None:
             raise UsageError("from replaces the values, so it must be the first operation")
         if call == Call("select"):
             raise UsageError("select needs the columns to keep, as in select(2,0,1) or select(0:6)")
+    return items, calls
 
 
 def _result_of(call: Call, operation: Operation, operand: Operand, schema: Schema, is_new: bool) -> Operand:

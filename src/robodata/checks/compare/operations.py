@@ -168,9 +168,9 @@ def _matrices(span: Span, form: str) -> np.ndarray:
         return _about(values)
     _, axes, unit = form.split("_")
     matrices = np.eye(3)
-    for axis, angles in zip(axes, values.T * (np.pi / 180 if unit == "deg" else 1)):
-        turn = _about(np.outer(angles, np.eye(3)["xyz".index(axis.lower())]))
-        matrices = turn @ matrices if axis.islower() else matrices @ turn
+    for letter, angles in zip(axes, values.T * (np.pi / 180 if unit == "deg" else 1)):
+        turn = _about(np.outer(angles, np.eye(3)["xyz".index(letter.lower())]))
+        matrices = turn @ matrices if letter.islower() else matrices @ turn
     return matrices
 
 
