@@ -10,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from robodata.episode import ACTION, Camera, Episode, Feature, Source, as_rate, rate_number
+from robodata.episode import ACTION, Camera, Feature, Source, as_rate, rate_number
 from robodata.errors import Report, UsageError
 from robodata.formats.meanings import MEANINGS
-from robodata.formats.subtasks import LANGUAGE, LANGUAGE_FEATURE, subtask_column
+from robodata.formats.subtasks import LANGUAGE
 from robodata.options import Job, flag_name
 from robodata.plan.append.dataset import stored_stats
+from robodata.plan.edits import with_subtask_column
 from robodata.plan.joints import compare_ranges, in_one_order
 from robodata.transforms.features import conformed, drop_remedy, keep_as
 from robodata.video.encode import Encoding, checked
@@ -113,7 +114,7 @@ def prepare_like(
 
 
 def _with_features_of(dataset: Source, source: Source, job: Job, report: Report) -> Source:
-    source = _with_subtask_column(source) if LANGUAGE in dataset.schema.features else source
+    source = with_subtask_column(source) if LANGUAGE in dataset.schema.features else source
     wanted, own = dataset.schema, source.schema
     if job.choose.common_features and (extra := [key for key in own.entries if key not in wanted.entries]):
         report.notice(f"--common-features leaves out {', '.join(extra)}")
@@ -131,19 +132,6 @@ def _with_features_of(dataset: Source, source: Source, job: Job, report: Report)
         report.notice(f"{key} is written as {features[key].dtype}, as in {dataset.name}")
     cameras = {key: own.cameras[key] for key in wanted.cameras}
     return conformed(replace(source, schema=replace(own, cameras=cameras, robot=wanted.robot)), features)
-
-
-def _with_subtask_column(source: Source) -> Source:
-    """Episodes without subtasks get an empty list of them, as they do beside labelled ones in --edits."""
-    if LANGUAGE in source.schema.features:
-        return source
-    schema = replace(source.schema, features={**source.schema.features, LANGUAGE: LANGUAGE_FEATURE})
-    edits = {**source.record.get("edits", {}), "new_language": True}
-    return source.then(_without_subtasks, schema=schema, record={**source.record, "edits": edits})
-
-
-def _without_subtasks(episode: Episode) -> Episode:
-    return replace(episode, columns={**episode.columns, LANGUAGE: subtask_column((), episode.length, 1)})
 
 
 def _as_stored(own: Feature, stored: Feature) -> Feature:
