@@ -108,6 +108,9 @@ def test_the_readme_can_be_followed(demo):
 
 @each([README, *GUIDES, *REFERENCE])
 def test_commands_parse(page):
+    for language, text in blocks(page):  # --config reads its recipe while the command is parsed
+        if language == "toml" and (file := re.match(r"# (\S+\.toml)\n", text)):
+            Path(file[1]).write_text(text, "utf-8")
     for name, *arguments in commands(page):
         with contextlib.suppress(typer.Exit):  # after printing the help
             PROGRAM.commands[name].make_context(name, arguments)
