@@ -46,7 +46,9 @@ def lines(block):
 def commands(page):
     """The arguments of each robodata command in a page's shell blocks."""
     shell = [text for language, text in blocks(page) if language in ("sh", "bash", "console")]
-    found = re.findall(r"^\s*(?:\$ )?(?:srun )?robodata (.*)", "".join(shell).replace("\\\n", " "), re.MULTILINE)
+    script = "".join(shell).replace("\\\n", " ")
+    found = re.findall(r"^\s*(?:\$ )?(?:srun )?robodata (.*)", script, re.MULTILINE)
+    found += re.findall(r"""--wrap +['"]robodata ([^'"]*)""", script)  # of sbatch
     return [shlex.split(arguments, comments=True) for arguments in found]
 
 
