@@ -48,7 +48,7 @@ _TWIN = (*_numbered("left_arm", 6), "left_gripper", *_numbered("right_arm", 6), 
 # Those of public datasets. The files of two of them do not name the robot.
 UNITREE = _moved_by_targets(None, (*_numbered("left_arm", 3), "left_gripper"), ("color_1", "color_2"))
 DROID = _moved_by_targets("franka", (*_numbered("joint", 7), "gripper"), ("wrist_left", "exterior_1_left"))
-AGIBOT = Robot("agibot_g1", _AGIBOT, (*_AGIBOT, "base_linear_velocity", "base_angular_velocity"), ("hand_left", "head"))
+AGIBOT = Robot("a2d", _AGIBOT, (*_AGIBOT, "base_linear_velocity", "base_angular_velocity"), ("hand_left", "head"))
 ROBOMIND = _moved_by_targets("ur_1rgb", (*_numbered("joint", 6), "gripper"), ("camera_left", "camera_top"))
 ROBOTWIN = _moved_by_targets(None, _TWIN, ("cam_head", "cam_left_wrist"))
 OF_DATASETS = (UNITREE, DROID, AGIBOT, ROBOMIND, ROBOTWIN)

@@ -68,7 +68,7 @@ def test_robomind_warns_that_it_cannot_know_the_colours_of_an_unnamed_robot():
 def test_robomind_takes_instructions_and_steps_from_the_files_above_it():
     for name in ("a", "b"):
         robomind(f"in/benchmark/h5_ur_1rgb/wipe/success_episodes/train/{name}", *motion(0, 9, 7), {"top": stamps(0, 9)})
-    Path("in/RoboMIND_v1_2_instr.csv").write_text(',task,instruction\n0,wipe,"wipe, then stop"\n1,fold,fold it\n')
+    Path("in/RoboMIND_v1_2_instr.csv").write_text("Labels\n;Task;Instruction\n0;wipe;wipe,\xa0then stop\n", "utf-8")
     steps = [("reach", 0, 2), ("wipe", 4, 6), ("back", 6, 8), ("stray", 0, 0)]
     steps = [
         {"step_description": text, "start_frame": f"camera_top_{a:04}.jpg", "end_frame": f"camera_top_{b:04}.jpg"}

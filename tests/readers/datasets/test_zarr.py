@@ -3,11 +3,13 @@
 import json
 import pickle
 import shutil
+import tempfile
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import given, settings, strategies
 from support import hdf5, official, robodata, sample
 from support.hdf5 import values
 from support.plain import numbered
@@ -17,6 +19,8 @@ from support.stamps import stamps
 import robodata as api
 from robodata.episode import Rotation
 from robodata.readers.zarr import chunks
+from robodata.readers.zarr.metadata import read_contents
+from robodata.readers.zarr.store import open_store
 
 zarr = pytest.importorskip("zarr", minversion="3")
 numcodecs = pytest.importorskip("numcodecs")
@@ -63,8 +67,8 @@ ENCODINGS = {
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_every_encoding_is_read_exactly(encoding):
-    version, settings = ENCODINGS[encoding]
-    divided = {"data/state": {"chunks": (4, 2), **settings}, "data/img": {"chunks": (6, 20, 64, 2), **settings}}
+    version, own = ENCODINGS[encoding]
+    divided = {"data/state": {"chunks": (4, 2), **own}, "data/img": {"chunks": (6, 20, 64, 2), **own}}
     buffer(version=version, settings=divided)
     assert_holds_the_arrays()
 
@@ -77,6 +81,39 @@ def test_shards_and_transposed_chunks_are_read_from_a_folder_and_from_zips(index
     assert_holds_the_arrays()
     assert_holds_the_arrays(shutil.make_archive("a.zarr", "zip", "in.zarr"))
     assert_holds_the_arrays(shutil.make_archive("within a folder", "zip", ".", "in.zarr"))
+
+
+@given(strategies.data(), strategies.sampled_from([2, 3]), strategies.sampled_from(["<f4", ">i2", "bool"]))
+@settings(max_examples=25)
+def test_any_rows_of_any_grid_equal_the_array(data, version, dtype):
+    sides = strategies.integers(1, 5)
+    shape = data.draw(strategies.lists(sides, min_size=1, max_size=3))
+    grid = tuple(data.draw(strategies.integers((side + 1) // 2, 6)) for side in shape)
+    stored = np.random.default_rng(0).integers(0, 9, shape).astype(dtype)
+    store = open_store(
+        replay_buffer(tempfile.mkdtemp(dir="."), {"a": stored}, version, settings={"a": {"chunks": grid}})
+    )
+    start, stop = sorted((data.draw(sides) - 1, data.draw(sides)))
+    assert np.array_equal(chunks.Reader(store, read_contents(store).specs["a"]).rows(start, stop), stored[start:stop])
+
+
+@pytest.mark.parametrize("codec", ["jpeg2k", "png"])
+def test_images_in_other_codecs_are_read(codec):
+    import imagecodecs
+
+    buffer(settings={"data/img": {"chunks": (1, 48, 64, 3)}})
+    edit("in.zarr/data/img/.zarray", compressor={"id": f"imagecodecs_{codec}", "level": 50})
+    for row, image in enumerate(IMAGES):
+        Path(f"in.zarr/data/img/{row}.0.0.0").write_bytes(getattr(imagecodecs, f"{codec}_encode")(image))
+    assert_holds_the_arrays()
+
+
+def test_a_wrong_checksum_is_an_error():
+    buffer(version=3, settings={"data/action": {"compressors": zarr.codecs.Crc32cCodec()}})
+    path = Path("in.zarr/data/action/c/0/0")
+    path.write_bytes(b"\1" + path.read_bytes()[1:])
+    with pytest.raises(api.DataError, match=r"data/action/c/0/0: the chunk is damaged.*its checksum is wrong"):
+        loaded()
 
 
 @pytest.mark.parametrize("ends", ["episode_ends", "meta/episode_ends"])
@@ -228,6 +265,16 @@ def test_wrong_metadata_is_named(changes, cause):
     buffer()
     edit("in.zarr/data/action/.zarray", **changes)
     assert "data/action" in (message := refusal("in.zarr")) and cause in message
+
+
+def test_arrays_that_have_lost_their_metadata_are_not_passed_over_in_silence():
+    buffer(version=3)
+    Path("in.zarr/data/img/zarr.json").unlink()
+    assert "left out, as their metadata is missing: data/img" in api.open("in.zarr").notices
+    shutil.rmtree("in.zarr/meta")
+    assert "in.zarr: has no rows in meta/episode_ends" in refusal("in.zarr")
+    replay_buffer("flat.zarr", {"state": STATES, "action": ACTIONS})
+    assert "a store without episode_ends is read as one episode" in api.open("flat.zarr").notices
 
 
 def test_a_cut_zip_is_named():

@@ -36,7 +36,7 @@ class Place:
 
 
 def open_episode(path: Path, place: Place) -> Recording:
-    recording = Recording(robot="agibot_g1", subtasks=place.subtasks, files=[_on_disk(place.proprio)])
+    recording = Recording(robot="a2d", subtasks=place.subtasks, files=[_on_disk(place.proprio)])
     add_motion(recording, _proprio_arrays(place.proprio))
     for name, video in sorted(place.media.videos.items()):
         recording.add_camera(CameraArray(CAMERA_PREFIX + name, name), functools.partial(_video, video))

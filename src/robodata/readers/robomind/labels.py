@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from robodata.errors import DataError
-from robodata.formats.sheets import TITLE_ROWS, csv_rows, heading_key
+from robodata.formats.sheets import TITLE_ROWS, csv_rows, heading_key, one_line
 from robodata.formats.subtasks import Span
 from robodata.formats.text import read_text
 from robodata.readers.hdf5.access import dig, text_of
@@ -22,7 +22,7 @@ EpisodeName = tuple[str, str]  # the task's folder, and the episode's
 
 def read_instructions(path: Path, notices: list[str]) -> dict[str, str]:
     """Return the instruction by the task's folder. Where a name repeats, its first row counts."""
-    rows = [cells for _, cells in csv_rows(read_text(path, notices), path, notices)]
+    rows = [list(map(one_line, cells)) for _, cells in csv_rows(read_text(path, notices), path, notices)]
     headings = (list(map(heading_key, cells)) for cells in rows[:TITLE_ROWS])
     at, heading = next(((at, own) for at, own in enumerate(headings) if {*_COLUMNS} <= {*own}), (0, []))
     if not heading:

@@ -51,11 +51,22 @@ def _decoder(config: str) -> Callable[[Any], Any]:
         return functools.partial(decoder, numthreads=1) if function in _THREADED else decoder
     if name not in _NUMCODECS:
         raise ValueError(f"the codec {name} is not run")
+    if name == "crc32c":  # the numcodecs of Python 3.10 lacks it
+        return _without_crc32c
     numcodecs = require("numcodecs", EXTRA, "reading Zarr")
     if name == "blosc":
         numcodecs.blosc.use_threads = False  # there is a worker for each core
         return functools.partial(_whole_blosc, numcodecs.Blosc())
     return numcodecs.get_codec({"id": name} if name in _COMPRESSORS else codec).decode
+
+
+def _without_crc32c(data: Any) -> bytes:
+    import google_crc32c
+
+    whole = bytes(data)
+    if google_crc32c.value(whole[:-4]).to_bytes(4, "little") != whole[-4:]:
+        raise ValueError("its checksum is wrong")
+    return whole[:-4]
 
 
 def _whole_blosc(blosc: Any, data: Any) -> Any:

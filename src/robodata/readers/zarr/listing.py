@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from robodata.episode import CAMERA_PREFIX, EpisodeRef
-from robodata.errors import DataError, Problem, Within
+from robodata.errors import DataError, Problem, WarningText, Within, some
 from robodata.readers.hdf5.access import text_of
 from robodata.readers.layout import guesses, naming, roles
 from robodata.readers.layout.arrays import Arrays, Part, Read, rate_of
@@ -77,6 +77,8 @@ class BufferListing(RecordingListing):
         self.inventory.account("array", unread, reasons=unread)
         used = (*naming.RATE_NAMES, *naming.ROBOT_NAMES, *guesses.TASKS)
         self.inventory.account("attribute", [*contents.attributes, *contents.other_attributes], used)
+        if contents.undescribed:
+            self.notices[WarningText(f"left out, as their metadata is missing: {some(contents.undescribed)}")] = None
         if path.is_dir():
             self.side_files.update({path / name: None for name in contents.specs})
         specs = {key: spec for key, spec in contents.specs.items() if key not in unread}
@@ -93,6 +95,8 @@ class BufferListing(RecordingListing):
         video_keys = videos.camera_keys(folder) if folder else []
         buffer: Buffer | None = None
         for number, (part, arrays) in enumerate(split.episodes):
+            if not part.name:
+                self._check_single_episode(opened)
             part, arrays = _without_data_folder(part, arrays)
             read = part.reader(opened.read)
             if buffer is None:
@@ -117,6 +121,14 @@ class BufferListing(RecordingListing):
             if task:
                 item.ref = replace(item.ref, task=task, task_from="source")
             self.add([item])
+
+    def _check_single_episode(self, opened: _Opened) -> None:
+        """A buffer that has lost its ends must not pass for one long episode."""
+        if any(key.endswith(_ENDS) and spec.array.rows for key, spec in opened.specs.items()):
+            return
+        if any(key.startswith("data/") or key.endswith(_ENDS) for key in opened.specs):
+            raise DataError.at("", f"has no rows in meta/{_ENDS}, so its episodes cannot be told apart")
+        self.notices[WarningText(f"a store without {_ENDS} is read as one episode")] = None
 
     def _episode(
         self, ref: EpisodeRef, arrays: Arrays, read: Read, cameras: Recording, per_episode: Collection[str]

@@ -73,10 +73,12 @@ class Contents:
     specs: dict[str, Spec]
     attributes: dict[str, Any]  # of the root group, and of `meta`
     other_attributes: list[str]  # as node@name
+    undescribed: list[str]  # folders that are neither arrays nor groups, nor hold any
 
 
 def read_contents(store: Store) -> Contents:
-    contents = Contents({}, {}, [])
+    contents = Contents({}, {}, [], [])
+    bare: list[str] = []
     for node in store.nodes():
         v3 = _json(store, node, "zarr.json")
         v2 = None if v3 else _json(store, node, ".zarray")
@@ -87,10 +89,14 @@ def read_contents(store: Store) -> Contents:
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
             cause = f"its metadata has no {error}" if isinstance(error, KeyError) else f"its metadata is wrong: {error}"
             raise DataError.at(Within(store.path, node), cause) from None
+        if node and not (v2 or v3 or _json(store, node, ".zgroup")):
+            bare.append(node)
         if node in ("", "meta"):
             contents.attributes.update(attributes)
         else:
             contents.other_attributes.extend(f"{node}@{name}" for name in attributes)
+    empty = {node for node in bare if not any(name.startswith(f"{node}/") for name in contents.specs)}
+    contents.undescribed.extend(sorted(node for node in empty if node.rpartition("/")[0] not in empty))
     return contents
 
 
