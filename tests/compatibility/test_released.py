@@ -127,3 +127,12 @@ def test_the_released_example_reader_works_unchanged(released, tmp_path):
     robodata("convert", "takes", "-o", "out", "--verify", env=env)
     assert Plain("out").stamps("observation.images.front") == numbered([3, 4])
     assert np.array_equal(Plain("out").column("action")[3:], hdf5.values(1, 4, 6)[:, 3:])
+
+
+@pytest.mark.parametrize("name", ["v3", "v21"])
+def test_episodes_can_be_added_to_what_it_wrote(stored, name):
+    shutil.copytree(stored, ".", dirs_exist_ok=True)
+    h2r.write_episode("raw/episode_3.hdf5", 3, 5)
+    result = api.convert("raw", into=name)
+    assert (result.existing_episodes, result.episodes) == (3, 1)
+    assert "observation.joints" in api.open(name).schema.features and api.validate(name, "raw").ok

@@ -43,6 +43,7 @@ ORIGINS_SCHEMA = pa.schema(
         ("source_size", pa.int64()),
         ("source_time", pa.int64()),  # of its last change, in nanoseconds
         ("source_sample", pa.string()),  # a digest of parts of its content
+        ("digest", pa.string()),  # of the episode's own values, so that --into can warn of a repeat
     ]
 )
 

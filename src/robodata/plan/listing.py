@@ -95,33 +95,32 @@ def not_written(
 
     `written` holds the source's name and the id of each episode that it wrote.
     """
-    whole = {(name, provenance.whole_id(id_)) for name, id_ in written} if job.choose.edits else ()
-    # An episode that only lacks a success mark may get one later, so a later run considers it again.
-    awaits_marks = job.choose.only_success and job.choose.max_episodes is None
-    chosen = (
-        [set(w.episodes or ()) for w in wanted_of(listed, job)] if skipped or awaits_marks else [set()] * len(listed)
-    )
-    places = {problem.where for problem in skipped}
-    entries = []
+    if job.choose.edits:
+        written = {*written, *((name, provenance.whole_id(part)) for name, part in written)}
+    chosen = [set(wanted.episodes or ()) for wanted in wanted_of(listed, job)] if skipped else [set() for _ in listed]
+    places, entries = {problem.where for problem in skipped}, []
     for source, numbers in zip(listed, chosen):
-        left_out, failed = [], {}
-        for ref in source.episodes:
-            key = (source.name, provenance.storable(ref.id))
-            if key in written or key in whole or ref.id in source.passed_over:
-                continue
-            if ref.number in numbers and _was_skipped(source, ref, places):
-                failed[key[1]] = stamp_of(source.root / ref.file)
-            elif not (awaits_marks and ref.number in numbers):
-                left_out.append(key[1])
-        if left_out or failed or (written and len(source.passed_over) == len(source.episodes)):
-            place: dict[str, Any] = {
-                "name": source.name,
-                "root": relative_to(source.root, job.output),
-                "format": source.format,
-            }
-            place.update(file=named_file(source), own_options=source.record.get("own_options", []))
-            entries.append({**place, "left_out": left_out, "skipped": failed})
+        new = [ref for ref in source.episodes if ref.id not in source.passed_over]
+        refs = [ref for ref in new if (source.name, provenance.storable(ref.id)) not in written]
+        if refs or (written and not new):
+            entries.append(_entry(source, refs, numbers, places, job))
     return entries
+
+
+def _entry(
+    source: Source, refs: Sequence[EpisodeRef], chosen: Collection[int], places: Collection[str], job: Job
+) -> dict[str, Any]:
+    """`chosen` are the numbers that the options keep, and `places` those of the errors that were skipped."""
+    failed = {ref.id: ref for ref in refs if ref.number in chosen and _was_skipped(source, ref, places)}
+    return {
+        "name": source.name,
+        "root": relative_to(source.root, job.output),
+        "file": named_file(source),
+        "format": source.format,
+        "own_options": source.record.get("own_options", []),
+        "left_out": [provenance.storable(ref.id) for ref in refs if ref.id not in failed],
+        "skipped": {provenance.storable(ref.id): stamp_of(source.root / ref.file) for ref in failed.values()},
+    }
 
 
 def _was_skipped(source: Source, ref: EpisodeRef, places: Collection[str]) -> bool:

@@ -70,6 +70,9 @@ def assemble(plan: Plan, staging: Staging, out: Path) -> tuple[int, int]:
     note_duplicates(plan.sources, (row for unit, _ in _records(plan, staging) for row in unit.episodes), plan.report)
     written = (unit for unit, _ in _records(plan, staging) if unit.episodes)
     if plan.target:
+        rows = (row for unit, _ in _records(plan, staging) for row in unit.episodes)
+        new = ((f"{row['source_id']} of {plan.sources[row['source']].name}", row["digest"]) for row in rows)
+        plan.target.history.note_repeats(new, plan.report)
         plan.target.finalize(written, totals.frames, out)
     else:
         plan.writer.finalize(written, totals.frames, out, plan.report)

@@ -158,7 +158,7 @@ def test_a_lerobot_dataset_with_the_same_tables_and_other_videos_is_new():
     shutil.copytree("a", "b")
     video = next(record("other", [4], first=3).rglob("*.mp4"))
     video.replace("b" / video.relative_to("other"))
-    robodata.merge("b", into="ds")
+    assert said(robodata.merge("b", into="ds"), "with the very values of one that ds had")
     assert Plain("ds").stamps(TOP) == numbered([4, 4], episodes=[0, 3])
 
 
@@ -180,7 +180,7 @@ def test_a_record_without_the_list_of_what_was_left_out():
     Path("ds/meta/robodata.json").write_text(json.dumps(old))
     origins = pq.read_table("ds/meta/provenance.parquet")
     pq.write_table(
-        origins.drop_columns([f"source_{name}" for name in ("id", "size", "time", "sample")]),
+        origins.drop_columns([f"source_{name}" for name in ("id", "size", "time", "sample")] + ["digest"]),
         "ds/meta/provenance.parquet",
     )
     later = Path("ds/meta/robodata.json").stat().st_mtime

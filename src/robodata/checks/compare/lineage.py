@@ -176,10 +176,7 @@ def command_of(run: Mapping[str, Any], output: Path) -> str:
     files = _relocate_files(options, _working_folder(links), run.get("map_files", {}))
     if moved := [name for name in (*inputs, *files) if not is_remote(name) and not Path(name).exists()]:
         return f"write the dataset again with the options in {provenance.RECORD}; {moved[0]} is no longer there"
-    numbered = options["describe"].get("tasks") or any(
-        options["choose"].get(name) for name in ("episodes", "exclude", "edits")
-    )
-    if numbered and (run["command"] == "merge" or len(inputs) > 1):
+    if _goes_by_numbers(options) and (run["command"] == "merge" or len(inputs) > 1):
         # The record lacks a source that gave no episode, and the others' numbers would change without it.
         return "run the command that wrote the dataset again, with --overwrite --verify"
     options.get("arms", {}).pop("plot", None)
@@ -192,6 +189,11 @@ def _own_flags(link: Link, folder: Path) -> list[str]:
     """The values of --per-source for a link's source, with absolute paths."""
     files = {name: os.path.normpath(folder / name) for name in link.source.get("map_files", ())}
     return as_flags(link.address, [(name, files.get(v, v)) for name, v in link.source.get("own_options", ())])
+
+
+def _goes_by_numbers(options: Mapping[str, Mapping[str, Any]]) -> bool:
+    chooses = any(options["choose"].get(name) for name in ("episodes", "exclude", "edits"))
+    return chooses or bool(options["describe"].get("tasks"))
 
 
 def _flags(run: Mapping[str, Any], options: Mapping[str, Mapping[str, Any]]) -> list[str]:

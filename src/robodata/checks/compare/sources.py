@@ -102,9 +102,8 @@ class Comparison:
         if others := sum(not chain for chain in chains):
             self.found.checked.append(f"Another tool wrote {count(others, 'episode')}, so no source of those is known.")
         for row, (chain, length) in enumerate(zip(chains, lengths)):
-            for depth, hop in enumerate(
-                chain if chain and chain[0].length == length and row in self.contents.places else ()
-            ):
+            is_comparable = chain and chain[0].length == length and row in self.contents.places
+            for depth, hop in enumerate(chain if is_comparable else ()):
                 self._traces.setdefault(hop.link, []).append(_Trace(row, chain[: depth + 1]))
         return True
 

@@ -152,7 +152,7 @@ def _v3_tables(root: Path, videos: Sequence[str]) -> Existing:
 
 
 def _file_numbers(root: Path, rows: Sequence[Mapping[str, Any]], prefix: str) -> list[int]:
-    places = {(row.get(f"{prefix}/chunk_index"), row.get(f"{prefix}/file_index")) for row in rows}
+    places: set[tuple[Any, Any]] = {(row.get(f"{prefix}/chunk_index"), row.get(f"{prefix}/file_index")) for row in rows}
     if not all(type(chunk) is int and type(file) is int and file < lerobot.CHUNK_SIZE for chunk, file in places):
         _refuse(root, f"its episode table does not name every episode's file under {prefix}")
     return sorted(chunk * lerobot.CHUNK_SIZE + file for chunk, file in places)

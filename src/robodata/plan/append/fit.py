@@ -7,8 +7,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from robodata.episode import ACTION, Camera, Feature, Source, as_rate, rate_number
 from robodata.errors import Report, UsageError
@@ -213,13 +216,19 @@ def _settings_like(dataset: Source, existing: Existing, settings: Settings, job:
         elif camera.stored == "video":
             encoding = settings.encodings[key]
             encodings[key] = encoding if camera.depth_unit else encoding_like(camera, encoding)
-    sizes = {}
+    sizes: dict[str, Any] = {}
     for kind in ("video", "data"):
         stated = existing.info.get(f"{kind}_files_size_in_mb")
         is_default = getattr(job.run, f"{kind}_file_mb") == getattr(type(job.run)(), f"{kind}_file_mb")
         if is_default and isinstance(stated, (int, float)) and stated > 0:
             sizes[f"{kind}_file_mb"] = stated
-    return replace(settings, schema=replace(settings.schema, cameras=cameras), encodings=encodings, **sizes)
+    return replace(
+        settings,
+        schema=replace(settings.schema, cameras=cameras),
+        encodings=encodings,
+        pools_matrices=_pools_matrices(dataset, existing),
+        **sizes,
+    )
 
 
 def encoding_like(camera: Camera, encoding: Encoding) -> Encoding:
@@ -233,6 +242,16 @@ def encoding_like(camera: Camera, encoding: Encoding) -> Encoding:
         with contextlib.suppress(UsageError):  # a hardware encoder's preset
             return checked(replace(encoding, preset=str(preset))) if str(preset) != encoding.preset else encoding
     return encoding
+
+
+def _pools_matrices(dataset: Source, existing: Existing) -> bool:
+    """Whether the episodes' statistics of a matrix are by column, as lerobot has them, rather than by element."""
+    matrices = [key for key, feature in dataset.schema.features.items() if len(feature.shape) > 1]
+    if not (matrices and existing.episode_files):
+        return True
+    schema = pq.read_schema(existing.episode_files[0])
+    means = (schema.field(name).type for key in matrices if (name := f"stats/{key}/mean") in schema.names)
+    return not any(pa.types.is_nested(kind) and pa.types.is_nested(kind.value_type) for kind in means)
 
 
 def _side_files(dataset: Source, writer: LeRobotWriter) -> Mapping[str, Path | bytes]:

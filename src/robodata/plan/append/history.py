@@ -10,7 +10,7 @@ import filecmp
 import functools
 import os
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -88,6 +88,7 @@ class History:
         self._resolved = functools.cache(lambda folder: folder.resolve().as_posix())
         self.sources: list[Earlier] = []
         self.known: dict[str, Known] = {}
+        self._digests: dict[str, int] = {}  # the first episode with each digest of values
         self.stored = provenance.read_provenance(root)
         self.record: dict[str, Any] | None = None
         if self.stored is None:
@@ -102,12 +103,13 @@ class History:
         if [row["length"] for row in rows] != list(lengths[: len(rows)]):
             cause = f"{provenance.ORIGINS} lists other episodes than it has, so another tool has edited it"
             raise DataError.at(root, cause, REWRITE)
+        self._digests = {row["digest"]: row["episode_index"] for row in reversed(rows) if row.get("digest")}
 
     def _read(self, stored: provenance.Provenance, home: Path, direct: bool) -> list[dict[str, Any]]:
         record = self.record if direct and self.record else provenance.parse_record(stored.record)
         entries = [Earlier(provenance.run_of(record, entry), entry, home, direct) for entry in record["sources"]]
         for earlier in entries:
-            if ancestor := self._ancestors.pop(earlier.source.get("ancestor"), None):
+            if ancestor := self._ancestors.pop(earlier.source.get("ancestor") or "", None):
                 self._read(ancestor, Path(earlier.address), direct=False)
         for run in provenance.runs_of(record):
             self.sources += (earlier for earlier in entries if earlier.run is run)
@@ -199,6 +201,15 @@ class History:
                 stamps = ((ref, stamp_of(source.root / ref.file)) for ref in source.episodes)
                 return {ref.id: Known(earlier, "left out") for ref, stamp in stamps if stamp and stamp[1] <= written}
         return {}
+
+    def note_repeats(self, new: Iterable[tuple[str, str]], report: Report) -> None:
+        """Warn of new episodes, given by name and digest, that have the values of one in the dataset."""
+        repeats = [f"{name} (episode {self._digests[digest]})" for name, digest in new if digest in self._digests]
+        if repeats:
+            report.warn(
+                f"{count(len(repeats), 'episode')} added with the very values of one that {self._root} had, and so "
+                f"perhaps twice: {some(repeats, 3)}. Images were not compared"
+            )
 
     def time_of_first_run(self) -> dict[str, int]:
         """Return the entry that dates a record without a list of what was left out. It must outlast the file."""

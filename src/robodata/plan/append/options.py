@@ -172,7 +172,7 @@ def _check_function(job: Job, earlier: Earlier, report: Report) -> None:
 
 def _recorded(earlier: Earlier, group: str, scratch: Callable[[], Path]) -> dict[str, Any]:
     """Return a group's recorded options, with the files that they name as seen from here."""
-    options = {
+    options: dict[str, Any] = {
         name: tuple(v) if isinstance(v, list) else v for name, v in earlier.run["options"].get(group, {}).items()
     }
     folder = earlier.home / earlier.run["folder"] if "folder" in earlier.run else Path()

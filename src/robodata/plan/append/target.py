@@ -73,7 +73,10 @@ class Target:
         report = self._report if say else Report(quiet=True)
         check_numbering(self._given, self.job, sources, self.history, report)
         report.raise_faults(headline(self.job))
-        return self.history.marked(sources, self.job.choose, report)
+        marked = self.history.marked(sources, self.job.choose, report)
+        if self.job.choose.edits and any(source.passed_over for source in marked):
+            report.notice(f"--edits changes none of the episodes that {self.job.output} has already")
+        return marked
 
     def in_column_order(self, sources: Sequence[Source]) -> list[Source]:
         return fit.in_order_of(self._dataset, sources, self.job, self._report)

@@ -74,7 +74,10 @@ def check_place(job: Job, sources: Sequence[Source] = ()) -> None:
     if mounted or identity.identity(output) == identity.identity(Path.cwd()):
         kind = "a mount point" if mounted else "the current folder"
         cause = f"the output is {kind}, and a finished dataset is moved into its place"
-        raise DataError.at(job.output, cause, f"pass -o {shlex.quote(str(job.output / 'dataset'))}")
+        remedy = f"pass {'--into' if job.into else '-o'} {shlex.quote(str(job.output / 'dataset'))}"
+        if job.into and lerobot.is_dataset(output):
+            remedy = "mount the folder above it instead" if mounted else "run the command from another folder"
+        raise DataError.at(job.output, cause, remedy)
 
 
 def _check_inputs(job: Job, sources: Sequence[Source]) -> None:

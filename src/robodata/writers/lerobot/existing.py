@@ -131,7 +131,10 @@ def unify_episode_files(existing: Existing, out: Path) -> None:
         if not schemas[path].equals(common):
             with pq.ParquetFile(path) as file:
                 table = file.read(use_threads=False)
-            columns = [_as_type(table, column) for column in common]
+            try:
+                columns = [_as_type(table, column) for column in common]
+            except pa.ArrowException as error:
+                raise existing.damaged(f"its episode table cannot take the new rows: {error}") from None
             pq.write_table(pa.Table.from_arrays(columns, schema=common), created(target))
 
 

@@ -23,6 +23,7 @@ class Settings:
     video_file_mb: float
     data_file_mb: float
     v21: bool  # one file an episode, which must start with the episode's first frame and end with its last
+    pools_matrices: bool = True  # false when adding to a v3 dataset that has statistics of each element
 
     @property
     def image_keys(self) -> list[str]:
@@ -35,7 +36,7 @@ class Settings:
 
     def stats_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """In v3, lerobot pools a matrix over all axes but the last, and cannot extend statistics of another shape."""
-        return shape if self.v21 else shape[-1:]
+        return shape if self.v21 or not self.pools_matrices else shape[-1:]
 
     @property
     def max_video_frames(self) -> int:

@@ -119,7 +119,7 @@ def _episode_schema(settings: Settings, existing: Existing) -> pa.Schema:
     for key in settings.encodings:
         types.update({f"videos/{key}/{name}": pa.int64() for name in ("chunk_index", "file_index")})
         types.update({f"videos/{key}/{name}": pa.float64() for name in ("from_timestamp", "to_timestamp")})
-    dimensions = dict.fromkeys(settings.features_with_stats, 1)
+    dimensions = {key: len(settings.stats_shape(f.shape)) for key, f in settings.features_with_stats.items()}
     dimensions.update(dict.fromkeys(settings.schema.cameras, 3))
     for key, depth in dimensions.items():
         figure = pa.float64()
