@@ -241,21 +241,26 @@ def compare_ranges(
     sampled = [(source.name, ranges) for source in sources if keys and (ranges := _ranges(source, keys, episodes))]
     sampled = [first, *sampled] if first else sampled
     for key in keys if sampled else ():
-        model, usual = sampled[0][0], sampled[0][1][key]
-        found: dict[str, list[tuple[str, int, np.ndarray]]] = {}
-        for name, ranges in sampled[1:]:
-            if departure := _departure(ranges[key], usual):
-                found.setdefault(departure[0], []).append((name, departure[1], ranges[key]))
-        for suspect, holders in found.items():
-            name, column, own = holders[0]
-            names = features[key].names or ()
-            joint = names[column] if len(names) == usual.shape[1] else f"column {column}"
-            report.warn(
-                f"{key} of {some((holder[0] for holder in holders), 3)} may have {suspect} than that of {model}: in a "
-                f"sample of episodes, {joint} runs from {own[0, column]:.4g} to {own[1, column]:.4g} in {name} and "
-                f"from {usual[0, column]:.4g} to {usual[1, column]:.4g} in {model}. No value is rescaled or shifted; "
-                "a transform in --per-source can do that for one source"
-            )
+        _warn_of_departures(key, features[key], [(name, ranges[key]) for name, ranges in sampled], report)
+
+
+def _warn_of_departures(key: str, feature: Feature, sampled: Sequence[tuple[str, np.ndarray]], report: Report) -> None:
+    """`sampled` has each source's name and ranges. The first is the model."""
+    model, usual = sampled[0]
+    found: dict[str, list[tuple[str, int, np.ndarray]]] = {}
+    for name, ranges in sampled[1:]:
+        if departure := _departure(ranges, usual):
+            found.setdefault(departure[0], []).append((name, departure[1], ranges))
+    for suspect, holders in found.items():
+        name, column, own = holders[0]
+        names = feature.names or ()
+        joint = names[column] if len(names) == usual.shape[1] else f"column {column}"
+        report.warn(
+            f"{key} of {some((holder[0] for holder in holders), 3)} may have {suspect} than that of {model}: in a "
+            f"sample of episodes, {joint} runs from {own[0, column]:.4g} to {own[1, column]:.4g} in {name} and "
+            f"from {usual[0, column]:.4g} to {usual[1, column]:.4g} in {model}. No value is rescaled or shifted; "
+            "a transform in --per-source can do that for one source"
+        )
 
 
 def _ranges(source: Source, keys: Sequence[str], episodes: int) -> dict[str, np.ndarray]:
