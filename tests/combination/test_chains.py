@@ -18,7 +18,7 @@ from combination.options import OPTIONS
 from combination.running import Runner
 from combination.sources import CODECS, KINDS
 
-CI_SEEDS = (*range(1, 21), 72, 34, 92)  # the last two merge copied with encoded video, which once failed in finalize
+CI_SEEDS = (*range(1, 21), 24, 35, 78)
 
 
 def chosen_seeds():
@@ -59,6 +59,7 @@ def traits(chain):
     yield from (source.kind for source in chain.sources)
     yield from (camera.storage for source in chain.sources for camera in source.dataset.cameras.values())
     yield "installed" if chain.installed else "in process"
+    yield "--into" if chain.appends else "-o"
     yield f"validate against {chain.validation}"
     for command in chain.commands:
         if isinstance(model.predict(command, chain.datasets), Refusal):
@@ -83,8 +84,18 @@ def mixes_copied_and_encoded_video(command, datasets):
 def test_the_ci_seeds_cover_every_source_and_option():
     wanted = {*KINDS, *CODECS, *OPTIONS, *ARMS, *WRITERS, "convert", "merge", "resample", "sum", "next-state"}
     wanted |= {"installed", "refusal", "copied and encoded", "validate against inputs", "validate against recordings"}
-    wanted |= {"clock=log", *(f"sync={method}" for method in METHODS)}
-    assert wanted - {trait for seed in CI_SEEDS for trait in traits(draw_chain(seed))} == set()
+    wanted |= {"--into", "clock=log", *(f"sync={method}" for method in METHODS)}
+    missing = wanted - {trait for seed in CI_SEEDS for trait in traits(draw_chain(seed))}
+    assert not missing, f"CI_SEEDS lacks {missing}; add the seeds {seeds_with(missing)}"
+
+
+def seeds_with(missing):
+    """Return a few seeds that together have these traits."""
+    found, chosen = {seed: missing.intersection(traits(draw_chain(seed))) for seed in range(100)}, []
+    while any(found.values()):
+        chosen.append(max(found, key=lambda seed: len(found[seed])))
+        found = {seed: own - found[chosen[-1]] for seed, own in found.items()}
+    return chosen
 
 
 def test_the_model_imports_only_numpy_and_the_standard_library():
