@@ -185,7 +185,7 @@ def test_a_column_past_the_limit_is_never_loaded():
 def test_an_error_of_several_lines_is_printed_as_lines_and_stays_inert():
     summary = summarize(api.open(dataset()))
     summary["faults"] = [{"where": "a\nb", "cause": "one:\n  \x1b[2Jtwo", "remedy": "", "episodes": []}]
-    assert as_text(summary).endswith("faults\n  a\\nb: one:\n        \\x1b[2Jtwo")
+    assert as_text(summary).endswith("errors\n  a\\nb: one:\n        \\x1b[2Jtwo")
 
 
 def test_a_source_that_came_in_by_two_ways_is_not_said_to_be_left_out():

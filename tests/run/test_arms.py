@@ -125,3 +125,11 @@ def test_lerobot_reads_each_row_at_its_planned_position(dataset, arm, fps):
         items = list(official.load("out", backend))
         pictures = [official.picture(item, TOP) for item in items]
         assert_planned("out", pictures, [item["observation.state"].numpy() for item in items])
+
+
+def test_several_arms_are_compared_in_one_table():
+    corner = [[0, 0, 0], [3, 0, 0], [6, 0, 0], [6, 4, 0], [6, 8, 0]]
+    write_npz("walk", [np.float32(corner)], names=["x", "y", "gripper"])
+    result = robodata("resample", "walk", "--arm", "stride_2", "--arm", "stride_4", "--plan-only", "--keeps", "keeps")
+    rows = [line.split() for line in result.stdout.splitlines() if line.startswith("stride_")]
+    assert rows == [["stride_2", "3", "60.0%", "0", "0", "8"], ["stride_4", "2", "40.0%", "4.8", "4.8", "10"]]

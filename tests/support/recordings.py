@@ -17,7 +17,7 @@ from support.stamps import stamps
 
 TOP, WRIST = "observation.images.top", "observation.images.wrist"
 JOINTS = ("pan", "lift", "elbow", "gripper")
-_CODECS = {"libx264": "h264", "libx265": "hevc", "libsvtav1": "av1"}
+_CODECS = {"libx264": "h264", "libx265": "hevc", "libsvtav1": "av1", "libvpx-vp9": "vp9"}
 _PATHS = {
     "v2.1": {
         "data_path": "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet",

@@ -92,7 +92,8 @@ class MarkFile:
             self._names = self._names or EpisodeNames(self._library.sources)
             all_rows, name = dict(self._current_rows()), self._names.name_of(number)
             rows = _with_notes(marks.rows(name), all_rows.get(number, []))
-            all_rows[number] = rows = [row for row in rows if row != Edit(name)]
+            is_plain = len(marks.parts) == 1 and rows[0] == Edit(name)  # such a row would say nothing
+            all_rows[number] = rows = rows[1:] if is_plain else rows
             saved = self._marks(number, rows)
             write_edits(self._path, (row for own in sorted(all_rows) for row in all_rows[own]))
             self._rows, self._version = all_rows, self._file_version()

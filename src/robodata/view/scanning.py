@@ -90,7 +90,7 @@ def _serve() -> None:
 
 
 def scan(sources: Sequence[Source]) -> Iterator[Progress]:
-    """Yield the suspects now and then. The motion of all episodes comes first, as it is far quicker than the cameras."""
+    """Yield the suspects now and then. All the motion comes first, as it is far quicker than the cameras."""
     loaders = [Loader(source) for source in sources]
     robots = [sample_robot(load) for load in loaders]
     looked: list[dict[int, Looked]] = [{} for _ in sources]

@@ -1,9 +1,7 @@
 """`inspect`, and its page in a real browser."""
 
 import json
-import os
 import shlex
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +9,7 @@ import pytest
 from support import h2r, robodata, sample
 from support.damage import cut
 from support.stamps import stamps
+from support.viewing import chromium
 
 import robodata as api
 from robodata.checks.inspection.page import write_page
@@ -42,12 +41,8 @@ def recording(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")) and not os.environ.get("CI"):
-        pytest.skip("there is no chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

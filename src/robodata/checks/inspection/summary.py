@@ -154,7 +154,7 @@ def as_text(summary: Mapping[str, Any]) -> str:
         "tasks": _table(tasks, _TASKS_SHOWN) or ["  none in the metadata"],
         "notes": [line for text in summary["notices"] if text not in summary["warnings"] for line in indented(text)],
         "warnings": [line for text in summary["warnings"] for line in indented(text)],
-        "faults": _fault_lines(summary["faults"]),
+        "errors": _fault_lines(summary["faults"]),
     }
     return "\n\n".join("\n".join([title, *lines]) for title, lines in sections.items() if lines)
 

@@ -86,6 +86,11 @@ def _text(
 ) -> str:
     lines = [_comment(f"Edit this, then run: {command}"), _HEADING + _ROS_HELP * (source.format == "ros")]
     lines += [f"fps = {rate_number(keymap.fps)}"] if keymap.fps else []
+    if source.schema.fps is None:
+        lines += [
+            "# The source states no frame rate, and convert needs one. Fill it in, and remove the #.",
+            "# fps = 30",
+        ]
     lines += [f"robot = {_toml(keymap.robot)}"] if keymap.robot else []
     given = {name: mapped for mapped in keymap.features for name in (mapped.feature, mapped.camera)}
     for name, own in ({**keys, TASK: [keymap.task]} if keymap.task else keys).items():
@@ -94,7 +99,7 @@ def _text(
             _comment(_described(name, summary)),
             f"# {line}  # as read without this line" if name in off else line,
         ]
-    if missing := [role for role in (STATE, ACTION) if role not in source.schema.entries]:
+    if missing := [role for role in _missing_roles(source) if role not in keys]:
         lines += [
             "",
             "# Not found. Fill in a key from below, and remove the #.",
@@ -103,6 +108,11 @@ def _text(
     if unused := _unused(source, summary):
         lines += ["", "# Keys that are not used:", *(_comment(f"  {line}") for line in unused)]
     return "\n".join(lines) + "\n"
+
+
+def _missing_roles(source: Source) -> list[str]:
+    has_task = any(ref.task and ref.task_from != "folder" for ref in source.episodes)
+    return [role for role in (STATE, ACTION) if role not in source.schema.entries] + [TASK] * (not has_task)
 
 
 def _comment(text: str) -> str:

@@ -10,7 +10,7 @@ import { emit, on, state } from "./state.js";
 let name = "", latest = null;
 
 function say(text, className = "", more = []) {
-  Object.assign(byId("arm-summary"), { textContent: text, title: [text, ...more].join("\n"), className: `cut ${className}` });
+  Object.assign(byId("arm-summary"), { textContent: text, title: [text, ...more].join("\n"), className });
 }
 
 function show(plan) {
@@ -32,7 +32,7 @@ async function preview() {
     const { positions, pathError, largestStep, notices } = plan, { length } = state.details;
     const kept = `${whole(positions.length)} of ${whole(length)} frames (${Math.round((100 * positions.length) / length)}%)`;
     const measures = pathError === undefined ? [] : [`path error ${brief(pathError, 3)}`, `largest step ${brief(largestStep, 3)}`];
-    say([kept, ...measures].join(" · "), "", notices);
+    say(`${kept}\n${measures.join(" · ")}`, "", notices);
     show({ positions, rows: positions.map(Math.round) });
   } catch (error) {
     if (!signal.aborted) say(error.message, "failed");

@@ -31,7 +31,7 @@ const GROUPS = {
   Review: {
     next: [["↓"], "Next episode", () => go(1)],
     previous: [["↑"], "Previous episode", () => go(-1)],
-    keepAndNext: [["Enter"], "Keep, unless dropped, and go on", keepAndGoOn],
+    keepAndNext: [["Enter"], "Keep (unless dropped), next", keepAndGoOn],
     nextSuspect: [["N"], "Next suspect", () => go(1, severity)],
     previousSuspect: [["Shift N"], "Previous suspect", () => go(-1, severity)],
     reason: [["R"], "Go to the next reason's moment", showNextReason],

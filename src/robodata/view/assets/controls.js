@@ -43,7 +43,12 @@ function notes() {
 function drawNotes() {
   if (!state.episode) return;
   const { id, source } = state.episode, number = notes().length;
-  setText("notes-button", [state.dataset.sources.length > 1 && source.shortName, id, number && count(number, "note")].filter(Boolean).join(" · "));
+  const words = [
+    state.dataset.sources.length > 1 && source.shortName,
+    id !== `episode ${state.episode.number}` && id,
+    number && count(number, "note"),
+  ];
+  setText("notes-button", words.filter(Boolean).join(" · "));
 }
 
 export function showNotes() {

@@ -69,8 +69,9 @@ function arrange() {
 
 function row(episode, position) {
   const { marks, suspicions } = episode, kinds = [...new Map(suspicions.map((one) => [one.reason, one])).values()];
+  const words = markWords(episode);
   const details = [
-    ...markWords(episode).map((word) => span(`mark ${word}`, word)),
+    words.length && make("span", { className: "cut" }, ...words.map((word) => span(`mark ${word}`, word))),
     ...kinds.slice(0, BADGES_SHOWN).map((one) => reasonBadge(one, episode)),
     kinds.length > BADGES_SHOWN && span("quiet", `+${kinds.length - BADGES_SHOWN}`),
   ].filter(Boolean);

@@ -50,6 +50,7 @@ export function seek(wanted) {
   const position = { row, step: player.result ? lastAtMost(player.result.rows, row) : 0 };
   if (awaited) queued = position;
   else startSeek(position);
+  emit("frame");
 }
 
 export function setPlaying(isPlaying) {

@@ -22,11 +22,14 @@ _LEAST_SECONDS = 0.45  # of a black or frozen stretch
 _LEAST_FRAMES = 3
 _THUMBNAIL, _POOLED = (48, 36), 6  # a signature's cell is 6x6 of a thumbnail's
 _BLACK, _SAME = 16, 2  # levels of 255
+_SAME_BUT_FOR_CODEC = 6  # an encoder gives one image a little differently as a keyframe and after one
 _MOSTLY = 0.4  # of an episode
-_LEAST_TRAVEL, _TRAVEL_FACTOR = 0.08, 2.0  # of the joint that moves most, as a share of its range
-_FREEZES_REFINED = 4
+# A freeze's score is how far the robot moves in it: the largest share of any joint's range.
+_LEAST_SCORE, _SCORE_FACTOR = 0.25, 2.0
+_CATCH_UP_WEIGHT = 5
+_FREEZES_REFINED, _FRAMES_AFTER = 4, 2
 _SHARPNESS_IMAGES, _SHARPNESS_WIDTH = 7, 320
-_BLURRED = 0.6  # of the usual sharpness
+_BLURRED = 0.72  # of the usual sharpness
 _SWAPPED = 0.6  # the distance to the other camera's usual view, as a share of that to the own
 
 Span = tuple[int, int]
@@ -36,8 +39,8 @@ Span = tuple[int, int]
 class CameraFacts:
     length: int
     black: Span | None  # the longest black stretch
-    still: Span | None  # of the stretches without a change, that in which the robot moves furthest
-    travel: float  # how far it moves there
+    still: Span | None  # of the stretches without a change, that which looks most like a freeze
+    freeze_score: float
     sharpness: float  # of the sharper images; 0 if they show nothing
     signature: np.ndarray  # tiny images of the start, middle and end
 
@@ -53,7 +56,8 @@ Found = Iterator[tuple[int, Suspicion]]
 def measure_camera(frames: FrameSource, camera: Camera, robot: Robot, joints: np.ndarray | None) -> CameraFacts:
     """`joints` are those that move, as shares of their ranges. None if the dataset does not say how the robot moves."""
     length, converter, detail = len(frames), Converter(), Converter()
-    step = max(1, min(robot.frames(_SAMPLE_SECONDS), length // 5))
+    # An even step meets only keyframes, or none, where every second frame is one, as in LeRobot's videos.
+    step = max(1, min(robot.frames(_SAMPLE_SECONDS), length // 5) // 2 * 2)
     rows = [*range(0, length - 1, step), length - 1]
     for_sharpness, for_signature = set(spread(len(rows), _SHARPNESS_IMAGES)), [0, len(rows) // 2, len(rows) - 1]
     scale = min(1, _SHARPNESS_WIDTH / camera.width)
@@ -65,7 +69,7 @@ def measure_camera(frames: FrameSource, camera: Camera, robot: Robot, joints: np
         if previous is not None:
             changes.append(_change(thumbnail, previous))
         if at in for_sharpness:
-            sharpness.append(_sharpness(detail.array(frame, detail_size)))
+            sharpness.append(_sharpness(detail.rgb(frame, detail_size).to_ndarray()))
         signature += [_pooled(thumbnail)] * for_signature.count(at)
         previous = thumbnail
 
@@ -74,12 +78,12 @@ def measure_camera(frames: FrameSource, camera: Camera, robot: Robot, joints: np
     black = max((span for span in blacks if span[1] - span[0] >= least), key=lambda s: s[1] - s[0], default=None)
     is_still = (np.array(changes) <= _SAME) & ~np.array(is_black[1:], bool)
     stills = [(rows[first], rows[last] + 1) for first, last in runs_of(is_still)]
-    still, travel = _worst_freeze(frames, stills, step, least, joints)
-    return CameraFacts(length, black, still, travel, float(np.quantile(sharpness, 0.75)), np.array(signature))
+    still, score = _worst_freeze(frames, stills, step, least, joints)
+    return CameraFacts(length, black, still, score, float(np.quantile(sharpness, 0.75)), np.array(signature))
 
 
 def _thumbnail(converter: Converter, frame: VideoFrame) -> np.ndarray:
-    return converter.array(frame, _THUMBNAIL).astype(np.int16)
+    return converter.rgb(frame, _THUMBNAIL).to_ndarray().astype(np.int16)
 
 
 def _change(thumbnail: np.ndarray, other: np.ndarray) -> float:
@@ -119,25 +123,37 @@ def _travel(joints: np.ndarray | None, span: Span, length: int) -> float:
 def _worst_freeze(
     frames: FrameSource, stills: Sequence[Span], step: int, least: int, joints: np.ndarray | None
 ) -> tuple[Span | None, float]:
-    """Find the exact ends of the most telling still stretches, which are known only to the nearest sample."""
-    length = len(frames)
+    """Return the still stretch that looks most like a freeze, and its score.
 
-    def travel(span: Span) -> float:
-        return _travel(joints, span, length)
-
+    The stretches are known only to the nearest sample, so the frames around the most telling ones are read too.
+    """
+    length, converter = len(frames), Converter()
     widened = {span: (max(0, span[0] - step + 1), min(length, span[1] + step - 1)) for span in stills}
-    telling = [span for span, wide in widened.items() if wide[1] - wide[0] >= least and travel(wide) > 0]
-    telling = sorted(telling, key=lambda span: -travel(widened[span]))[:_FREEZES_REFINED]
-    edges = {span: (range(span[0], widened[span][0] - 1, -1), range(span[1] - 1, widened[span][1])) for span in telling}
-    rows, converter = sorted({row for sides in edges.values() for side in sides for row in side}), Converter()
+    travels = {span: _travel(joints, wide, length) for span, wide in widened.items() if wide[1] - wide[0] >= least}
+    telling = sorted(filter(travels.get, travels), key=lambda span: -travels[span])[:_FREEZES_REFINED]
+    edges = [(range(span[0], widened[span][0] - 1, -1), range(span[1] - 1, widened[span][1])) for span in telling]
+    around = (range(after.start, min(length, after.stop + 1 + _FRAMES_AFTER)) for _, after in edges)
+    rows = sorted({*itertools.chain(*(before for before, _ in edges), *around)})
     images = {row: _thumbnail(converter, frame) for row, frame in zip(rows, frames.read(rows) if rows else ())}
+    exact = [(_last_alike(images, before), _last_alike(images, after) + 1) for before, after in edges]
+    scores = {
+        span: _travel(joints, span, length) * (_CATCH_UP_WEIGHT if _catches_up(images, span[1]) else 1)
+        for span in exact
+        if span[1] - span[0] >= least
+    }
+    return max(scores.items(), key=lambda item: item[1], default=(None, 0.0))
 
-    def last_alike(side: range) -> int:
-        return [*itertools.takewhile(lambda row: _change(images[row], images[side[0]]) <= _SAME, side)][-1]
 
-    exact = [(last_alike(before), last_alike(after) + 1) for before, after in edges.values()]
-    worst = max((span for span in exact if span[1] - span[0] >= least), key=travel, default=None)
-    return worst, travel(worst) if worst else 0.0
+def _last_alike(images: Mapping[int, np.ndarray], rows: range) -> int:
+    """Return the last of the rows up to which the image is that of the first."""
+    return [*itertools.takewhile(lambda row: _change(images[row], images[rows[0]]) <= _SAME_BUT_FOR_CODEC, rows)][-1]
+
+
+def _catches_up(images: Mapping[int, np.ndarray], frame: int) -> bool:
+    """Whether the image leaps at a frame. A camera that was frozen does, whereas a scene at rest starts gently."""
+    rows = [row for row in range(frame - 1, frame + 1 + _FRAMES_AFTER) if row in images]
+    changes = [_change(images[row], images[following]) for row, following in itertools.pairwise(rows)]
+    return len(changes) > 1 and changes[0] > 1.5 * max(changes[1:]) + _SAME_BUT_FOR_CODEC
 
 
 def dead_cameras(episodes: Episodes, absent: Counter[str], cameras: int) -> dict[str, str]:
@@ -186,14 +202,16 @@ def _stretch(robot: Robot, span: Span) -> str:
 
 def _judge_freezes(robot: Robot, key: str, episodes: Mapping[int, CameraFacts]) -> Found:
     """A camera that sees little of the robot is often still while it moves, so such a one gets a higher limit."""
-    usual_limit = max(_LEAST_TRAVEL, _TRAVEL_FACTOR * float(usual_high([facts.travel for facts in episodes.values()])))
+    usual_limit = max(
+        _LEAST_SCORE, _SCORE_FACTOR * float(usual_high([facts.freeze_score for facts in episodes.values()]))
+    )
     for number, facts in episodes.items():
         if facts.still:
             is_long = facts.still[1] - facts.still[0] >= _MOSTLY * facts.length
             limit = min(usual_limit, 0.5) if is_long else usual_limit
-            if facts.travel > limit:
+            if facts.freeze_score > limit:
                 text = f"{_short(key)}, {_stretch(robot, facts.still)}{', while the robot moves' * bool(robot.key)}"
-                yield number, Suspicion("frozen", text, confidence_of(facts.travel, limit), facts.still, key)
+                yield number, Suspicion("frozen", text, confidence_of(facts.freeze_score, limit), facts.still, key)
 
 
 def _judge_blur(key: str, episodes: Mapping[int, CameraFacts]) -> Found:

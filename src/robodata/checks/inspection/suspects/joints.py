@@ -13,8 +13,9 @@ from robodata.checks.inspection.suspects.statistics import centre_and_scatter, u
 from robodata.episode import ACTION, STATE
 
 # Distances are shares of the joint's range in a typical episode.
-_LEAST_JUMP, _JUMP_FACTOR = 0.12, 3.0
-_LEAST_IGNORED, _IGNORED_FACTOR = 0.25, 2.0  # how far a command moves while its joint does not
+_LEAST_JUMP, _JUMP_FACTOR = 0.12, 2.5
+_LEAST_COMMAND_JUMP = 0.35  # no mass smooths a command
+_LEAST_IGNORED, _IGNORED_FACTOR = 0.3, 2.0  # how far a command moves while its joint does not
 _STUCK_RESPONSE = 0.02  # of the command's movement
 _LEAST_STUCK_SECONDS = 0.5
 _MOST_LAG_SECONDS, _LEAST_LAG_SECONDS, _LEAST_LAG_FRAMES = 1.5, 0.08, 1.5
@@ -54,20 +55,14 @@ def measure_joints(robot: Robot, motion: Motion) -> JointFacts | None:
     driven = joints[:, [link.joint for link in robot.links]]
     lag = _lag(robot, targets, driven)
     moving = joints[:, robot.used]
-    # If no joint is used in most episodes, any change at all is motion.
-    motionless = (np.ptp(moving, axis=0) <= STILL).all() if robot.used.any() else not _moves_unusually(robot, motion)
     return JointFacts(
         len(joints),
-        bool(motionless),
+        bool((np.ptp(moving, axis=0) <= STILL).all()),
         _jumps(robot, motion, np.hstack([joints, targets])),
         _ignored_commands(robot, targets, driven, max(0, round(lag or 0))),
         lag,
         (_resting_frames(moving), _resting_frames(moving[::-1])),
     )
-
-
-def _moves_unusually(robot: Robot, motion: Motion) -> bool:
-    return bool((np.ptp(motion[robot.key], axis=0) > 2 * robot.ranges).any())
 
 
 def _jump_columns(robot: Robot) -> list[tuple[str, int]]:
@@ -76,13 +71,13 @@ def _jump_columns(robot: Robot) -> list[tuple[str, int]]:
 
 
 def _jumps(robot: Robot, motion: Motion, values: np.ndarray) -> Peaks:
-    """Measure each step against the median of the five around it, so that fast motion is no jump."""
+    """Measure by how much each step exceeds twice the median of the five around it: fast motion is no jump."""
     if len(values) < 6:
         return Peaks(*np.zeros((3, values.shape[1]), np.int32))
-    steps = np.diff(values, axis=0)
+    steps = np.abs(np.diff(values, axis=0)) / np.maximum(np.ptp(values, axis=0), 1)
     padded = np.pad(steps, ((2, 2), (0, 0)), "reflect")
     around = np.sort(np.lib.stride_tricks.sliding_window_view(padded, 5, axis=0))[..., 2]
-    excess = np.minimum(np.abs(steps - around), np.abs(steps))
+    excess = steps - 2 * around
     excess[:, [*robot.speeds, *(len(robot.ranges) + at for at, link in enumerate(robot.links) if link.is_delta)]] = 0
     for at, (key, column) in enumerate(_jump_columns(robot)):
         if excess[:, at].max() > _LEAST_JUMP:
@@ -100,7 +95,9 @@ def _is_no_jump(column: np.ndarray) -> np.ndarray:
 def _ignored_commands(robot: Robot, targets: np.ndarray, joints: np.ndarray, lag: int) -> Peaks:
     """Find each command's largest movement during which its joint stays, in windows of growing length."""
     best, starts, stops = np.zeros(joints.shape[1], np.float32), *np.zeros((2, joints.shape[1]), np.int32)
-    highs = lows = np.stack([targets[: len(targets) - lag], joints[lag:]])
+    # A joint may answer at once, or as late as the episode's lag.
+    answers = np.lib.stride_tricks.sliding_window_view(joints, lag + 1, axis=0)
+    highs, lows = (np.stack([targets[: len(answers)], side]) for side in (answers.max(axis=2), answers.min(axis=2)))
     window = 1
     while best.size and (step := min(max(1, window // 2), highs.shape[1] - 1)) > 0:
         highs, lows = np.maximum(highs[:, step:], highs[:, :-step]), np.minimum(lows[:, step:], lows[:, :-step])
@@ -110,8 +107,8 @@ def _ignored_commands(robot: Robot, targets: np.ndarray, joints: np.ndarray, lag
         ignored = np.where(moved <= _STUCK_RESPONSE * told, told, 0)
         is_better = ignored.max(axis=0) > 1.02 * best
         best[is_better] = ignored.max(axis=0)[is_better]
-        starts[is_better] = ignored.argmax(axis=0)[is_better] + lag
-        stops[is_better] = starts[is_better] + window
+        starts[is_better] = ignored.argmax(axis=0)[is_better]
+        stops[is_better] = starts[is_better] + window + lag
     return Peaks(best, starts, stops)
 
 
@@ -121,18 +118,27 @@ def _lag(robot: Robot, targets: np.ndarray, joints: np.ndarray) -> float | None:
     most = min(robot.frames(_MOST_LAG_SECONDS), len(told) // 3)
     if most < 2 or not told.any() or not moved.any():
         return None
-    told, moved = _without_spikes(told), np.pad(_without_spikes(moved), ((most, most), (0, 0)))
-    fits = np.array([np.vdot(told, moved[shift : shift + len(told)]) for shift in range(2 * most + 1)])
+    told, moved = _without_spikes(told), _without_spikes(moved)
+    fits = np.array([_correlation(told, moved, shift) for shift in range(-most, most + 1)])
     peak = int(fits.argmax())
-    if not 0 < peak < 2 * most or fits[peak] <= _CLEAR_LAG * np.linalg.norm(told) * np.linalg.norm(moved):
+    if not 0 < peak < 2 * most or fits[peak] <= _CLEAR_LAG:
         return None
     before, at, after = fits[peak - 1 : peak + 2]
     return peak - most + float((after - before) / (2 * (2 * at - before - after)))  # the top of a parabola
 
 
+def _correlation(first: np.ndarray, second: np.ndarray, shift: int) -> float:
+    """Compare two series where they overlap, with the second `shift` rows later."""
+    rows = len(first) - abs(shift)
+    first, second = first[max(-shift, 0) :][:rows], second[max(shift, 0) :][:rows]
+    return float(np.vdot(first, second) / (np.sqrt(np.vdot(first, first) * np.vdot(second, second)) or 1))
+
+
 def _without_spikes(speeds: np.ndarray) -> np.ndarray:
-    """Compress the speeds, so that one fast joint, such as a gripper, does not outweigh all the others."""
-    return np.sign(speeds) * np.sqrt(np.abs(speeds))
+    """Limit and compress the speeds, so that neither a jump nor one fast joint outweighs everything else."""
+    sizes = np.abs(speeds)
+    highest = np.sort(sizes, axis=0)[len(sizes) * 94 // 100]
+    return np.sign(speeds) * np.sqrt(np.minimum(sizes, highest))
 
 
 def _resting_frames(joints: np.ndarray) -> int:
@@ -149,7 +155,9 @@ def judge_joints(robot: Robot, episodes: Mapping[int, JointFacts]) -> Found:
             yield from judge(robot, moving)
 
 
-def _outliers(episodes: Mapping[int, Peaks], least: float, factor: float) -> Iterator[tuple[int, int, float]]:
+def _outliers(
+    episodes: Mapping[int, Peaks], least: float | np.ndarray, factor: float
+) -> Iterator[tuple[int, int, float]]:
     """Yield each episode with a column over its limit: the number, the column that is furthest over, and the limit."""
     limits = np.maximum(least, factor * usual_high([peaks.values for peaks in episodes.values()]))
     for number, peaks in episodes.items():
@@ -160,9 +168,10 @@ def _outliers(episodes: Mapping[int, Peaks], least: float, factor: float) -> Ite
 
 def _judge_jumps(robot: Robot, episodes: Mapping[int, JointFacts]) -> Found:
     jumps, columns = {number: facts.jumps for number, facts in episodes.items()}, _jump_columns(robot)
-    for number, at, limit in _outliers(jumps, _LEAST_JUMP, _JUMP_FACTOR):
+    least = np.array([_LEAST_JUMP if key == STATE else _LEAST_COMMAND_JUMP for key, _ in columns])
+    for number, at, limit in _outliers(jumps, least, _JUMP_FACTOR):
         size, frame, (key, column) = jumps[number].values[at], int(jumps[number].starts[at]), columns[at]
-        text = f"{_label(robot, key, column)} jumps by {size:.0%} of its usual range at frame {frame}"
+        text = f"{_label(robot, key, column)} jumps by at least {size:.0%} of its range at frame {frame}"
         yield number, Suspicion("jump", text, confidence_of(size, limit), (frame, frame + 1), key, column)
 
 

@@ -56,7 +56,7 @@ def _judge_lengths(looked: Sequence[Looked]) -> Found:
 
     def usual(lengths: list[int]) -> tuple[float, float]:
         _, scatter = centre_and_scatter(np.log(np.maximum(lengths, 1)))
-        return max(1.0, float(np.median(lengths))), max(np.log(_UNUSUAL_LENGTH), 3.5 * scatter)
+        return max(1.0, float(np.median(lengths))), max(np.log(_UNUSUAL_LENGTH), 3 * scatter)
 
     of_all = usual([own.length for own in looked] or [1])
     of_task = {task: usual(lengths) for task, lengths in by_task.items() if len(lengths) >= _LEAST_OF_A_TASK}

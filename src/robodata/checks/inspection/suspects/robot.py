@@ -11,6 +11,7 @@ from robodata.episode import ACTION, STATE, Episode, Schema
 from robodata.resampling.roles import column_names, named_changes, size
 
 STILL = 0.02  # of a joint's range
+_LEAST_RANGE = 0.2  # of the largest in the same unit
 _ASSUMED_FPS = 30.0
 _SMOOTHING_SECONDS = 0.15
 _USUAL_LAG_SECONDS = 0.6  # the most by which a state is taken to follow its action
@@ -26,7 +27,7 @@ class Link:
     joint: int
     command: int
     is_delta: bool
-    range: float  # of the command in a typical episode, after deltas are added up
+    range: float  # the joint's, in the units of the command
 
     def target(self, action: np.ndarray) -> np.ndarray:
         """Return where the joint is told to be, as a share of the range."""
@@ -59,10 +60,8 @@ class Robot:
         )
 
     def joints(self, motion: Motion) -> np.ndarray | None:
-        """Return the joints as shares of their ranges. An unused one is measured by the largest range."""
-        if self.key not in motion:
-            return None
-        return motion[self.key] / np.where(self.used, self.ranges, self.ranges.max(initial=0) or 1)
+        """Return the joints as shares of their ranges."""
+        return motion[self.key] / self.ranges if self.key in motion else None
 
     def speed(self, values: np.ndarray) -> np.ndarray:
         """Return the change over a short time, which unlike that over one frame is not mostly noise."""
@@ -92,7 +91,8 @@ def learn_robot(schema: Schema, sample: Sequence[Motion]) -> Robot:
     ranges = np.quantile(spans, 0.75, axis=0)
     # An unused joint shows only its noise. A small range alone does not tell, since units differ.
     is_noise = 2 * np.sum([_jitters(values) for values in joints], axis=0) > (spans > 0).sum(axis=0)
-    used = (ranges > 0) & ~(is_noise & (ranges < STILL * ranges.max()))
+    used = ~(is_noise & (ranges < STILL * ranges.max()))
+    ranges = _with_floor(ranges, np.median([np.abs(values).max(axis=0) for values in joints], axis=0))
     names = {own: _names(own, schema) for own in (STATE, ACTION) if own in schema.features}
     robot = Robot(fps, key, names, ranges, used, named_changes(key, schema.features[key]))
     paired = [
@@ -100,6 +100,17 @@ def learn_robot(schema: Schema, sample: Sequence[Motion]) -> Robot:
     ]
     links = (_link(robot, joint, paired) for joint in np.flatnonzero(used).tolist()) if paired else ()
     return replace(robot, links=tuple(filter(None, links)))
+
+
+def _with_floor(ranges: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
+    """Raise the range of a joint that the task hardly uses, whose every twitch would otherwise look large.
+
+    It is compared with the joints that seem to have its unit: metres and radians are small numbers, whereas
+    millimetres, degrees and encoder counts are large.
+    """
+    is_large = magnitudes > 2 * np.pi
+    peers = np.where(is_large, ranges[is_large].max(initial=0), ranges[~is_large].max(initial=0))
+    return np.maximum(ranges, np.maximum(_LEAST_RANGE * peers, 1e-3 * ranges.max() or 1e-6))
 
 
 def _names(key: str, schema: Schema) -> list[str]:
@@ -123,8 +134,9 @@ def _link(robot: Robot, joint: int, sample: Sequence[Motion]) -> Link | None:
         pairs = [(link.target(motion[ACTION]), motion[STATE][:, joint]) for motion in sample]
         moving = [pair for pair in pairs if np.ptp(pair[1]) > 0.25 * robot.ranges[joint]]
         fit = np.median([_best_correlation(robot, *pair) for pair in moving] or [0])
-        if fit > best_fit and (span := float(np.quantile([np.ptp(target) for target, _ in pairs], 0.75))):
-            best, best_fit = replace(link, range=span), float(fit)
+        if fit > best_fit:
+            gain = np.median([np.ptp(target) / np.ptp(position) for target, position in moving])
+            best, best_fit = replace(link, range=float(gain * robot.ranges[joint])), float(fit)
     return best
 
 
