@@ -38,6 +38,7 @@ def main():
     )
     parser.add_argument("--frames", type=int, default=300, help="an episode")
     parser.add_argument("--episodes", type=int, default=100, help="in the dataset that is copied")
+    parser.add_argument("--all", action="store_true", help="also time the HDF5 and Zarr outputs at full size")
     args = parser.parse_args()
 
     with harness.workspace() as work:
@@ -58,13 +59,14 @@ def main():
             f"{args.episodes} episodes x {args.frames} frames x 2 cameras of 640x480, H.264, {megabytes(many):,.0f} MB"
         )
         copied = show("cp -r", measure(["cp", "-r", many, out], out, args.repeat)).seconds
+        show("cp -r and sync", measure(["sh", "-c", 'cp -r "$0" "$1" && sync', many, out], out, args.repeat))
         for to, flags in COPYING.items():
             seconds = ours(to, many, flags).seconds
             ratio(f"--to {to}, against 1.5x cp -r plus 1.5 s", seconds, at_most=round(1.5 * copied + 1.5, 2), unit=" s")
         shutil.rmtree(many)
 
         print(f"{EPISODES} such episodes")
-        for to in ("robomimic", "aloha", "zarr"):
+        for to in ("robomimic", "aloha", "zarr") if args.all else ():
             ours(to, few, [])
         seconds = ours("rlds", few, []).seconds
         size = megabytes(out)
@@ -79,9 +81,23 @@ def main():
             ratio("the same, without its imports", (theirs.seconds - loading) / seconds)
             ratio("size of the output, against TFDS's", size / megabytes(out))
 
-        print(f"{2 * EPISODES} and {20 * EPISODES} episodes at 96x96")
-        measure([*ROBODATA, "convert", few, "-o", small := work / "small", "--size", "96x96"])
-        sources = [repeated(small, times, work) for times in (2, 20)]
+        print("10 and 100 short episodes at 64x48")
+        measure(
+            [
+                *ROBODATA,
+                "convert",
+                few,
+                "-o",
+                small := work / "small",
+                "--size",
+                "64x48",
+                "--episodes",
+                "0",
+                "--fps",
+                "10",
+            ]
+        )
+        sources = [repeated(small, times, work) for times in (10, 100)]
         for to, flags in {**COPYING, **DECODING}.items():
             runs = [ours(to, source, flags, f"robodata --to {to}, {source.name}") for source in sources]
             first, second = (max(run.main_mb, run.child_mb) for run in runs)

@@ -72,7 +72,7 @@ def load_with(loader, *arguments, python=sys.executable, paths=(), env=None):
     """Run a script of `loaders/` in a trainer's environment, and return what it loaded."""
     script = REPOSITORY / "tests/writers/trainers/loaders" / f"{loader}.py"
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths)), **OFFLINE, **(env or {})}
-    environment.update(PYTHONDONTWRITEBYTECODE="1", HF_DATASETS_CACHE=str(Path("cache").resolve()))
+    environment["HF_DATASETS_CACHE"] = str(Path("cache").resolve())
     command = [python, script, "loaded.pickle", *map(str, arguments)]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-5000:]

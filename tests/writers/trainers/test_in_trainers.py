@@ -149,7 +149,7 @@ def test_robomimic_trains():
     convert("robomimic", val=1)
     Path("config.json").write_text(blocks("out", "json")[0])
     script = Path(trainer["paths"][0], "robomimic/scripts/train.py")
-    env = {"PYTHONPATH": trainer["paths"][0], "PYTHONDONTWRITEBYTECODE": "1", "HOME": str(Path.cwd()), **OFFLINE}
+    env = {"PYTHONPATH": trainer["paths"][0], "HOME": str(Path.cwd()), **OFFLINE}
     config = (
         Path("config.json")
         .read_text()

@@ -122,3 +122,12 @@ def test_a_preset_that_does_not_fit_is_refused():
         convert("rlds", "preset=aloha")
     assert "action has 6 columns, and the aloha preset takes 14" in str(refusal.value)
     assert "no camera fits left_wrist_image, right_wrist_image" in str(refusal.value)
+
+
+def test_a_last_action_of_zeros_is_not_taken_for_a_placeholder():
+    def action(episode, length):
+        return np.repeat(np.append(np.linspace(1, 1.1, length - 1), 0)[:, None], 6, axis=1).astype(np.float32)
+
+    write_robot(lengths=(8,), cameras=(), extra={"action": action})
+    convert("rlds", verify=True)
+    assert convert("npz", source="out", output="back").frames == 8

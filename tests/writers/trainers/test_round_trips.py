@@ -6,7 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support import digests, robodata
+from support import advice, digests, robodata
 from support.plain import Plain
 from support.stamps import read_stamp
 from support.trainers import LENGTHS, SO100, action_of, convert, state_of, tasks_of, write_robot
@@ -143,3 +143,13 @@ def test_sources_of_two_rates_are_refused():
     write_robot("slow", lengths=(2,), cameras=(), fps=15)
     with pytest.raises(DataError, match=r"the sources have 15, 30\s+pass --fps 15"):
         convert("robomimic", source=["robot", "slow"])
+
+
+@pytest.mark.parametrize("to", OPTIONS)
+def test_edits_splits_and_transforms_verify(to):
+    write_robot(cameras=("front",))
+    Path("edits.csv").write_text("episode,start,end,task,success\n0,1,4,lift,no\n0,4,7,drop,yes\n")
+    transforms = ["action[0:5]=deg2rad", "front=flip(horizontal)"]
+    options = ["length=6"] * (to == "aloha")
+    with advice.paused():
+        assert convert(to, *options, edits="edits.csv", val=1, transform=transforms, verify=True).episodes == 4

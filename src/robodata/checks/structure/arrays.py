@@ -16,7 +16,7 @@ from robodata.checks.loading import read_within_limits
 from robodata.checks.structure.contents import Contents
 from robodata.checks.structure.dataset import MALFORMED, Dataset, Episodes, Info, cause_of
 from robodata.checks.structure.tables import Rows
-from robodata.episode import Episode, EpisodeRef, FrameSource, Schema, Source
+from robodata.episode import Episode, EpisodeRef, FrameSource, Source
 from robodata.errors import DataError, RobodataError, count, some
 from robodata.formats import layout_file, lerobot, provenance
 from robodata.formats.layout_file import EPISODES, LAYOUT, Layout
@@ -80,7 +80,7 @@ def check_arrays(root: Path, found: Findings) -> ArrayContents | None:
             places[row] = Rows(file, 0, episode.length)
             tasks.update(dict.fromkeys(episode.tasks))
     _check_for_trainer(root, layout, source, lengths, found)
-    return ArrayContents(_dataset(root, layout.schema, lengths, list(tasks), fields), places, {}, source=source)
+    return ArrayContents(_dataset(root, source, lengths, list(tasks), fields), places, {}, source=source)
 
 
 def _read_description(root: Path, found: Findings) -> tuple[Layout, list[int]] | None:
@@ -169,14 +169,18 @@ def _missing_for_robomimic(file: Any, row: int, length: int) -> list[str]:
 
 
 def _dataset(
-    root: Path, schema: Schema, lengths: Sequence[int], tasks: Sequence[str], fields: Sequence[Mapping[str, Any]]
+    root: Path, source: Source, lengths: Sequence[int], tasks: Sequence[str], fields: Sequence[Mapping[str, Any]]
 ) -> Dataset:
     """Describe the output as the other checks know a dataset: in LeRobot's terms, with cameras of single images."""
-    fps = float(schema.fps or 0)
+    schema, fps = source.schema, float(source.schema.fps or 0)
+    splits: dict[str, list[int]] = {}
+    for row, ref in enumerate(source.episodes):
+        splits.setdefault(ref.split, []).append(row)
     entries = {key: lerobot.feature_entry(feature, fps) for key, feature in schema.features.items()}
     entries |= {key: lerobot.camera_entry(replace(c, stored="image"), fps) for key, c in schema.cameras.items()}
     dtypes = {key: entry["dtype"] for key, entry in entries.items()}
-    info = Info(root, {"features": entries}, "", fps, dtypes, {key: tuple(e["shape"]) for key, e in entries.items()})
+    shapes = {key: tuple(entry["shape"]) for key, entry in entries.items()}
+    info = Info(root, {"features": entries, "splits": splits}, "", fps, dtypes, shapes)
     ends = np.cumsum(lengths)
     episodes = Episodes(EPISODES, np.arange(len(ends)), np.array(lengths), ends - lengths, ends, (), (), {})
     return Dataset(info, episodes, dict(enumerate(tasks)), None, {}, "", fields)

@@ -20,6 +20,7 @@ from robodata.options import Describe
 from robodata.readers.layout.guesses import replaced_bytes
 from robodata.readers.layout.mapping import KeyMap, read_map
 from robodata.readers.layout.values import delta_notice
+from robodata.readers.own_outputs import output_format
 from robodata.readers.rlds import actions, fields, values
 from robodata.readers.rlds.features import Leaf, read_leaves
 from robodata.readers.rlds.folder import FEATURES, INFO, Info, Split, find_dataset, read_info
@@ -51,6 +52,7 @@ def list_episodes(path: Path, describe: Describe) -> Source:
     info, declared = read_info(root, notices), read_leaves(root / FEATURES, notices)
     inventory.use_files([*older_versions, *(root / file for split in info.splits for file in split.shards)])
     loader = _Loader(root, info.container, values.clocks(declared), frozenset(leaf.key for leaf in declared))
+    loader = replace(loader, has_last_action=output_format(root) == "rlds")
     if not loader.clocks:
         raise DataError.at(root / FEATURES, "no feature of the steps has a fixed size, so they cannot be counted")
     only = _named_shard(path, info)
@@ -219,6 +221,7 @@ class _Loader:
     known_keys: frozenset[str]  # those that are declared, or reported already
     layout: Layout = _NO_LAYOUT
     fps: Fraction | float | None = None
+    has_last_action: bool = False  # robodata wrote it, so the last step holds no placeholder
 
     @property
     def source(self) -> Source:
@@ -247,7 +250,7 @@ class _Loader:
         if self.layout.outcome_in_path:
             found = {**fields.outcome_in_path(found), **found}
         episode = replace(episode, notices=tuple(notices), ref=replace(ref, fields=found))
-        if ACTION in self.layout.columns:
+        if ACTION in self.layout.columns and not self.has_last_action:
             episode = actions.without_placeholder(episode, self.layout.columns[ACTION])
         return replace(episode, notices=(*episode.notices, *self._timing_notices(episode)))
 
