@@ -61,7 +61,7 @@ def test_repeats_are_counted_unless_verbose(level, shown, capsys, caplog):
         for number in range(40):
             log.warning(f"day_{'x' * number}/: {number} frames are missing")
             log.info(f"resampled from {number}.5 fps")
-        log.info("something else")
+            log.info("something else")
     lines = capsys.readouterr().err.splitlines()
     assert [line.split()[0] for line in lines] == ["note:"] * (shown + 1) + ["warning:"] * shown
     assert ("5 frames are missing (and 34 more like this" in lines[-1]) == (level == "INFO")

@@ -37,19 +37,21 @@ class _Repeats:
     """Groups messages that differ only in their numbers, or in the path that they start with."""
 
     def __init__(self) -> None:
-        self._kinds: dict[str, list[str]] = {}
+        self._kinds: dict[str, dict[str, None]] = {}
 
     def admit(self, text: str) -> bool:
-        """Count a message, and return whether to show it."""
-        alike = self._kinds.setdefault(re.sub(r"^\S+: |\d[\d.,]*", "", text), [])
-        alike.append(text)
+        """Count a message, and return whether to show it. The very same text, as from several arms, is shown once."""
+        alike = self._kinds.setdefault(re.sub(r"^\S+: |\d[\d.,]*", "", text), {})
+        if text in alike:
+            return False
+        alike[text] = None
         return len(alike) <= _SHOWN_OF_A_KIND or log.isEnabledFor(logging.DEBUG)
 
     def counts(self) -> list[str]:
         """Return a line for each kind of which some were not shown."""
         if log.isEnabledFor(logging.DEBUG):
             return []
-        hidden = (alike[_SHOWN_OF_A_KIND:] for alike in self._kinds.values())
+        hidden = (list(alike)[_SHOWN_OF_A_KIND:] for alike in self._kinds.values())
         return [
             f"{texts[0]} (and {len(texts) - 1:,} more like this; --verbose lists them)" if texts[1:] else texts[0]
             for texts in hidden
