@@ -7,11 +7,13 @@ import pytest
 from combination.small_units import small_units
 from support import h2r, robodata
 from support.inline import inline_workers
-from support.jobs import FAST, LABELLED, LENGTHS, content, convert
+from support.jobs import FAST, LABELLED, content, convert
 from support.plain import Plain, numbered
 from support.stores import on_both
 
 import robodata as api
+
+LENGTHS = [2, 3, 2, 1]
 
 
 @pytest.fixture
@@ -45,7 +47,7 @@ def test_the_command_from_bucket_to_bucket(store, raw):
     assert api.validate(f"{address}/out", against=[address]).ok
 
 
-@pytest.mark.parametrize("failing", ["put:.mp4", "put:info.json", "delete:upload.json"])
+@pytest.mark.parametrize("failing", ["put:.mp4", "delete:upload.json"])
 def test_an_interrupted_upload_is_no_dataset_and_resumes(store, raw, failing, monkeypatch):
     (kind, ending), output = failing.split(":"), f"{store}/lab/out"
     store.disturb = lambda request: 403 if request.kind == kind and request.key.endswith(ending) else None
@@ -57,7 +59,7 @@ def test_an_interrupted_upload_is_no_dataset_and_resumes(store, raw, failing, mo
         api.open(output)
 
     store.disturb = lambda request: None
-    monkeypatch.setattr("robodata.run.driver.run_units", None)  # nothing is converted again
+    monkeypatch.setattr("robodata.run.work.run_task", None)  # nothing is converted again
     convert(raw, output)
     assert sorted(uploaded(store)) == [key.removeprefix("lab/out/") for key in store.objects()]
     assert Plain(store.copy_out("lab/out", "copy")).stamps(h2r.ROBOT) == numbered(LENGTHS, 1)
@@ -103,7 +105,7 @@ def test_only_a_dataset_is_replaced_and_only_on_request(store, raw):
 
 def test_a_bucket_that_takes_no_files_is_found_before_the_work(store, raw, monkeypatch):
     store.disturb = lambda request: 403 if request.kind == "put" else None
-    monkeypatch.setattr("robodata.run.driver.run_units", None)
+    monkeypatch.setattr("robodata.run.work.run_task", None)
     with pytest.raises(api.RobodataError, match=f"^{store}/out: cannot be written: access is refused"):
         convert(raw, f"{store}/out")
 

@@ -28,9 +28,10 @@ def write_lerobot(folder, to="lerobot", lengths=LENGTHS):
 
 
 def content(dataset):
-    """All of a dataset but the place and the times of its sources."""
+    """All of a dataset but what it says of its sources' files."""
     files = digests(dataset)
-    origins = pq.read_table(Path(dataset, "meta/provenance.parquet")).drop_columns(["source_time", "source_sample"])
+    origins = pq.read_table(Path(dataset, "meta/provenance.parquet"))
+    origins = origins.drop_columns(["source_size", "source_time", "source_sample"])
     for name in ("meta/robodata.json", "meta/provenance.parquet", "meta/ancestors.parquet"):
         files.pop(name, None)
     return files, origins.to_pylist()

@@ -210,7 +210,9 @@ def _finished_earlier(build: _Build, job: Job, present: Present) -> Result | Non
 
 def _upload_shard(build: _Build, shard: Shard, overwrite: bool, present: Present) -> None:
     """A file's key tells its version, so whatever is in the bucket under that key is right."""
-    own, keys, files = f"{_SHARDS}{shard.index}-of-{shard.count}", {}, files_under(build.staging)
+    own, keys = f"{_SHARDS}{shard.index}-of-{shard.count}", {}
+    # A saved plan serves only the shards that share a disk.
+    files = {name: path for name, path in files_under(build.staging).items() if path.suffix != ".pickle"}
     for name, path in files.items():
         version = f"{name} {path.stat().st_size} {path.stat().st_mtime_ns}"
         keys[name] = f"{own}/{hashlib.sha256(version.encode()).hexdigest()[:32]}"

@@ -30,6 +30,10 @@ class _File:
     is_kept: bool = False  # it stays, and does not count towards the limit
 
 
+def _has_failed(download: Future[None]) -> bool:
+    return download.cancelled() or (download.done() and download.exception() is not None)
+
+
 class Cache:
     """Keeps downloads under a limit by turning the files that were used longest ago back into placeholders.
 
@@ -55,7 +59,8 @@ class Cache:
         self._blocks = Blocks(self._pool, self._stop)
 
     def close(self) -> None:
-        self._stop.set()
+        with self._lock:
+            self._stop.set()
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._resources.close()
 
@@ -79,10 +84,15 @@ class Cache:
             for file in list(self._files.values()) if paths is None else map(self._files.__getitem__, paths):
                 self._uncount(file)
                 file.is_kept = True
-                file.download = file.download or self._pool.submit(self._download, file)
+                if file.download is None or _has_failed(file.download):
+                    file.download = self._pool.submit(self._download, file)
                 downloads.append(file.download)
-        for download in downloads:
-            download.result()
+        try:
+            for download in downloads:
+                download.result()
+        finally:
+            for download in downloads:  # or an interrupted program would wait for them all
+                download.cancel()
 
     @contextlib.contextmanager
     def listing(self) -> Iterator[None]:
@@ -166,7 +176,7 @@ class Cache:
         if not file.is_kept:
             self._uncount(file)
             self._count(file)
-        if earlier and not earlier.cancel() and not (earlier.done() and earlier.exception()):
+        if earlier and not earlier.cancel() and not _has_failed(earlier):
             return earlier, False
         file.download = Future()
         file.download.set_running_or_notify_cancel()

@@ -83,8 +83,8 @@ def _failures() -> Iterator[None]:
         if isinstance(error, (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)):
             raise connection_failure(error) from None
         if isinstance(error, (exceptions.BotoCoreError, ValueError)):
-            cause = f"the AWS settings cannot be used ({type(error).__name__})"
-            raise Failure(cause, "check the profile, the credentials and the endpoint", is_refusal=True) from None
+            text = f"the AWS settings cannot be used ({type(error).__name__})"
+            raise Failure(text, "check the profile, the credentials and the endpoint", is_refusal=True) from None
         raise connection_failure(error) from None
 
 
