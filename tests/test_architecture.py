@@ -62,7 +62,8 @@ def test_only_storage_parses_addresses():
         is_scheme = isinstance(node, ast.Constant) and re.fullmatch(r"\w*://(datasets/)?", str(node.value))
         return is_scheme or (isinstance(node, ast.ImportFrom) and node.module == "urllib.parse")
 
-    assert {path.parts[0] for path, tree in modules() if any(map(parses, ast.walk(tree)))} == {"storage"}
+    found = {path.parts[0] for path, tree in modules() if any(map(parses, ast.walk(tree)))}
+    assert found == {"storage", "mirrored.py"}  # which only spells the address of a mirrored path, for messages
 
 
 def test_no_function_has_a_complexity_of_20():

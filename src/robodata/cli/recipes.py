@@ -16,7 +16,7 @@ from typing import Any
 from robodata.errors import DataError, UsageError, log, log_notice, unknown
 from robodata.plan.per_source import OPTIONS, as_flags, is_same_source, parse_own_option
 from robodata.readers.text import read_text
-from robodata.storage import is_remote
+from robodata.storage import bucket_output, is_remote
 
 SOURCE = "source"
 _MAX_BYTES = 1 << 20
@@ -148,7 +148,7 @@ class _Recipe:
         """A path in a recipe counts from the recipe's folder."""
         if "\0" in path:
             raise UsageError(f"{path!r} is not a path")
-        if is_remote(path):
+        if is_remote(path) or bucket_output(Path(path)):  # a printed recipe has the output as a `Path` spells it
             return path
         path = os.path.expanduser(path)  # noqa: PTH111 (keeps the path as it is spelt)
         return path if self._file.parent == Path() else str(self._file.parent / path)
