@@ -35,6 +35,7 @@ _LEAST_TIMES, _RATE_TOLERANCE = 10, 0.05
 # The order in which Unitree's converter joins them. A hand was called `_hand` before it was `_ee`.
 _PARTS = ("left_arm", "right_arm", "left_ee", "left_hand", "right_ee", "right_hand")
 _GROUPS = {"states": STATE, "actions": ACTION}
+_JOINED = {f"{group}/{part}/qpos": part for group in _GROUPS for part in _PARTS}
 # By their number, as that converter names them. Two may be a stereo head, or a head and a wrist, and keep their names.
 _CAMERAS = {
     1: ("cam_high",),
@@ -102,6 +103,7 @@ def _recording(is_labelled: bool, given_fps: float | None, path: Path, place: No
     recording.fps = rate_of(dig(content, "info", "image", "fps"))
     _add_text(recording, dig(content, "text"), is_labelled)
     _add_columns(recording, frames)
+    _choose_features(recording)
     _add_cameras(recording, frames, path.parent)
     if _CLOCK in recording.columns and (fps := given_fps or recording.fps):
         recording.notices += _rate_notices(recording.columns[_CLOCK][:, 0], float(fps))
@@ -145,19 +147,21 @@ def _add_columns(recording: Recording, frames: Sequence[Mapping[str, Any]]) -> N
         for name in (name for name in frame if name not in ("idx", "colors", "depths")):
             for key, value in _leaves(frame[name], name):
                 rows.setdefault(key, []).append(value)
-    joined = {f"{group}/{part}/qpos": (group, part) for group in _GROUPS for part in _PARTS}
     for key, own in rows.items():
         if (values := _numbers(own) if len(own) == len(frames) else None) is not None:
             recording.columns[key] = values
-        elif key in joined:
+        elif key in _JOINED:
             raise DataError.at("", f"{key} does not hold the same number of numbers in each frame")
         else:
             recording.left_out[key] = "as they are sound" if key.startswith("audios") else _IRREGULAR
-    joined = {key: place for key, place in joined.items() if key in recording.columns}
+
+
+def _choose_features(recording: Recording) -> None:
+    joined = {key: part for key, part in _JOINED.items() if key in recording.columns}
     features = {role: tuple(key for key in joined if key.startswith(group)) for group, role in _GROUPS.items()}
     others = (key for key in recording.columns if key not in joined and key.startswith("states/"))
     features |= {naming.column_name(key.removeprefix("states/")): (key,) for key in others}
-    meanings = {key: _meaning(part, recording.columns[key].shape[1]) for key, (_, part) in joined.items()}
+    meanings = {key: _meaning(part, recording.columns[key].shape[1]) for key, part in joined.items()}
     recording.known = Known({feature: keys for feature, keys in features.items() if keys}, meanings=meanings)
     recording.notices += [WarningText(f"has no {role}") for role in (STATE, ACTION) if not features[role]]
 

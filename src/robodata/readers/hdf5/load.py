@@ -93,7 +93,7 @@ def _unwritten(blank: list[tuple[str, str]]) -> tuple[tuple[Problem, ...], list[
         for feature, key in blank
         if feature in (STATE, ACTION)
     )
-    notices = [
+    notices: list[str] = [
         WarningText(f"some rows of {key} were never written, and hold HDF5's fill value")
         for feature, key in blank
         if feature not in (STATE, ACTION)

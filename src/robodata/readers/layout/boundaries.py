@@ -193,7 +193,7 @@ def _by_markers(markers: dict[str, _Marker], arrays: Arrays, read: Read, leading
     rows = arrays[leading].rows
     edges = np.array([0, rows])
     agreeing: list[str] = []
-    notices = []
+    notices: list[str] = []
     for key, marker in sorted(markers.items(), key=lambda item: _MARKERS.index(item[1])):
         values = _values(key, arrays, read)
         if _is_per_row(arrays[key], rows):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -95,9 +96,13 @@ def read_contents(store: Store) -> Contents:
             contents.attributes.update(attributes)
         else:
             contents.other_attributes.extend(f"{node}@{name}" for name in attributes)
-    empty = {node for node in bare if not any(name.startswith(f"{node}/") for name in contents.specs)}
-    contents.undescribed.extend(sorted(node for node in empty if node.rpartition("/")[0] not in empty))
-    return contents
+    return replace(contents, undescribed=_without_arrays(bare, contents.specs))
+
+
+def _without_arrays(folders: list[str], arrays: Collection[str]) -> list[str]:
+    """Return the topmost of the folders that hold no array."""
+    empty = {folder for folder in folders if not any(name.startswith(f"{folder}/") for name in arrays)}
+    return sorted(folder for folder in empty if folder.rpartition("/")[0] not in empty)
 
 
 def _json(store: Store, node: str, file: str) -> dict[str, Any]:
