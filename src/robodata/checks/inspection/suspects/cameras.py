@@ -30,7 +30,7 @@ _CATCH_UP_WEIGHT = 5
 _FREEZES_REFINED, _FRAMES_AFTER = 4, 2
 _SHARPNESS_IMAGES, _SHARPNESS_WIDTH = 7, 320
 _BLURRED = 0.72  # of the usual sharpness
-_SWAPPED = 0.6  # the distance to the other camera's usual view, as a share of that to the own
+_SWAPPED = 1.6
 
 Span = tuple[int, int]
 
@@ -233,9 +233,16 @@ def _judge_swaps(keys: tuple[str, str], first: Mapping[int, CameraFacts], second
     views = np.array(
         [[side[n].signature.mean(axis=0).ravel() for side in (first, second)] for n in numbers], np.float32
     )
+    # Exposure varies between episodes, but may also be all that tells two cameras apart.
+    clarity = np.maximum(_swap_clarity(views), _swap_clarity(views / views.mean(axis=2, keepdims=True).clip(1)))
+    for at in np.flatnonzero(clarity > _SWAPPED).tolist():
+        text = f"{_short(keys[0])} and {_short(keys[1])} each look like the other does in most episodes"
+        confidence = confidence_of(clarity[at], _SWAPPED)
+        yield numbers[at], Suspicion("swapped", text, confidence, feature=keys[0])
+
+
+def _swap_clarity(views: np.ndarray) -> np.ndarray:
+    """Return how many times further each pair of views is from the usual pair than from that pair exchanged."""
     usual = np.median(views, axis=0)
     own, crossed = (np.abs(views - order).mean(axis=(1, 2)) for order in (usual, usual[::-1]))
-    for at in np.flatnonzero(crossed < _SWAPPED * own).tolist():
-        text = f"{_short(keys[0])} and {_short(keys[1])} each look like the other does in most episodes"
-        confidence = confidence_of(_SWAPPED * own[at], crossed[at])
-        yield numbers[at], Suspicion("swapped", text, confidence, feature=keys[0])
+    return own / crossed.clip(1e-6)
