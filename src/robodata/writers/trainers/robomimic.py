@@ -43,7 +43,7 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
     options, name = parse_options(job.export.to_option, Options), guide.plain(dataset_name(sources, job))
     sources, schema = fit_sources(sources, job, report)
     has_vectors(sources[0], [ACTION], job, report)
-    layout = Layout("robomimic", ROBOMIMIC_FILE, schema, _keys(schema))
+    layout = Layout("robomimic", ROBOMIMIC_FILE, schema, _keys(schema), fillers=("next.reward*", "next.done*"))
     if not any(key.startswith("obs/") for key in layout.keys.values()):
         report.warn("there is no observation, and robomimic needs one to train")
     if not options.compress:
@@ -71,6 +71,12 @@ class _Robomimic:
             demo.attrs["num_samples"] = episode.length
             demo.require_group("obs")
             hdf5.write_episode(demo, episode, images, self.layout, self.compress, _SCALARS)
+            # robomimic's configs load these two, even where they are not used.
+            fillers = {
+                "rewards": np.zeros(episode.length, np.float32),
+                "dones": np.arange(episode.length) == episode.length - 1,
+            }
+            demo.update({key: values for key, values in fillers.items() if key not in demo})
 
     def assemble(self, episodes: Sequence[Staged], out: Path, report: Report) -> str:
         masks: dict[str, list[str]] = {}
