@@ -46,7 +46,7 @@ def _sort_out(paths: list[Path], datasets: list[Path], form: str | None) -> tupl
 
 
 def _left_out_notices(unknown: list[Path], also_used: Iterable[str | Path]) -> list[str]:
-    notices = []
+    notices: list[str] = []
     if folders := [path for path in unknown if path.is_dir()]:
         notices.append(WarningText(f"left out, as no dataset was found in it: {some(folders)}"))
     named = list(map(Path, also_used))

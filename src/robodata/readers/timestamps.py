@@ -57,7 +57,7 @@ def timing_notices(name: str, times: np.ndarray, fps: Fraction | float | None, k
         return [WarningText(f"{name} is not a number in some frames, so their timing is not checked")]
     forward = steps[steps >= 0]
     usual = float(np.median(forward) or forward.mean()) if len(forward) else 0.0
-    notices = []
+    notices: list[str] = []
     if len(backwards := np.flatnonzero(steps < 0)):
         notices.append(
             WarningText(

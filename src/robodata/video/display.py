@@ -56,7 +56,7 @@ def pixel_aspect(track: Track) -> Fraction:
 
 def display_notices(key: str, track: Track) -> list[str]:
     """What a reader should say of a camera whose video is not shown as it is stored."""
-    notices = []
+    notices: list[str] = []
     if turned := orientation(track):
         notices.append(
             WarningText(

@@ -70,7 +70,7 @@ def _spellings(leaves: Mapping[str, Leaf]) -> dict[str, str]:
 def _find_preset(names: Sequence[str], leaves: Mapping[str, Leaf]) -> tuple[Preset | None, list[str]]:
     named = [replace(preset, names=(name,)) for name in names for preset in PRESETS if name in preset.names]
     preset = next((preset for preset in named if _describes(preset, leaves)), None)
-    notices = []
+    notices: list[str] = []
     if named and not preset:
         notices.append(
             WarningText(

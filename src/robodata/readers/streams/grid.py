@@ -51,7 +51,7 @@ def grid_for(coverages: Sequence[Coverage], options: SyncOptions, where: str) ->
     """Return the grid for all of a source's recordings: at `--fps`, or else at the rate of the slowest camera."""
     if coverages:
         options.check_names(dict.fromkeys(name for coverage in coverages for name in coverage.names))
-    notices = []
+    notices: list[str] = []
     if options.gap == "split" and (split := sum(bool(coverage.gaps) for coverage in coverages)):
         notices.append(
             WarningText(f"{split:,} of {len(coverages):,} recordings are split at gaps, whose time is left out")
