@@ -13,7 +13,7 @@ from support import digests, robodata
 from support.plain import Plain
 from support.recordings import all_joint_values, record
 
-from robodata import UsageError
+from robodata import RobodataError, UsageError
 from robodata.cli import app
 
 RECIPE = """
@@ -124,6 +124,7 @@ def test_a_recipe_from_windows_reads_the_same(encoding):
     ("recipe", "cause"),
     [
         ("# nothing", "holds no options"),
+        ('output = ""', "is not a path"),
         ("fps: 30", "not valid TOML.*line 1"),
         ("fsp = 30", "unknown option 'fsp'. Did you mean fps"),
         ('config = "other.toml"', "unknown option 'config'"),
@@ -143,3 +144,20 @@ def test_a_wrong_recipe_is_refused_by_its_name(recipe, cause):
     Path("lab/job.toml").write_text(recipe)
     with pytest.raises(UsageError, match=f"^lab/job.toml: .*{cause}"):
         run("resample", "--config", "lab/job.toml")
+
+
+def test_flags_turn_off_the_switches_of_a_recipe():
+    switches = "images = true\nno-blend = true\nquiet = true\nverify = true\n"
+    Path("lab/job.toml").write_text(f'source = "degrees"\nexclude = []\nfps = 20\n{switches}')
+    printed = run("convert", "--config", "lab/job.toml", "--no-images", "--blend", "-v", "--print-config")
+    assert [line for line in printed.splitlines() if line.endswith("true")] == ["verify = true"]
+
+
+def test_a_recipe_overwrites_only_its_own_output():
+    Path("lab/job.toml").write_text('source = "degrees"\noutput = "out"\noverwrite = true')
+    before = digests("lab/radians")
+    with pytest.raises(RobodataError, match="--overwrite"):
+        run("convert", "--config", "lab/job.toml", "-o", "lab/radians")
+    assert digests("lab/radians") == before
+    assert "overwrite = true" in run("convert", "--config", "lab/job.toml", "-o", "lab/out", "--print-config")
+    assert "overwrite" not in run("convert", "--config", "lab/job.toml", "--into", "new", "--print-config")

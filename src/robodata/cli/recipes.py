@@ -22,6 +22,7 @@ SOURCE = "source"
 _MAX_BYTES = 1 << 20
 _OF_NO_JOB = ("config", "print_config", "help", "h")
 _NOT_PRINTED = (*_OF_NO_JOB, "dry_run", "per_source", "quiet", "verbose")
+_RIVALS = ({"output", "into"}, {"quiet", "verbose"})  # either flag of a pair replaces both options
 _PATH_METAVARS = ("FILE", "DIR", "PATH", "OUT", "DATASET")
 
 Parameter = Any  # of Typer's command
@@ -47,10 +48,13 @@ def _argument(command: Any) -> Parameter:
 
 def with_recipe(command: Any, context: Any, words: Sequence[str]) -> list[str]:
     """The words of a command line, with what its --config file says of the options and sources that it lacks."""
-    parsed, _, seen = command.make_parser(context).parse_args(list(words))
+    negations = _negations(command)
+    kept = [word for word in words if word not in negations]
+    parsed, _, seen = command.make_parser(context).parse_args(list(kept))
     given = {key: parsed.get(option.name) for key, option in _by_key(command).items() if option in seen}
     if "config" not in given or "help" in given or "h" in given:
         return list(words)
+    given |= {negations[word]: False for word in words if word in negations}
     try:
         recipe = _Recipe(Path(given["config"]), command)
         typed = parsed.get(_argument(command).name)
@@ -60,7 +64,13 @@ def with_recipe(command: Any, context: Any, words: Sequence[str]) -> list[str]:
     except (DataError, UsageError) as error:
         cause = "; ".join(problem.cause for problem in error.problems) or error
         raise UsageError(f"{given['config']}: {cause}") from None
-    return [*flags, *words, *(["--"] if paths and "--" not in words else []), *paths]
+    return [*flags, *kept, *(["--"] if paths and "--" not in words else []), *paths]
+
+
+def _negations(command: Any) -> dict[str, str]:
+    """The key of each switch, by the word that turns it off in a recipe: --no-verify, or --blend for --no-blend."""
+    switches = [key for key, option in _by_key(command).items() if option.is_flag and key not in _OF_NO_JOB]
+    return {"--" + (key[3:] if key.startswith("no_") else f"no_{key}").replace("_", "-"): key for key in switches}
 
 
 class _Recipe:
@@ -81,7 +91,10 @@ class _Recipe:
 
     def flags(self, given: Mapping[str, Any]) -> Iterator[str]:
         """The recipe's options as flags, apart from those that the command line gives."""
-        overridden = {*given, *(("output", "into") if given.keys() & {"output", "into"} else ())} - {"per_source"}
+        overridden = {*given, *(key for pair in _RIVALS if given.keys() & pair for key in pair)} - {"per_source"}
+        if self._values.get("overwrite") and "overwrite" not in given and self._has_other_output(given):
+            log.info(f"overwrite in {self._file} does not apply to the output that the command line names")
+            overridden.add("overwrite")
         for key, texts in self._values.items():
             option = self._flags[key]
             flag = max(option.opts, key=len)
@@ -89,6 +102,10 @@ class _Recipe:
                 yield from (flag if option.is_flag else f"{flag}={text}" for text in texts)
             elif option.multiple and (lost := [text for text in texts if text not in given[key]]):
                 log.warning(f"{flag} replaces the list in {self._file}, so these do not apply: {'; '.join(lost)}")
+
+    def _has_other_output(self, given: Mapping[str, Any]) -> bool:
+        own = self._values.get("output", ())
+        return "into" in given or ("output" in given and not all(is_same_source(out, given["output"]) for out in own))
 
     def own_flags(self, sources: Sequence[str], given: Mapping[str, Any]) -> Iterator[str]:
         """The values of --per-source for the sections. `sources` are those on the command line, which replace them."""
@@ -136,7 +153,8 @@ class _Recipe:
     def _with_paths_relocated(self, key: str, text: str) -> str:
         if key == "per_source":
             own = parse_own_option(text)
-            return as_flags(self._relocated(own.source), [(own.name, own.value)])[0]
+            value = self._with_paths_relocated(own.name, own.value)
+            return as_flags(self._relocated(own.source), [(own.name, value)])[0]
         return self._relocated(text) if self._is_path(key, text) else text
 
     def _is_path(self, key: str, text: str) -> bool:
@@ -146,7 +164,7 @@ class _Recipe:
 
     def _relocated(self, path: str) -> str:
         """A path in a recipe counts from the recipe's folder."""
-        if "\0" in path:
+        if not path or "\0" in path:
             raise UsageError(f"{path!r} is not a path")
         if is_remote(path) or bucket_output(Path(path)):  # a printed recipe has the output as a `Path` spells it
             return path
@@ -194,7 +212,7 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 def _listed_texts(key: str, items: Sequence[Any], option: Parameter) -> list[str]:
     """A list repeats a repeatable flag. It also stands for 0,1,2 or 320x240."""
     texts = [_text(key, item) for item in items]
-    if option.multiple:
+    if option.multiple or (key == "exclude" and not items):
         return texts
     if option.metavar not in ("LIST", "NAMES", "COLUMNS", "WxH"):
         raise UsageError(f"{key} takes one value, not a list")
