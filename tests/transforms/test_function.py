@@ -137,3 +137,9 @@ def test_a_wrong_result_is_refused(source, function, cause):
 def test_a_function_that_cannot_run_is_refused(source, options, cause):
     with pytest.raises(UsageError, match=cause):
         robodata.convert(source, "out", **options)
+
+
+def test_columns_that_are_reordered_under_their_old_names_are_warned_of(source):
+    reverse = changing(action=lambda episode: episode["action"][:, ::-1])
+    result = robodata.convert(source, "out", transform=reverse, choose=Choose(cameras="none"))
+    assert any("reorders the columns of action" in warning for warning in result.warnings)

@@ -10,7 +10,7 @@ import support
 from support import damage, h2r
 from support.hub import running_hub
 from support.plain import Plain, numbered
-from support.recordings import TOP, WRIST, Cam, all_joint_values, record
+from support.recordings import JOINTS, TOP, WRIST, Cam, all_joint_values, record
 
 import robodata
 from robodata import Change, Choose, DataError, Describe, Run, UsageError
@@ -128,3 +128,37 @@ def test_a_wrong_option_for_one_source_is_refused(item, cause):
     record("b", [2], cameras={}, extra={"force": lambda episode, length: np.ones(length)})
     with pytest.raises(UsageError, match=cause):
         merge(["a", "b"], item)
+
+
+@pytest.fixture
+def two_orders():
+    record("first", [3], cameras={})
+    record("reversed", [3], 1, cameras={}, names=JOINTS[::-1], joints=lambda values: values[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "action[0:3]=deg2rad",
+        "action=scale(1,2,3,4)",
+        "action=select(0:2)",
+        "action=pad(5),names",
+        f"action[pan,lift]=delta({STATE}[0:2])",
+        f"arm=from({STATE}[0:3])",
+    ],
+)
+def test_a_transform_that_means_other_columns_in_each_source_is_refused(two_orders, text):
+    with pytest.raises(DataError, match="means other columns in reversed than in first") as error:
+        merge(["first", "reversed"], transform=[text])
+    assert "pass --per-source 'reversed:transform=" in str(error.value)
+
+
+def test_sources_in_two_orders_are_transformed_by_names_or_once_reordered(two_orders):
+    by_name = ["action[pan,lift]=scale(2)", f"action=delta({STATE})", f"copy=from({STATE})", f"{STATE}[:]=clip(-9,9)"]
+    out, _ = merge(["first", "reversed"], f"reversed:transform=action=select({','.join(JOINTS)})", transform=by_name)
+    assert np.array_equal(out.column("action"), all_joint_values([3, 3]) * np.float32([1, 1, 0, 0]))
+
+
+def test_a_function_is_warned_of_sources_in_two_orders(two_orders, caplog):
+    robodata.merge(["first", "reversed"], "out", transform=dict)
+    assert "in another order for reversed than for first" in caplog.text

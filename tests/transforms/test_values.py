@@ -270,3 +270,16 @@ def test_lerobot_loads_transformed_values_and_cameras():
     wide, top = (official.picture(item, key).astype(int) for key in ("observation.images.wide", TOP))
     assert wide[:, :12].max() < 12 and np.abs(wide[:, 16:80] - top).mean() < 6
     assert dataset.meta.stats["action"]["mean"].shape == (6,)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        ("action[0:2]=delta", {"fps": 15}, "delta counts the source's rows"),
+        ("action=from(observation.state)", {"rename": ["action=command"]}, "--transform 'command=from(action)'"),
+    ],
+)
+def test_a_transform_that_a_later_option_spoils_is_warned_of(text, options, cause):
+    change, choose = Change(transform=[text], fps=options.get("fps")), Choose(rename=options.get("rename", ()))
+    result = robodata.convert(record("plain", [4], cameras={}), "out", change=change, choose=choose)
+    assert any(cause in warning for warning in result.warnings)

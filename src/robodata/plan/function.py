@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from robodata.episode import Source
-from robodata.errors import DataError, UsageError, log
+from robodata.errors import DataError, Report, UsageError, log
 from robodata.formats.modality import MODALITY, column_groups
 from robodata.options import Job
+from robodata.plan.transformed_columns import warn_of_other_orders
 from robodata.transforms.function import ApplyFunction, pickled
 
 
@@ -19,6 +20,7 @@ def with_function(sources: Sequence[Source], job: Job) -> list[Source]:
         raise UsageError("a transform function cannot be used with shards, since finalize cannot run it; Ray can")
     if job.arms.trajs:
         raise UsageError("--trajs replaces the values that the function changes; transform the output instead")
+    warn_of_other_orders(sources, Report())
     code = pickled(job.function.call)
     result = []
     for source in sources:

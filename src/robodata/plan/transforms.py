@@ -17,6 +17,8 @@ from robodata.formats.modality import MODALITY, column_groups
 from robodata.options import Choose, Job
 from robodata.plan.per_source import own_values
 from robodata.plan.select import find_renames
+from robodata.plan.transformed_columns import check_same_columns
+from robodata.resampling.roles import action_keys
 from robodata.transforms import cameras
 from robodata.transforms.cameras import change_camera
 from robodata.transforms.features import keep_as
@@ -52,12 +54,13 @@ def transformed(sources: Sequence[Source], job: Job, report: Report, is_narrowed
         keys += source.schema.entries
         if job.arms.trajs and any(isinstance(step, ChangeValues) for step in source.steps):
             raise UsageError("--trajs replaces the values that --transform changes; transform the output instead")
-        _warn_of_resampled_shifts(source, job, report)
+        _warn_of_resampled_rows(source, job, report)
         renames = _new_names(source, own_renames) if is_narrowed else _checked_renames(source, own_renames)
         result.append(_renamed(source, renames) if renames else source)
     for text in (text for text in job.change.transform if text not in used and not is_narrowed):
         with _blaming(text, None):
             raise _no_such_key(text, dict.fromkeys(keys))
+    check_same_columns(result, job, report)
     return result
 
 
@@ -82,16 +85,19 @@ def _no_such_key(text: str, known: Collection[str]) -> UsageError:
     return unknown("feature or camera", parse_expression(text).target.key, known)
 
 
-def _warn_of_resampled_shifts(source: Source, job: Job, report: Report) -> None:
+def _warn_of_resampled_rows(source: Source, job: Job, report: Report) -> None:
     changes_rate = job.change.fps is not None and as_rate(job.change.fps) != source.schema.fps
     if not changes_rate and job.arms.arm in ((), ("trim",)):
         return
-    for step in source.steps:
-        if isinstance(step, ChangeValues) and any(name == "shift" for name, _ in step.operations):
-            _warner(step.text, report)(
-                "shift counts the source's rows, which are resampled afterwards. To count the rows that are written, "
-                "transform the output in a second run"
-            )
+    for step in (step for step in source.steps if isinstance(step, ChangeValues)):
+        # Resampling itself adds up an action that holds only deltas, or warns of it.
+        is_delta_action = step.feature.delta and action_keys({step.key: step.feature})
+        for name, operation in step.operations:
+            if name == "shift" or (name == "delta" and not operation.inputs and not is_delta_action):
+                _warner(step.text, report)(
+                    f"{name} counts the source's rows, which are resampled afterwards. To count the rows that are "
+                    "written, transform the output in a second run"
+                )
 
 
 def _checked_renames(source: Source, pairs: Sequence[str]) -> dict[str, str]:
@@ -154,12 +160,21 @@ class _Planner:
         if first.name == "from":
             first.expect("from(KEY) or from(KEY+KEY)", 1)
             origin = self._origin_camera(first.arguments[0])
+            if name in self.new_names and not expression.target.columns:
+                self._warn_of_lost_values(name)
             if not keys and not expression.target.columns:
                 keys = [self._new_key(name, origin is not None)]
         source = self.source
         for key in keys:
             source = self._applied(source, expression, key, origin)
         return source if keys else None
+
+    def _warn_of_lost_values(self, key: str) -> None:
+        copy = shlex.quote(f"{self.new_names[key]}=from({key})")
+        self.warn(
+            f"{key} is replaced first, and only then renamed to {self.new_names[key]}. To keep what it held under that "
+            f"name, leave out the rename and put --transform {copy} first"
+        )
 
     def _matches(self, name: str) -> list[str]:
         """The keys that a name stands for: as the source has them, or else as they are renamed."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from robodata.episode import CAMERA_PREFIX, Camera, Episode, Feature, FrameSource, Schema
-from robodata.errors import DataError, UsageError, some
+from robodata.errors import DataError, UsageError, WarningText, some
 from robodata.transforms.features import why_unfit
 from robodata.video.frames import ArrayFrames, Indices, in_memory
 
@@ -153,10 +153,19 @@ class ApplyFunction:
             raise self._error(episode, f"gives no images for {some(sorted(odd))}")
         cameras = {key: result[key].frames for key in self.after.cameras}
         changed = [key for key, values in columns.items() if not _is_same(values, episode.columns.get(key))]
+        notices = (*episode.notices, *self._doubts(changed, columns, episode))
         changed += [key for key, frames in cameras.items() if frames is not episode.cameras.get(key)]
         changed += [] if _is_same(tasks, episode.tasks) else [TASK]
         changed = [self.source_keys.get(key, key) for key in changed]
-        return replace(episode, columns=columns, cameras=cameras, tasks=tasks, changed=tuple(changed))
+        return replace(episode, columns=columns, cameras=cameras, tasks=tasks, changed=tuple(changed), notices=notices)
+
+    def _doubts(self, changed: Iterable[str], columns: Mapping[str, np.ndarray], episode: Episode) -> Iterator[str]:
+        for key in changed:
+            if self.after.features[key].names and _is_reordered(columns[key], episode.columns[key]):
+                yield WarningText(
+                    f"the transform {self.name} reorders the columns of {key}, but their names stay where they were. "
+                    f"The --transform {key}=select(COLUMNS) moves both"
+                )
 
     def _error(self, episode: Episode, cause: str) -> DataError:
         return DataError.at(episode.where, f"the transform {self.name} {cause}")
@@ -234,6 +243,14 @@ def _all_texts(values: Iterable[Any]) -> bool:
 
 def _is_same(values: np.ndarray, old: np.ndarray | None) -> bool:
     return old is not None and values.dtype == old.dtype and np.array_equal(values, old)
+
+
+def _is_reordered(values: np.ndarray, old: np.ndarray) -> bool:
+    def columns(matrix: np.ndarray) -> list[bytes]:
+        return sorted(column.tobytes() for column in matrix.T)
+
+    is_alike = (values.shape, values.dtype) == (old.shape, old.dtype) and values.ndim == 2 and values.dtype != object
+    return is_alike and columns(values) == columns(old)
 
 
 def _camera(images: Images, episode: Episode) -> Camera:

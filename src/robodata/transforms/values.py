@@ -30,6 +30,7 @@ class ChangeValues:
     operations: tuple[tuple[str, Operation], ...]  # each with its name
     feature: Feature  # as it is afterwards
     shapes: Mapping[str, tuple[int, ...]]  # of the features that it reads
+    names_read: Mapping[str, Sequence[str]]  # the column names of those that have some
 
     @property
     def other_keys(self) -> set[str]:
@@ -50,6 +51,7 @@ class ChangeValues:
             "key": self.key,
             "columns": None if self.places is None else list(self.places),
             "operations": operations,
+            "names_read": {key: list(names) for key, names in self.names_read.items()},
             "dtype": self.feature.dtype,
             "names": list(self.feature.names or ()),
             "rotations": [[turn.start, turn.form] for turn in self.feature.rotations],
@@ -123,7 +125,12 @@ def change_values(
     delta = _is_delta(None if own and calls[0].name == "from" else feature.delta, calls, old, places)
     feature = replace(feature, dtype=_number_type(own, operations, schema), delta=delta)
     shapes = {name: known.shape for name, known in read.items()}
-    return ChangeValues(expression.text, key, tuple(places) if items else None, tuple(operations), feature, shapes)
+    chosen = tuple(places) if items else None
+    return ChangeValues(expression.text, key, chosen, tuple(operations), feature, shapes, _column_names(read))
+
+
+def _column_names(features: Mapping[str, Feature]) -> dict[str, Sequence[str]]:
+    return {key: own.names for key, own in features.items() if own.names and len(own.names) == math.prod(own.shape)}
 
 
 def _columns_and_calls(expression: Expression) -> tuple[Sequence[str], list[Call]]:
