@@ -48,7 +48,7 @@ def large_datasets(folder, pictures, options):
 
 def growing_folder(folder, pictures, options):
     """The old recordings still lie beside the new ones. They are tiny, since only their number costs time."""
-    small = pictures[:, ::10, ::10]
+    small = pictures[:, ::8, ::8]
     raw = harness.write_h2r(folder / "raw", small, options.episodes, 4)
     harness.measure([*CONVERT, raw, "-o", folder / "dataset", *H264])
     new = harness.write_h2r(folder / "today", small[::-1], 2, options.frames)
@@ -62,7 +62,7 @@ def main():
     parser.add_argument("--episodes", type=int, default=2000)
     parser.add_argument("--frames", type=int, default=300)
     options = parser.parse_args()
-    pictures = harness.footage(options.footage, (320, 240), options.frames)
+    pictures = harness.footage(options.footage, (256, 192), options.frames)
     with harness.workspace() as folder:
         large_datasets(folder, pictures, options)
         growing_folder(folder, pictures, options)

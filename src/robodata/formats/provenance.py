@@ -109,10 +109,12 @@ def read_ancestors(root: Path) -> dict[str, Provenance]:
         return {}
     try:
         with pq.ParquetFile(whole(root / ANCESTORS)) as file:
-            rows = file.read(use_threads=False).cast(_ANCESTORS_SCHEMA).drop_null().to_pylist()
+            table = file.read(use_threads=False)
+        # A cast imports pyarrow.compute, which takes longer than the rest.
+        rows = (table if table.schema.equals(_ANCESTORS_SCHEMA) else table.cast(_ANCESTORS_SCHEMA)).to_pylist()
     except (OSError, pa.ArrowException) as error:
         raise ValueError(str(error)) from None
-    return {row["id"]: Provenance(row["record"], row["origins"]) for row in rows}
+    return {row["id"]: Provenance(row["record"], row["origins"]) for row in rows if None not in row.values()}
 
 
 def write_ancestors(ancestors: dict[str, Provenance], root: Path) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,14 @@ import pyarrow.parquet as pq
 from robodata.episode import Feature
 from robodata.errors import DataError
 from robodata.formats import lerobot
+from robodata.machine import usable_cores
 from robodata.stats.pictures import PictureStats
 from robodata.writers.files import created
 
 DATA, EPISODES = "data", "meta/episodes"  # the keys of `Existing.next_file`, beside each video camera's
 
 _BATCH_VALUES = 1 << 20
+_FILES_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -62,18 +64,28 @@ class Existing:
     def values(self, features: Mapping[str, Feature]) -> Iterator[dict[str, np.ndarray]]:
         """Yield these columns of all frames, a bounded number of rows at a time."""
         rows = max(1, _BATCH_VALUES // sum(math.prod(feature.shape) for feature in features.values()))
-        held: list[dict[str, np.ndarray]] = []
-        held_rows = frames = 0
-        for batch in (batch for path in self.data_files for batch in _read_columns(path, features, rows)):
-            held.append(batch)
-            held_rows += len(batch["index"])
-            if held_rows >= rows:
-                yield _joined(held)
-                held, held_rows, frames = [], 0, frames + held_rows
-        if held_rows:
-            yield _joined(held)
-        if frames + held_rows != self.frames:
-            raise self.damaged(f"its data files hold {frames + held_rows:,} rows, but it has {self.frames:,} frames")
+        frames = 0
+        for table in _joined(self._batches(list(features), rows), rows):
+            try:
+                yield {key: _values(table[key], key, feature) for key, feature in features.items()}
+            except (KeyError, ValueError) as error:
+                raise self.damaged(f"its tables cannot be read for the statistics: {error}") from None
+            frames += len(table)
+        if frames != self.frames:
+            raise self.damaged(f"its data files hold {frames:,} rows, but it has {self.frames:,} frames")
+
+    def _batches(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        """v3 has a few large files. v2.1 has one for each episode, which take longer to open than to read."""
+        if self.episode_files:
+            yield from (batch for path in self.data_files for batch in _read(path, columns, rows))
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(min(usable_cores(), _FILES_AT_ONCE)) as threads:
+            for start in range(0, len(self.data_files), _FILES_AT_ONCE):
+                paths = self.data_files[start : start + _FILES_AT_ONCE]
+                for batches in threads.map(lambda path: list(_read(path, columns, rows)), paths):
+                    yield from batches
 
     def damaged(self, cause: str) -> DataError:
         return DataError.at(self.root, cause, REWRITE)
@@ -87,27 +99,36 @@ class Existing:
 REWRITE = "write it anew with robodata merge, which repairs what it can, and add to the result"
 
 
-def _joined(batches: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
-
-
-def _read_columns(path: Path, features: Mapping[str, Feature], rows: int) -> Iterator[dict[str, np.ndarray]]:
-    """The values have the types that new ones have, whatever the file stores."""
-    types = {key: feature.dtype if feature.numeric else "int64" for key, feature in features.items()}
+def _read(path: Path, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
     try:
         with pq.ParquetFile(path, pre_buffer=False) as file:
-            for batch in file.iter_batches(rows, columns=list(features), use_threads=False):
-                columns = {key: lerobot.from_arrow(_plain(batch[key]), f.shape) for key, f in features.items()}
-                if bad := [key for key, v in columns.items() if v.dtype.kind == "f" and not np.isfinite(v).all()]:
-                    raise ValueError(f"{bad[0]} holds values that are not finite")
-                yield {key: values.astype(types[key], copy=False) for key, values in columns.items()}
-    except (pa.ArrowException, KeyError, ValueError) as error:
+            yield from file.iter_batches(rows, columns=columns, use_threads=False)
+    except pa.ArrowException as error:
         raise DataError.at(path, f"cannot be read for the statistics: {error}", REWRITE) from None
 
 
-def _plain(column: pa.Array) -> pa.Array:
-    """`datasets` gives matrices an extension type, which Arrow applies if that library has been imported."""
-    return column.storage if isinstance(column, pa.ExtensionArray) else column
+def _joined(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
+    """Join neighbours of one schema into tables of about this many rows."""
+    held: list[pa.RecordBatch] = []
+    held_rows = 0
+    for batch in batches:
+        if held and (held_rows >= rows or not batch.schema.equals(held[0].schema)):
+            yield pa.Table.from_batches(held)
+            held, held_rows = [], 0
+        held.append(batch)
+        held_rows += len(batch)
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def _values(column: pa.ChunkedArray, key: str, feature: Feature) -> np.ndarray:
+    """Return a column in the type that new values have, whatever the file stores."""
+    joined = column.combine_chunks()
+    # `datasets` gives matrices an extension type, which Arrow applies if that library has been imported.
+    values = lerobot.from_arrow(joined.storage if isinstance(joined, pa.ExtensionArray) else joined, feature.shape)
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise ValueError(f"{key} holds values that are not finite")
+    return values.astype(feature.dtype if feature.numeric else "int64", copy=False)
 
 
 def stored_like(table: pa.Table, schema: pa.Schema) -> pa.Table:
