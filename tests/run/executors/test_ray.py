@@ -74,6 +74,13 @@ def test_a_local_ray_retries_a_killed_worker_and_writes_what_a_local_run_does(ra
 
 
 @needs_ray
+def test_an_episode_that_keeps_crashing_its_worker_is_skipped(ray_site):
+    ray_site.order("die-3")
+    summary = ray_site.convert("--executor", "ray", "--on-error", "skip", "--episodes", "2-4").stdout
+    assert "episode_3.hdf5: it crashed its worker" in summary and "Wrote 2 episodes" in summary
+
+
+@needs_ray
 def test_a_joined_cluster_reports_faults_stops_with_its_driver_and_resumes(ray_site, undisturbed, monkeypatch):
     site = ray_site
     site.env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # or a driver that joins looks for its route to the outside
