@@ -111,7 +111,8 @@ def _plan(job: Job, listed: list[Source], target: Target | None, report: Report)
         sources, writer = target.prepare(sources) if target else find_format(job.to).prepare(sources, job, report)
     report.raise_faults(headline(job))
     _need_episodes(sources, job, report)
-    if len(splits := dict.fromkeys(ref.split for source in sources for ref in source.episodes)) > 1:
+    splits = dict.fromkeys(ref.split for source in sources for ref in source.episodes)
+    if len(splits) > 1 and not needs_of(job).handles_splits:
         report.warn(f"the splits {', '.join(splits)} are all written, one after another; --split chooses among them")
     return Plan(job, sources, writer, divide(sources, writer), report, fingerprint(job, sources), listed, target)
 

@@ -45,6 +45,10 @@ class Converter:
     def rgb(self, picture: av.VideoFrame, size: tuple[int, int] | None = None) -> av.VideoFrame:
         return self._reformat(self._to_rgb, picture, "rgb24", size, _FULL)
 
+    def rgbx(self, picture: av.VideoFrame, size: tuple[int, int] | None = None) -> av.VideoFrame:
+        """The picture with four bytes a pixel, as Pillow holds it. Pillow can then use it without a copy."""
+        return self._reformat(self._to_rgb, picture, "rgb0", size, _FULL)
+
     def yuv(
         self, picture: av.VideoFrame, pix_fmt: str = "yuv420p", size: tuple[int, int] | None = None
     ) -> av.VideoFrame:
@@ -90,7 +94,7 @@ class Converter:
             dst_colorspace="ITU601",
             src_color_range="JPEG" if from_range == _FULL else "MPEG",
             # RGB is always full, but PyAV 15 overlooks the source's range when the two are named alike.
-            dst_color_range="UNSPECIFIED" if pix_fmt == "rgb24" else "JPEG" if to_range == _FULL else "MPEG",
+            dst_color_range="UNSPECIFIED" if "rgb" in pix_fmt else "JPEG" if to_range == _FULL else "MPEG",
             interpolation="AREA" if width * height <= picture.width * picture.height else "BICUBIC",
             **_ONE_THREAD,
         )

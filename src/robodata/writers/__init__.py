@@ -79,6 +79,7 @@ class Needs:
     copies_video: bool = False  # so a camera must have one codec in all sources, unless it is encoded anew
     merges_label_tables: bool = False  # such as that of `subtask_index`
     verifiable: bool = False  # `--verify` can check it
+    handles_splits: bool = False  # it keeps them apart for its trainer, or warns that it cannot
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class Options:
 
 
 def needs(job: Job) -> Needs:
-    return Needs(rate=False, settings=("name",), verifiable=True)
+    return Needs(rate=False, settings=("name",), verifiable=True, handles_splits=True)
 
 
 def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Source], Writer]:

@@ -42,7 +42,7 @@ _SIZE = struct.Struct("<Q")  # before each piece of a staged episode
 
 
 def needs(job: Job) -> Needs:
-    return Needs(rate=False, settings=("name",), verifiable=True)
+    return Needs(rate=False, settings=("name",), verifiable=True, handles_splits=True)
 
 
 def _codec() -> Any:

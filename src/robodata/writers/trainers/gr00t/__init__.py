@@ -49,7 +49,7 @@ class Options:
 
 
 def needs(job: Job) -> Needs:
-    return Needs(merges_label_tables=True, verifiable=True)
+    return Needs(merges_label_tables=True, verifiable=True, handles_splits=True)
 
 
 def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Source], LeRobotWriter]:

@@ -38,7 +38,7 @@ class Options:
 
 
 def needs(job: Job) -> Needs:
-    return Needs(settings=("name",), copies_video=True, merges_label_tables=True, verifiable=True)
+    return Needs(settings=("name",), copies_video=True, merges_label_tables=True, verifiable=True, handles_splits=True)
 
 
 def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Source], Writer]:

@@ -95,8 +95,8 @@ class Shards:
             if is_colour_jpeg and (frame.width, frame.height) == size:
                 yield file
                 continue
-            plane, buffer = converter.rgb(frame, size).planes[0], io.BytesIO()
-            image = Image.frombuffer("RGB", size, plane, "raw", "RGB", plane.line_size, 1)  # type: ignore[arg-type]
+            plane, buffer = converter.rgbx(frame, size).planes[0], io.BytesIO()
+            image = Image.frombuffer("RGBX", size, plane, "raw", "RGBX", plane.line_size, 1)  # type: ignore[arg-type]
             image.save(buffer, "JPEG", quality=self.quality)
             yield buffer.getvalue()
 
