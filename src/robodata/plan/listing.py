@@ -97,14 +97,22 @@ def not_written(
     """
     if job.choose.edits:
         written = {*written, *((name, provenance.whole_id(part)) for name, part in written)}
-    chosen = [set(wanted.episodes or ()) for wanted in wanted_of(listed, job)] if skipped else [set() for _ in listed]
+    # An episode that only lacks a success mark may get one later, so a later run considers it again.
+    awaits_marks = job.choose.only_success and job.choose.max_episodes is None
+    chosen = _chosen_numbers(listed, job) if skipped or awaits_marks else [set()] * len(listed)
     places, entries = {problem.where for problem in skipped}, []
     for source, numbers in zip(listed, chosen):
         new = [ref for ref in source.episodes if ref.id not in source.passed_over]
         refs = [ref for ref in new if (source.name, provenance.storable(ref.id)) not in written]
+        if awaits_marks:
+            refs = [ref for ref in refs if ref.number not in numbers or _was_skipped(source, ref, places)]
         if refs or (written and not new):
             entries.append(_entry(source, refs, numbers, places, job))
     return entries
+
+
+def _chosen_numbers(listed: Sequence[Source], job: Job) -> list[set[int]]:
+    return [set(wanted.episodes or ()) for wanted in wanted_of(listed, job)]
 
 
 def _entry(
