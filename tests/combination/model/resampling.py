@@ -50,10 +50,16 @@ def _evenly(episode, dataset, setting, command):
     return _every(Fraction(setting), len(episode))
 
 
+def _velocities(dataset):
+    """The columns of the action that are named as velocities, such as a mobile base's."""
+    return [at for at, name in enumerate(dataset.features[ACTION] or ()) if "velocity" in name]
+
+
 def _not_idle(episode, dataset, setting, command):
     actions = episode.columns[ACTION].astype(float)
     is_target = np.full(actions.shape[1], dataset.actions == "targets")
     is_target[_grippers(dataset, ACTION)] = True
+    is_target[_velocities(dataset)] = False
     kept = [0] if is_target.all() else []
     for frame, action in enumerate(actions):
         at_rest = np.where(is_target, actions[kept[-1] if kept else 0], 0)
@@ -65,7 +71,7 @@ def _not_idle(episode, dataset, setting, command):
 def _trimmed(episode, dataset, setting, command):
     """With targets, the motion starts from the last frame at rest."""
     busy = _not_idle(episode, dataset, setting, command)
-    start = busy[1] - 1 if dataset.actions == "targets" and len(busy) > 1 else busy[0]
+    start = busy[1] - 1 if dataset.actions == "targets" and not _velocities(dataset) and len(busy) > 1 else busy[0]
     return np.arange(start, busy[-1] + 1)
 
 
