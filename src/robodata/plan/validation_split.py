@@ -9,9 +9,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from robodata.episode import EpisodeRef, Source
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from robodata.episode import Source
 from robodata.errors import Report, UsageError, count, some
-from robodata.formats.provenance import storable
+from robodata.formats.provenance import read_provenance, storable, whole_id
 from robodata.options import Job
 from robodata.plan.peek import peek
 from robodata.readers.tasks import listed_task
@@ -68,18 +71,31 @@ def _by_task(sources: Sequence[Source], job: Job, held: Iterable[tuple[str, str]
     for at, source in enumerate(sources):
         refs = [ref for ref in source.episodes if not (ref.exact and ref.length < job.choose.min_frames)]
         loaded = peek(source, [ref for ref in refs if ref.task is None], job)
+        recordings = _split_recordings(source)
         first_task: dict[bytes, _Task] = {}
         for ref in refs:
             task = counted(loaded[ref.id].task if ref.id in loaded else listed_task(source, ref), ref.split)
             if ref.split == TRAIN and not (isinstance(ref.detail, Edited) and ref.detail.keeps_split):
-                lot = _lot(job.choose.val_seed, at, ref)
+                lot = _lot(job.choose.val_seed, at, recordings.get(ref.number, whole_ref(ref).id))
                 first_task.setdefault(lot, task).free.setdefault(lot, []).append((at, ref.id))
     return tasks
 
 
-def _lot(seed: int, source: int, ref: EpisodeRef) -> bytes:
+def _split_recordings(source: Source) -> dict[int, str]:
+    """Return a name that the parts of one recording share, by their numbers, if --edits split it for this dataset."""
+    if source.format != "lerobot" or (stored := read_provenance(source.root)) is None:
+        return {}
+    try:
+        origins = pq.ParquetFile(pa.BufferReader(stored.origins)).read(["episode_index", "source", "source_id"])
+    except (OSError, pa.ArrowException):  # the draw does not need the provenance
+        return {}
+    parts = (row for row in origins.to_pylist() if (name := row.get("source_id")) and name != whole_id(name))
+    return {row["episode_index"]: f"{row['source']}/{whole_id(row['source_id'])}" for row in parts}
+
+
+def _lot(seed: int, source: int, recording: str) -> bytes:
     """A recording's place in the draw. It does not depend on the others, so few change sides when some are added."""
-    return hashlib.sha256(f"{seed} {source} {storable(whole_ref(ref).id)}".encode()).digest()
+    return hashlib.sha256(f"{seed} {source} {storable(recording)}".encode()).digest()
 
 
 def _draw(tasks: dict[str, _Task], wanted: int) -> set[_Place]:
