@@ -12,6 +12,7 @@ from robodata.errors import DataError, Report, UsageError, some
 from robodata.options import Job
 from robodata.plan.append import fit
 from robodata.plan.append.dataset import FORMATS, image_stats, read_dataset
+from robodata.plan.append.edits import warn_of_late_edits
 from robodata.plan.append.history import History
 from robodata.plan.append.options import check_numbering, followed
 from robodata.plan.sources import headline, open_job_sources
@@ -74,8 +75,8 @@ class Target:
         check_numbering(self._given, self.job, sources, self.history, report)
         report.raise_faults(headline(self.job))
         marked = self.history.marked(sources, self.job.choose, report)
-        if self.job.choose.edits and any(source.passed_over for source in marked):
-            report.notice(f"--edits changes none of the episodes that {self.job.output} has already")
+        if say:
+            warn_of_late_edits(marked, self.job, self.history, report)
         return marked
 
     def in_column_order(self, sources: Sequence[Source]) -> list[Source]:
