@@ -7,6 +7,7 @@ A guide's blocks are run in order, as a reader would type them:
 - A block in another language whose first line is a comment with a file name is saved as that file.
 """
 
+import ast
 import contextlib
 import os
 import re
@@ -116,6 +117,14 @@ def test_commands_parse(page):
     for name, *arguments in commands(page):
         with contextlib.suppress(typer.Exit):  # after printing the help
             PROGRAM.commands[name].make_context(name, arguments)
+
+
+@each([README, *GUIDES, *REFERENCE])
+def test_python_and_toml_blocks_parse(page):
+    parsers = {"python": ast.parse, "toml": pytest.importorskip("tomllib").loads}
+    for language, text in blocks(page):
+        if language in parsers:
+            parsers[language](text)
 
 
 @each([page for page in REFERENCE if "robodata-demo" in str(commands(page))])
