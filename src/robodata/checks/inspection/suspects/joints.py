@@ -20,6 +20,8 @@ _STUCK_RESPONSE = 0.02  # of the command's movement
 _LEAST_STUCK_SECONDS = 0.5
 _MOST_LAG_SECONDS, _LEAST_LAG_SECONDS, _LEAST_LAG_FRAMES = 1.5, 0.08, 1.5
 _CLEAR_LAG = 0.5  # the correlation from which a lag means something
+_DISTINCT_LAG = 0.1  # above the worst shift: at a steady speed, every shift fits
+_NOISY = 0.12  # the mean step of a column that is only noise, as a share of its span
 _AT_REST = 0.05
 _LEAST_IDLE_SECONDS, _CUT_MARGIN_SECONDS = 2.0, 0.3
 _TURNS = np.array([2 * np.pi, 360])
@@ -87,9 +89,10 @@ def _jumps(robot: Robot, motion: Motion, values: np.ndarray) -> Peaks:
 
 
 def _is_no_jump(column: np.ndarray) -> np.ndarray:
-    """Mark the steps of a switch, and those in which an angle wraps around."""
-    wraps = (np.abs(np.abs(np.diff(column))[:, None] / _TURNS - 1) < 0.03).any(axis=1)
-    return wraps | (len(np.unique(column)) <= 3)
+    """Mark the steps of a switch or of mere noise, and those in which an angle wraps around."""
+    steps = np.abs(np.diff(column))
+    wraps = (np.abs(steps[:, None] / _TURNS - 1) < 0.03).any(axis=1)
+    return wraps | (len(np.unique(column)) <= 3) | (steps.mean() > _NOISY * np.ptp(column))
 
 
 def _ignored_commands(robot: Robot, targets: np.ndarray, joints: np.ndarray, lag: int) -> Peaks:
@@ -121,7 +124,7 @@ def _lag(robot: Robot, targets: np.ndarray, joints: np.ndarray) -> float | None:
     told, moved = _without_spikes(told), _without_spikes(moved)
     fits = np.array([_correlation(told, moved, shift) for shift in range(-most, most + 1)])
     peak = int(fits.argmax())
-    if not 0 < peak < 2 * most or fits[peak] <= _CLEAR_LAG:
+    if not 0 < peak < 2 * most or fits[peak] <= max(_CLEAR_LAG, fits.min() + _DISTINCT_LAG):
         return None
     before, at, after = fits[peak - 1 : peak + 2]
     return peak - most + float((after - before) / (2 * (2 * at - before - after)))  # the top of a parabola
