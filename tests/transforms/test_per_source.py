@@ -159,6 +159,6 @@ def test_sources_in_two_orders_are_transformed_by_names_or_once_reordered(two_or
     assert np.array_equal(out.column("action"), all_joint_values([3, 3]) * np.float32([1, 1, 0, 0]))
 
 
-def test_a_function_is_warned_of_sources_in_two_orders(two_orders, caplog):
-    robodata.merge(["first", "reversed"], "out", transform=dict)
-    assert "in another order for reversed than for first" in caplog.text
+def test_a_function_is_warned_of_sources_in_two_orders(two_orders):
+    result = robodata.merge(["first", "reversed"], "out", transform=dict)
+    assert any("in another order for reversed than for first" in warning for warning in result.warnings)

@@ -71,7 +71,7 @@ def _chosen(sources: list[Source], job: Job, report: Report, held: Sequence[tupl
         from robodata.plan.function import with_function
 
         report.raise_faults(headline(job))
-        sources = with_function(sources, job)
+        sources = with_function(sources, job, report)
     sources = reconcile(sources, job, report) if sources else []
     sources = [with_new_instructions(source, job.describe, report) for source in sources]
     report.raise_faults(headline(job))
