@@ -9,7 +9,8 @@ from support.plain import Plain
 from support.stamps import stamps
 
 import robodata
-from robodata.video.color import from_array
+from robodata.video.color import Converter, from_array
+from robodata.video.decode import VideoClip
 from robodata.video.encode import Encoding, checked, encode
 from robodata.video.mp4 import read_track
 from robodata.video.splice import Span, leading_frames
@@ -80,3 +81,13 @@ def test_sizes_and_rates_beyond_an_encoder_are_refused_before_any_work(codec, si
 def test_a_hardware_encoder_without_its_hardware_is_refused_with_the_cause():
     with pytest.raises(robodata.UsageError, match=r"h264_nvenc cannot be started .* needs an NVIDIA driver.* --codec h264$"):
         checked(Encoding.choose("h264_nvenc", (640, 480), Fraction(30)))
+
+
+@pytest.mark.parametrize(("width", "preset"), [(16, None), (32, None), (30, None), (64, "medium")])
+def test_hevc_that_could_be_one_block_wide_decodes_to_its_images(width, preset):
+    for episode in range(3):
+        images = np.asarray(stamps(episode, 32, size=(2 * width, 64)))[::2, :, :width]
+        path = Path(f"{episode}.mp4")
+        encode(map(from_array, images), Encoding.choose("hevc", (width, 64), Fraction(15), preset=preset), path)
+        decoded = np.array([Converter().array(frame) for frame in VideoClip(path, 0, 16).read(range(16))])
+        assert np.abs(decoded[:, :32].astype(int) - images[:, :32]).mean(axis=(1, 2, 3)).max() < 3

@@ -111,13 +111,23 @@ class Encoding:
             return {"x264-params": _X264_TUNING} if self.preset == "superfast" else {}
         if self.encoder == "libx265":
             lossless = ":lossless=1" if self.pix_fmt == DEPTH_PIX_FMT else ""
-            narrow = ":cutree=0" if self.width < 64 else ""  # that analysis writes out of bounds on narrow pictures
+            narrow = _x265_when_narrow(self.width, self.height)
             threads = f"frame-threads=1:pools={self.threads}"
             return {"x265-params": f"log-level=none:open-gop=0:{threads}{lossless}{narrow}"}
         # Without B-frames no frame can lead its keyframe. NVENC also needs a GOP longer than its B-frames plus one,
         # and takes a GOP of 0 for keyframes only.
         all_keyframes = self.gop == 1 and self.encoder.endswith("_nvenc")
         return {"bf": 0, "g": 0 if all_keyframes else self.gop}
+
+
+def _x265_when_narrow(width: int, height: int) -> str:
+    """Return the parameters that keep x265 from its errors on narrow images."""
+    if width > 64:
+        return ""
+    # In an image that is one block wide, it predicts from memory that it never wrote, and frames decode wrongly.
+    block = 32 if width > 32 and height >= 32 else 16
+    no_prediction = ":keyint=1" if width <= block else ""
+    return f":cutree=0:ctu={block}{no_prediction}"  # the cutree analysis writes out of bounds
 
 
 def _is_ordinary(encoding: Encoding) -> bool:
