@@ -302,7 +302,7 @@ def _fragmented_samples(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray,
     """A fragmented file keeps its tables among the packets, so FFmpeg walks it."""
     import av
 
-    with av.open(for_ffmpeg(path)) as container:
+    with av.open(for_ffmpeg(path), "r") as container:
         packets = (packet for packet in container.demux(video=0) if packet.size)
         rows = [(p.pos, p.size, p.is_keyframe, float((p.pts or 0) * (p.time_base or 0))) for p in packets]
     offsets, sizes, is_key, times = np.array(rows, np.float64).reshape(-1, 4).T

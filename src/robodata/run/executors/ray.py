@@ -243,7 +243,9 @@ def _initialize(ray: Any, run: Run, sizing: Sizing) -> None:
             ray.init(address=run.ray_address, **quietly)
         else:
             _start_local(ray, worker_count(run, sizing) * run.encoder_threads, quietly)
-    except (OSError, RuntimeError, ValueError, AttributeError, ray.exceptions.RayError) as error:
+    except UsageError:
+        raise
+    except Exception as error:  # Ray raises a bare Exception if its node does not start in time
         action = f"join the Ray cluster at {run.ray_address}" if run.ray_address else "start Ray"
         raise RobodataError(f"cannot {action}: {error}") from None
     with contextlib.suppress(ValueError, TypeError):  # outside the main thread, Ray has set no handler either
