@@ -75,6 +75,19 @@ def test_an_interrupted_upload_of_other_data_is_not_mixed_in(store, raw):
     assert not any(h2r.HUMAN in key for key in store.objects())
 
 
+def test_files_put_beside_an_interrupted_upload_are_never_deleted(store, raw):
+    store.disturb = lambda request: 403 if request.kind == "put" and request.key.endswith("info.json") else None
+    with pytest.raises(api.RobodataError, match="access is refused"):
+        convert(raw, f"{store}/lab")
+    store.disturb = lambda request: None
+    store.put("lab/tuesday/episode_0.hdf5", b"a colleague's")
+    before = store.objects()
+    for overwrite in (False, True):
+        with pytest.raises(api.RobodataError, match=r"holds other files .*tuesday/episode_0.hdf5"):
+            convert(raw, f"{store}/lab", choose=api.Choose(cameras="robot"), overwrite=overwrite)
+    assert store.objects() == before
+
+
 def test_only_a_dataset_is_replaced_and_only_on_request(store, raw):
     output, source = f"{store}/lab/out", store.add("lab/raw", raw)
     store.put("lab/out_2/notes.txt", b"mine")
@@ -85,6 +98,8 @@ def test_only_a_dataset_is_replaced_and_only_on_request(store, raw):
         (source, f"{store}/lab", "the output is or holds the source"),
         (output, f"{store}//lab/out/", "the output is or holds the source"),
         (f"{store}//lab/out", output, "the output is or holds the source"),
+        (raw, f"{store}/lab/out_2/notes.txt", "is a file"),
+        (raw, f"{output}/videos/small", f"lies inside the dataset {output}"),
         (raw, "s3://no-such-bucket/out", "the bucket does not exist"),
         (raw, "hf://datasets/lab/out", "robodata push"),
     ):

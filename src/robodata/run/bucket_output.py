@@ -17,7 +17,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from robodata.errors import DataError, Problem, RobodataError, UsageError, log, reworded, some
@@ -53,6 +53,7 @@ def run_into_bucket(job: Job, address: Address, run_locally: Callable[[Job], Res
     build = _Build(address, "dry-run" if job.run.dry_run else shard.role if shard else "whole")
     local = replace(job, output=build.output)
     present = build.destination.files()
+    _check_place(build.destination)
     if job.run.dry_run:
         return _dry_run(build, local, present, run_locally)
     if keep_finished and not job.run.overwrite and (result := _finished_earlier(build, local, present)):
@@ -165,11 +166,27 @@ class _Build:
             self.output.parent.rmdir()
 
 
+def _check_place(destination: Destination) -> None:
+    """Refuse what a disk would: a file's name, and a folder in a dataset, which would go when that is replaced."""
+    address = destination.address
+    if address.key and destination.bucket_has(address.key):
+        raise DataError.at(address, "is a file, and an output is a folder", _ELSEWHERE)
+    for folder in PurePosixPath(address.key).parents:
+        if destination.bucket_has(str(folder / lerobot.INFO)):
+            dataset = replace(address, key="/".join(folder.parts))
+            raise DataError.at(address, f"the output lies inside the dataset {dataset}", _ELSEWHERE)
+
+
 def _check_free(build: _Build, present: Present, overwrite: bool) -> None:
     """Refuse a folder that holds anything but an unfinished upload, or with --overwrite a dataset."""
     if all(name.startswith(OWN_FOLDER) for name in present) or build.is_being_uploaded(present):
         return
     if UPLOAD_MARK in present:
+        if foreign := build.destination.foreign_files(present):
+            cause = (
+                f"holds other files beside an unfinished upload, so not even --overwrite replaces it: {some(foreign)}"
+            )
+            raise DataError.at(build.address, cause, f"move them, or {_ELSEWHERE}")
         if lerobot.INFO not in present:
             return
     elif lerobot.INFO not in present and provenance.RECORD not in present:

@@ -114,6 +114,13 @@ def bucket_output(output: Path) -> Address | None:
     return Address.parse(f"{scheme}://{rest}")
 
 
+def require_local(option: str, path: str | Path | None) -> None:
+    """Refuse an address where only a local path works. It would otherwise name a local folder such as `s3:`."""
+    scheme, colon, _ = Path(path or "").as_posix().partition(":/")
+    if colon and scheme.lower() in (*_LIKE, "http", "https"):
+        raise UsageError(f"{option} takes a local path, not {scheme}://")
+
+
 def host_and_port(address: str) -> tuple[str, int] | None:
     """The server that HOST:PORT or SCHEME://HOST:PORT names; None if it is neither."""
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -51,6 +52,11 @@ class Address:
     def __str__(self) -> str:
         return f"{self.scheme}://{self.bucket}/{self.key}".rstrip("/")
 
+    def path_to(self, other: str) -> str:
+        """Return the relative path from this folder to an address in the same bucket, or else that address."""
+        is_near = f"{other}/".startswith(f"{self.scheme}://{self.bucket}/")
+        return posixpath.relpath(f"/{other}", f"/{self}") if is_near else other
+
     def connect(self) -> Bucket:
         if self.scheme == "s3":
             from robodata.storage.s3 import S3Bucket
@@ -89,12 +95,12 @@ def _list_source(address: Address) -> tuple[Bucket, str, list[RemoteFile]]:
         files = _files_at(bucket, address)
     except StoreError as error:
         # A public bucket needs no credentials, and wrong or expired ones are refused even there.
-        if not (_is_refusal(error) and (public := bucket.anonymous())):
+        if not (is_refusal(error) and (public := bucket.anonymous())):
             raise
         try:
             bucket, files = public, _files_at(public, address)
         except StoreError as second:
-            raise (error if _is_refusal(second) else second) from None
+            raise (error if is_refusal(second) else second) from None
     if (session := current_session.get()) and session.output:  # it may lie within the source
         files = [file for file in files if not f"{bucket.address}/{file.key}".startswith(f"{session.output}/")]
     if not files:
@@ -117,23 +123,26 @@ def _tables_above(bucket: Bucket, address: Address) -> Iterator[RemoteFile]:
         try:
             files = list(itertools.islice(list_files(bucket, prefix, deep=False), _MOST_FILES_ABOVE))
         except StoreError as error:
-            if _is_refusal(error):  # the user may have access to this folder alone
+            if is_refusal(error):  # the user may have access to this folder alone
                 return
             raise
         yield from (file for file in files if file.key.endswith((".json", ".csv")))
 
 
-def _is_refusal(error: StoreError) -> bool:
+def is_refusal(error: StoreError) -> bool:
     return isinstance(error.__cause__, Failure) and error.__cause__.is_refusal
+
+
+def find_file(bucket: Bucket, key: str) -> RemoteFile | None:
+    first = next(list_files(bucket, key), None)  # a key sorts before all that start with it
+    return first if first and first.key == key else None
 
 
 def _files_at(bucket: Bucket, address: Address) -> list[RemoteFile]:
     """Return the files under a folder, or if the address names a file, that and those beside it."""
     listed = list(list_files(bucket, address.prefix))
-    if not listed and address.key:
-        first = next(list_files(bucket, address.key), None)  # a key sorts before all that start with it
-        if first and first.key == address.key:
-            listed = list(list_files(bucket, address.key[: address.key.rfind("/") + 1], deep=False))
+    if not listed and address.key and find_file(bucket, address.key):
+        listed = list(list_files(bucket, address.key[: address.key.rfind("/") + 1], deep=False))
     # Consoles and Hadoop mark a folder with an object of its own.
     folders = {file.key.rpartition("/")[0] for file in listed}
     folders |= {folder[: slash.start()] for folder in folders for slash in re.finditer("/", folder)}

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from robodata.errors import count, log, some
 from robodata.storage import folder
-from robodata.storage.buckets import OWN_FOLDER, UPLOAD_MARK, Address
+from robodata.storage.buckets import OWN_FOLDER, UPLOAD_MARK, Address, find_file, is_refusal
 from robodata.storage.remote import AGAIN, RemoteFile, StoreError, list_files, read_range, retried
 
 Item = TypeVar("Item")
@@ -32,6 +32,16 @@ class Destination:
     def files(self) -> dict[str, RemoteFile]:
         listed = list_files(self._bucket, prefix := self.address.prefix)
         return {file.key.removeprefix(prefix): file for file in listed if not file.key.endswith("/")}
+
+    def bucket_has(self, key: str) -> bool:
+        """Whether the bucket has a file with content under this key, as far as the user may look outside the folder."""
+        try:
+            file = find_file(self._bucket, key)
+        except StoreError as error:
+            if is_refusal(error):
+                return False
+            raise
+        return bool(file and file.size)
 
     def check_writable(self) -> None:
         """Find out now, and not after hours of work, whether files can be written and deleted here."""
@@ -75,14 +85,16 @@ class Destination:
     def publish(self, dataset: Path, build: str) -> None:
         """Replace what is here by a local dataset. An upload of the same `build` that was interrupted goes on.
 
-        A mark names the build from when nothing else is left here until all of it has arrived.
+        A mark names the build from when nothing else is left here until all of it has arrived. It also lists the files
+        that belong to the unfinished output, which are the only ones that a later command may delete.
         """
         files, present = files_under(dataset), self.files()
         if self.marked_build(present) != build:
-            self.write_json(UPLOAD_MARK, {"build": ""})
-            for names in reversed(_in_stages(name for name in present if not name.startswith(OWN_FOLDER))):
+            old = [name for name in present if not name.startswith(OWN_FOLDER)]
+            self.write_json(UPLOAD_MARK, {"build": "", "files": old})
+            for names in reversed(_in_stages(old)):
                 self.delete(names)
-            self.write_json(UPLOAD_MARK, {"build": build})
+            self.write_json(UPLOAD_MARK, {"build": build, "files": list(files)})
             present = {}
         lacking = _lacking(files, present)
         resumed = f", after the {len(files) - len(lacking):,} of an earlier run" if len(lacking) < len(files) else ""
@@ -101,6 +113,11 @@ class Destination:
 
     def marked_build(self, present: Mapping[str, RemoteFile]) -> str | None:
         return self.read_json(present[UPLOAD_MARK])["build"] if UPLOAD_MARK in present else None
+
+    def foreign_files(self, present: Mapping[str, RemoteFile]) -> list[str]:
+        """Return the files beside an unfinished upload that are no part of it."""
+        own = set(self.read_json(present[UPLOAD_MARK])["files"])
+        return [name for name in present if name not in own and not name.startswith(OWN_FOLDER)]
 
 
 def files_under(top: Path) -> dict[str, Path]:
