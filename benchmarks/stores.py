@@ -14,6 +14,8 @@ from contextlib import contextmanager, suppress
 from harness import ROBODATA, arguments, footage, measure, ratio, show, workspace, write_h2r
 
 KEY_ID, SECRET = "benchmark", "benchmark-only"
+# The user's own settings. Some, such as AWS_ENDPOINT_URL_S3, would outrank ours and lead to a real store.
+AMBIENT = [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "GCE_", "FSSPEC_", "S3_"))]
 
 
 @contextmanager
@@ -30,6 +32,8 @@ def server(folder):
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "FSSPEC_CONFIG_DIR": os.devnull,
+        "NO_GCE_CHECK": "true",
     }
     if shutil.which("minio"):
         command = [
@@ -45,6 +49,8 @@ def server(folder):
         command = [sys.executable, "-m", "moto.server", "-H", host, "-p", str(port)]
     print(f"server: {'MinIO' if command[0] == 'minio' else 'moto'}")
     minio = {"MINIO_ROOT_USER": KEY_ID, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+    for name in AMBIENT:
+        del os.environ[name]
     os.environ.update(settings)
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, env={**os.environ, **minio}, **quiet) as process:
@@ -65,7 +71,8 @@ def compare(name, source, flags, settings, options, target):
     s3fs.S3FileSystem().put(str(source), f"benchmark/{source.name}", recursive=True, batch_size=2)
     print(f"{name}, {size / 1e6:,.0f} MB, with a cache of a tenth of that")
     cache = {"ROBODATA_CACHE_DIR": folder / "downloads", "ROBODATA_CACHE_GB": size / 10 / 1e9}
-    environment = ["env", *(f"{key}={value}" for key, value in {**settings, **cache}.items())]
+    unset = [f"-u{name}" for name in AMBIENT]
+    environment = ["env", *unset, *(f"{key}={value}" for key, value in {**settings, **cache}.items())]
     places = {"from the disk": source, "from the store": f"s3://benchmark/{source.name}"}
     runs = {label: [] for label in places}
     for label in [*places] * options.repeat:  # in turns, since a machine's speed drifts

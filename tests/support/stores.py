@@ -28,6 +28,7 @@ OFFLINE = {
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "BOTO_CONFIG": os.devnull,
+    "FSSPEC_CONFIG_DIR": os.devnull,  # whose files may name another endpoint
     "NO_GCE_CHECK": "true",  # google-auth's look-up, and that of gcsfs's telemetry
     "FSSPEC_GS_TOKEN": "anon",
 }
