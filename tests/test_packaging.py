@@ -139,7 +139,7 @@ def use_bucket(scheme, scripts):
         store.new_bucket()
         env = {**store.environment(), "ROBODATA_CACHE_DIR": str(Path("cache").resolve())}
         run(scripts / "robodata", "convert", store.add("in", SAMPLE), "-o", f"{store}/out", env=env)
-        assert "out/meta/info.json" in store.keys("out")
+        assert "out/meta/info.json" in store.objects("out")
 
 
 def use_view(scripts):
