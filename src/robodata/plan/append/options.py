@@ -158,16 +158,24 @@ def _following(job: Job, model: tuple[Earlier, bool], scratch: Callable[[], Path
             elif name not in (*_OF_SOURCE, *_FREE, *_STORAGE) and not _same_mapping(name, given, then):
                 _conflict(name, given, then, default, earlier, report)
         groups[group] = replace(own, **changes)
-    _check_function(job, earlier, report)
+    _check_function(job, earlier, is_same, report)
     return replace(job, **groups)
 
 
-def _check_function(job: Job, earlier: Earlier, report: Report) -> None:
+def _check_function(job: Job, earlier: Earlier, is_same: bool, report: Report) -> None:
     """A Python function cannot be taken from the record, so the caller must pass it again."""
     steps = earlier.source.get("transforms", ())
     if (then := next((step for step in steps if step["kind"] == "function"), None)) and job.function is None:
         cause = f"its episodes went through the Python function {then['name']}"
         report.fault(earlier.source["name"], cause, "add to the dataset from Python, with the same transform=")
+    elif job.function and then is None and is_same:
+        report.fault(earlier.source["name"], "its earlier episodes went through no function", "leave transform= out")
+    elif job.function and (then is None or then["name"] != job.function.name):
+        before = f"the function {then['name']}" if then else "no function"
+        report.warn(
+            f"the episodes of {earlier.source['name']} went through {before}, but the new ones go through "
+            f"{job.function.name}, so their values may not match"
+        )
 
 
 def _recorded(earlier: Earlier, group: str, scratch: Callable[[], Path]) -> dict[str, Any]:

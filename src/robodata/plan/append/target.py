@@ -16,6 +16,7 @@ from robodata.plan.append.edits import warn_of_late_edits
 from robodata.plan.append.history import History
 from robodata.plan.append.options import check_numbering, followed
 from robodata.plan.sources import headline, open_job_sources
+from robodata.plan.transformed_columns import check_same_columns
 from robodata.readers.files import known_length
 from robodata.writers import Writer, Written
 
@@ -80,6 +81,8 @@ class Target:
         return marked
 
     def in_column_order(self, sources: Sequence[Source]) -> list[Source]:
+        earlier = [own.source for own in self.history.sources if own.direct]
+        check_same_columns(sources, self.job, self._report, earlier)
         return fit.in_order_of(self._dataset, sources, self.job, self._report)
 
     def prepare(self, sources: Sequence[Source]) -> tuple[list[Source], Writer]:
