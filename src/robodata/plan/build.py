@@ -89,8 +89,9 @@ def make_plan(job: Job) -> Plan:
     from robodata.plan.append.target import Target
 
     target = Target(job, report)
-    check_settings(job := target.job)
+    check_settings(target.job)
     listed = target.open_sources()
+    job = target.job
     try:
         return _plan(job, listed, target, report)
     except _NoEpisodeLeft:
