@@ -272,6 +272,15 @@ def test_val_keeps_given_splits_and_recordings_whole(three_tasks):
     assert counts.pop(0) == 1 and 1 not in counts and list(counts.values()) == [2] * 30
 
 
+def test_val_keeps_together_the_parts_that_an_earlier_run_cut():
+    record("raw", [4] * 8, cameras={})
+    halves = [f"{number},{span}" for number in range(8) for span in ("0,2", "2,4")]
+    robodata.convert("raw", "parts", choose=edits("episode,start,end", *halves))
+    for seed in range(3):
+        chosen = planned(["parts"], Choose(val=6, val_seed=seed))
+        assert list(Counter(number // 2 for number, ref in chosen if ref.split == "val").values()) == [2] * 3
+
+
 def test_val_is_topped_up_under_into_and_edits_keep_matching():
     def add_day(first, last, **options):
         for number in range(first, last):
@@ -295,11 +304,23 @@ def test_val_is_topped_up_under_into_and_edits_keep_matching():
 def test_an_episode_that_is_marked_later_is_added_later():
     record("raw", (3, 4, 5), cameras={})
     robodata.convert("raw", into="out", choose=edits("episode,success,subtask", "0,true,reach", only_success=True))
+    assert robodata.convert("raw", into="out").frames == 0  # that all new ones await a mark is no error
     edits("episode,success", "0,true", "2,true")
     robodata.convert("raw", into="out")
     with robodata.Writer("out", append=True) as writer:
         writer.add_episode(dict.fromkeys(("observation.state", "action"), joint_values(0, 2)), task="pick")
     assert Plain("out").lengths == [3, 5, 2] and subtasks(Plain("out")) == "reach" * 3 + "." * 7
+
+
+def test_into_warns_of_edits_that_come_too_late(caplog):
+    record("raw", [8] * 7, cameras={})
+    heading, same = "episode,start,end,task,drop,subtask", ["0,0,3,a,,", "0,3,,b,,", "0,1,2,,,reach", "1,2,,,,"]
+    robodata.convert("raw", into="out", choose=edits(heading, *same, "2,0,4,,,", "2,4,,,,", "3,,,,x,", val=2))
+    robodata.convert("raw", into="out")
+    assert "new edits" not in caplog.text
+    edits(heading, *same, "2,0,4,,,", "3,,,,x,", "4,,,,x,", "5,,,c,,", "6,,,,false,")
+    robodata.convert("raw", into="out")
+    assert "new edits for 3 episodes that out has already: 2, 4, 5." in caplog.text
 
 
 def test_work_is_not_reused_after_a_cut_has_moved():

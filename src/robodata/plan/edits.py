@@ -45,7 +45,7 @@ def with_edits(sources: Sequence[Source], job: Job, report: Report, may_load: bo
     has_subtasks = any(edit.subtask for edit in edits)
     result, outcomes = [], {}
     for source in sources:
-        rows = _rows_of(source, by_number, path, report)
+        rows = _rows_of(source, by_number)
         lengths = _lengths(source, rows, job, may_load)
         resolved = {}
         for name, own in rows.items():
@@ -128,11 +128,9 @@ class EpisodeNames:
         return f"no episode has the id {episode!r}", f"ids look like {example[0]!r}" if example else ""
 
 
-def _rows_of(source: Source, by_number: Mapping[int, list[Edit]], path: str, report: Report) -> dict[str, list[Edit]]:
+def _rows_of(source: Source, by_number: Mapping[int, list[Edit]]) -> dict[str, list[Edit]]:
     """Return the rows of a source's episodes by id, without those of episodes that --into passes over."""
     numbers = {ref.id: number for ref in source.episodes if (number := source.number_of(ref)) in by_number}
-    if settled := [number for name, number in numbers.items() if name in source.passed_over]:
-        report.notice(f"{path} does not change the episodes that an earlier run added or left out: {some(settled)}")
     return {name: by_number[number] for name, number in numbers.items() if name not in source.passed_over}
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from robodata.episode import SUCCESS, EpisodeRef, Source
 from robodata.errors import DataError, Problem, Report, count, some
+from robodata.formats.lerobot import is_dataset
 from robodata.options import Job
 from robodata.plan.peek import peek, success_column
 
@@ -19,7 +20,8 @@ def only_successes(sources: Sequence[Source], job: Job, report: Report) -> list[
         failed += [source.number_of(ref) for ref in source.episodes if marks[ref.id] is False]
         unmarked += [source.number_of(ref) for ref in source.episodes if marks[ref.id] is None]
         result.append(replace(source, episodes=[ref for ref in source.episodes if marks[ref.id]]))
-    if unmarked and not any(source.episodes for source in result):
+    may_add_nothing = job.into and is_dataset(job.output)
+    if unmarked and not may_add_nothing and not any(source.episodes for source in result):
         cause = f"no episode is marked as a success; {len(failed):,} failed, and {len(unmarked):,} have no mark"
         raise DataError("", [Problem("--only-success", cause, "mark them in the column `success` of an edits file")])
     if failed:
