@@ -83,8 +83,11 @@ def test_images_depth_and_text_are_kept_exactly():
 @pytest.mark.lerobot
 def test_a_script_for_lerobot_gives_what_lerobot_loads():
     import torch
+    from lerobot.utils.feature_utils import build_dataset_frame
 
     dataset = Writer("out", fps=30, features=FEATURES, robot_type="arm")
+    built = build_dataset_frame(dataset.features, {**dict.fromkeys(JOINTS, 1.0), "top": stamp(0, 0)}, "observation")
+    assert built.keys() == {TOP, "observation.state"} and (dataset.fps, dataset.root) == (30, Path("out").resolve())
     for number, length in enumerate((9, 2, 5)):
         for frame in frames(number, length):
             dataset.add_frame({**frame, TOP: torch.from_numpy(frame[TOP]).permute(2, 0, 1) / 255})
@@ -131,6 +134,16 @@ def test_wrong_settings_are_refused_at_once(settings, message):
     with pytest.raises(RobodataError, match=message):
         Writer("out", **settings)
     assert list(Path().iterdir()) == []
+
+
+def test_marks_and_splits_are_checked():
+    with Writer("out", fps=29.97) as writer:
+        assert (writer.fps, writer.features) == (29.97, {})
+        for wrong in ({"fields": {"success": "false"}}, {"success": "no"}, {"split": ""}):
+            with pytest.raises(UsageError, match=r"success must be|split needs a name"):
+                writer.add_episode({"action": [0.5]}, task="pick", **wrong)
+        writer.add_episode({"action": [0.5]}, task="pick", fields={"success": 0})
+    assert Plain("out").episodes[0]["success"] is False
 
 
 def test_an_exception_keeps_the_finished_episodes():
@@ -244,6 +257,12 @@ def test_a_script_that_ends_without_closing_keeps_its_episodes():
     ended = subprocess.run([sys.executable, "-c", SCRIPT + "1 / 0"], capture_output=True, text=True)
     assert ended.returncode == 1 and ended.stderr.count("Traceback") == 1 and "1 frame left out" in ended.stderr
     assert Plain("out").stamps(TOP) == numbered([5])
+
+
+def test_a_forked_child_that_exits_leaves_the_writer_open():
+    script = SCRIPT.replace("dataset.add_episode", "os.waitpid(os.fork() or sys.exit(), 0)\ndataset.add_episode")
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "no episode was saved" not in ended.stderr and Plain("out").stamps(TOP) == numbered([5])
 
 
 def test_a_killed_script_is_carried_on():

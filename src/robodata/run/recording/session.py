@@ -71,9 +71,6 @@ class Session:
         finally:
             self._release()
 
-    def abandon(self) -> None:
-        self._release()
-
     def _publish(self, folder: Path, run: Callable[[Job], Result]) -> Result:
         # The spool is encoded already, and an encoder setting would ask for that again.
         job = replace(self._job, sources=(short_path(str(folder)),), change=Change())

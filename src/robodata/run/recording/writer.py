@@ -17,7 +17,7 @@ import numpy as np
 from robodata.episode import SUCCESS, Camera, Schema, as_rate
 from robodata.errors import DataError, RobodataError, UsageError, count, log, unknown
 from robodata.formats import spool
-from robodata.formats.lerobot import is_dataset
+from robodata.formats.lerobot import camera_entry, feature_entry, is_dataset
 from robodata.options import Change, Describe, Job, Run
 from robodata.result import Result
 from robodata.run import disk
@@ -75,6 +75,7 @@ class Writer:
         self._take: Take | None = None
         self._earlier_episodes = self._saved = 0
         self._result: Result | None = None
+        self._pid = os.getpid()
         session = Session(self._job)
         self._session: Session | None = session
         try:
@@ -109,6 +110,25 @@ class Writer:
     def num_episodes(self) -> int:
         """The episodes that have been saved, with those that the dataset had before."""
         return self._earlier_episodes + self._saved
+
+    @property
+    def root(self) -> Path:
+        """The dataset's folder."""
+        return self._job.output
+
+    @property
+    def fps(self) -> int | float:
+        """The frame rate: the one that was given, or else that of the dataset that is added to."""
+        rate = (self._layout and self._layout.schema.fps) or as_rate(self._job.change.fps or 0)
+        return int(rate) if rate.denominator == 1 else float(rate)
+
+    @property
+    def features(self) -> dict[str, dict[str, Any]]:
+        """The keys that a frame needs besides its task, in lerobot's form. Empty until they are given or inferred."""
+        schema = self._layout.schema if self._layout else Schema({}, {})
+        entries = {key: feature_entry(feature, self.fps) for key, feature in schema.features.items()}
+        entries |= {key: camera_entry(camera, self.fps) for key, camera in schema.cameras.items()}
+        return {key: {**entry, "shape": tuple(entry["shape"])} for key, entry in entries.items()}
 
     def has_pending_frames(self) -> bool:
         """Whether frames have been added since the last `save_episode`."""
@@ -211,7 +231,8 @@ class Writer:
     finalize = close  # lerobot's name
 
     def _close(self, at_exit: bool) -> Result | None:
-        if (session := self._session) is None:
+        # A forked child inherits the writer, but not its threads, and must leave the spool to its parent.
+        if (session := self._session) is None or os.getpid() != self._pid:
             return self._result
         if self._take:
             log.warning(f"{count(len(self._take), 'frame')} left out, as save_episode was not called for them")
@@ -242,14 +263,19 @@ class Writer:
 
 
 def _facts(success: bool | None, split: str, fields: Mapping[str, Any] | None) -> dict[str, Any]:
+    given = dict(fields or {})
+    in_fields = given.pop(SUCCESS, None)
+    success = in_fields if success is None else success
     if success not in (None, True, False):
         raise UsageError(f"success must be True, False or None, not {success!r}")
-    given = {**(fields or {}), **({} if success is None else {SUCCESS: bool(success)})}
+    given |= {} if success is None else {SUCCESS: bool(success)}
+    if not checked_text("split", split).strip():
+        raise UsageError('split needs a name, such as "train" or "val"')
     try:
         plain = json.loads(json.dumps(given, allow_nan=False, default=lambda value: value.tolist()))
     except (AttributeError, TypeError, ValueError) as error:
         raise UsageError(f"fields must hold JSON values: {error}") from None
-    return {"split": checked_text("split", split), "fields": plain}
+    return {"split": split, "fields": plain}
 
 
 def _equal_lengths(values: Mapping[str, Sized]) -> dict[str, int]:
