@@ -18,6 +18,7 @@ ALOHA_FLIPPED, ALOHA_GRIPPERS = [1, 2, 8, 9], [6, 13]
 
 ROBOMIMIC_FILE = "demos.hdf5"
 ZARR_STORE = "replay_buffer.zarr"
+TASK_KEY = "language_instruction"  # in RLDS and HDF5, with a text a frame
 RLDS_VERSION = "1.0.0"
 
 

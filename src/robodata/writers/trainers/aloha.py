@@ -14,6 +14,7 @@ from robodata.episode import ACTION, STATE, Episode, Schema, Source, rate_number
 from robodata.errors import DataError, Report, UsageError, count, some
 from robodata.format_options import parse_options
 from robodata.formats.layout_file import Layout
+from robodata.formats.trainers import TASK_KEY
 from robodata.options import Job, flag
 from robodata.video.frames import pick
 from robodata.writers import Needs, Writer
@@ -49,7 +50,7 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
         _check_schema(sources[0], schema, report)
     sources = _of_one_length(sources, options.length, job, report)
     warn_of_pooled_splits(sources, "ACT", report)
-    keys = stored_keys(schema, _KEYS, (_IMAGES, "observations/", ""), (_QVEL, "compress_len", hdf5.TASK_KEY))
+    keys = stored_keys(schema, _KEYS, (_IMAGES, "observations/", ""), (_QVEL, "compress_len", TASK_KEY))
     layout = Layout("aloha", ".", schema, keys, fillers=() if _VELOCITY in keys else (_VELOCITY,))
     if not options.compress:
         hdf5.note_size(sources, layout, report)
@@ -85,14 +86,19 @@ def _of_one_length(sources: list[Source], option: str | None, job: Job, report: 
         report.notice("ACT needs episodes of one length, and these show theirs only when they are read")
     if option is None or option.lower() == _ANY:
         return sources
-    if not re.fullmatch("[0-9]{1,7}", option) or not 1 <= (length := int(option)) <= _MAX_LENGTH:
-        raise UsageError(f"the option length takes {_ANY} or a number from 1 to {_MAX_LENGTH:,}, not {option!r}")
+    length = _parse_length(option)
     if (longer := [number for number, own in lengths.items() if own > length]) and job.run.on_error != "skip":
         cause = f"{count(len(longer), 'episode')} ({some(longer)}) would not fit into {length} frames"
         report.fault("the option length", cause, _length_remedy(longest))
     if getattr(sources[0].schema.features.get(ACTION), "delta", None):
         report.warn("the actions are changes, so repeating an episode's last one keeps the robot moving")
     return [source.then(_Padded(length, job.choose.min_frames)) for source in sources]
+
+
+def _parse_length(option: str) -> int:
+    if not re.fullmatch("[0-9]{1,7}", option) or not 1 <= int(option) <= _MAX_LENGTH:
+        raise UsageError(f"the option length takes {_ANY} or a number from 1 to {_MAX_LENGTH:,}, not {option!r}")
+    return int(option)
 
 
 def _length_remedy(length: int | str) -> str:

@@ -11,9 +11,9 @@ import numpy as np
 from robodata.episode import Episode, Source
 from robodata.errors import DataError, Report
 from robodata.formats.layout_file import Layout
+from robodata.formats.trainers import TASK_KEY
 from robodata.writers.trainers.arrays import Images, image_form
 
-TASK_KEY = "language_instruction"  # a text a frame
 RAW_BYTES_A_PIXEL = 3
 
 

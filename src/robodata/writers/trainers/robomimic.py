@@ -15,7 +15,7 @@ from robodata.episode import ACTION, STATE, Episode, Schema, Source, rate_number
 from robodata.errors import Report
 from robodata.format_options import parse_options
 from robodata.formats.layout_file import Layout
-from robodata.formats.trainers import ROBOMIMIC_FILE
+from robodata.formats.trainers import ROBOMIMIC_FILE, TASK_KEY
 from robodata.options import Job, flag
 from robodata.writers import Needs, Writer
 from robodata.writers.exports import dataset_name
@@ -25,7 +25,7 @@ from robodata.writers.trainers.cameras import colour_keys
 from robodata.writers.trainers.requirements import has_vectors
 
 _SCALARS = {"rewards": ("next.reward", "reward"), "dones": ("next.done", "done")}
-_TAKEN = ("states", "next_obs", *_SCALARS, hdf5.TASK_KEY)
+_TAKEN = ("states", "next_obs", *_SCALARS, TASK_KEY)
 _GYM = 2  # the type of environment for which robomimic imports no simulator
 _VALID = "valid"
 

@@ -11,7 +11,7 @@ from robodata.episode import ACTION, STATE, Schema, Source
 from robodata.errors import Report, UsageError, some
 from robodata.format_options import parse_options
 from robodata.formats.layout_file import Layout
-from robodata.formats.trainers import RLDS_VERSION
+from robodata.formats.trainers import RLDS_VERSION, TASK_KEY
 from robodata.options import Job, flag
 from robodata.transforms.features import conformed, keep_as
 from robodata.writers import Needs, Writer
@@ -19,7 +19,7 @@ from robodata.writers.exports import dataset_name
 from robodata.writers.trainers import cameras, guide
 from robodata.writers.trainers.arrays import ArrayWriter, fit_sources, keys_table_rows, stored_keys
 from robodata.writers.trainers.requirements import check_widths, has_vectors, with_tasks_checked
-from robodata.writers.trainers.rlds.shards import FLAGS, TASK_KEY, Shards, split_name
+from robodata.writers.trainers.rlds.shards import FLAGS, Shards, split_name
 
 _NAME = r"[a-z][a-z0-9_]*"
 _MADE_ANEW = ("is_first", "is_last")  # a source's own would be wrong in an episode that was cut

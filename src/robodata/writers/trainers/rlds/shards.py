@@ -17,14 +17,13 @@ from robodata.formats.layout_file import Layout
 from robodata.formats.rlds.example import BYTES
 from robodata.formats.rlds.records import MAX_RECORD_BYTES
 from robodata.formats.rlds.writing import entry_header, field_header, write_record
-from robodata.formats.trainers import RLDS_VERSION
+from robodata.formats.trainers import RLDS_VERSION, TASK_KEY
 from robodata.video.frames import EncodedFrames
 from robodata.writers.files import created, write_json
 from robodata.writers.trainers.arrays import Images, Staged, image_form
 from robodata.writers.trainers.guide import plain
 from robodata.writers.trainers.rlds.leaves import JPEG, TEXT, Leaf, features_json
 
-TASK_KEY = "language_instruction"
 # What RLDS expects of every step. The first two are always made anew, and the others unless the source has them.
 FLAGS = {"is_first": "bool", "is_last": "bool", "is_terminal": "bool", "reward": "float32", "discount": "float32"}
 
