@@ -52,13 +52,15 @@ def list_episodes(path: Path, describe: Describe) -> Source:
     info, declared = read_info(root, notices), read_leaves(root / FEATURES, notices)
     inventory.use_files([*older_versions, *(root / file for split in info.splits for file in split.shards)])
     loader = _Loader(root, info.container, values.clocks(declared), frozenset(leaf.key for leaf in declared))
-    loader = replace(loader, has_last_action=output_format(root) == "rlds")
+    is_own_output = output_format(root) == "rlds"
+    loader = replace(loader, has_last_action=is_own_output)
     if not loader.clocks:
         raise DataError.at(root / FEATURES, "no feature of the steps has a fixed size, so they cannot be counted")
     only = _named_shard(path, info)
 
     sample, faults = _first_readable(loader, _refs(loader.source, info, only))
-    names = (info.name, root.parent.name, root.name)
+    # An output may be named like a published dataset, to use a trainer's entry for that one.
+    names = () if is_own_output else (info.name, root.parent.name, root.name)
     layout, said = choose_layout(declared, _measured(declared, sample), names, keymap, inventory)
     loader = replace(loader, layout=layout, fps=describe.src_fps or layout.schema.fps)
     if sample:  # a schema that does not match its records is found now, not by every worker
