@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from robodata.errors import UsageError
 from robodata.options import Arms, Change, Choose, Describe, Export, Job, Run, UserFunction
 from robodata.result import Result
-from robodata.storage import Location
+from robodata.storage import Location, require_local
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -92,6 +92,8 @@ def _job(command: str, sources: StrPath | Sequence[StrPath], output: StrPath | N
         raise UsageError("transform takes a function of an episode; --transform texts go in Change(transform=...)")
     into = groups.pop("into", None)
     job = Job(command, tuple(names), Path(), function=None if function is None else UserFunction(function), **groups)
+    require_local("--plot", job.arms.plot)
+    require_local("--keeps", job.arms.keeps)
     if into is not None:
         if output is not None or job.run.overwrite:
             raise UsageError("--into adds to a dataset, so it does not go with -o or --overwrite")

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from typer.core import TyperCommand, TyperGroup
 
+from robodata.storage import require_local
+
 _MAX_WIDTH, _MAX_TERM_WIDTH = 110, 28
 _EXAMPLE = "Example: "
 _GENERAL = "General"
@@ -90,7 +92,11 @@ class Command(TyperCommand):
             from robodata.cli.recipes import with_recipe
 
             args = with_recipe(self, ctx, args)
-        return super().parse_args(ctx, args)
+        rest = super().parse_args(ctx, args)
+        for parameter in () if ctx.resilient_parsing else self.params:
+            if parameter.metavar in ("FILE", "DIR"):
+                require_local(parameter.opts[0], ctx.params.get(parameter.name or ""))
+        return rest
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         formatter.write(long_help(ctx.command_path, self))

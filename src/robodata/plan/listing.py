@@ -16,6 +16,7 @@ from robodata.mirrored import address_of, folder_stamp
 from robodata.options import Job
 from robodata.plan.select import wanted_of
 from robodata.storage import is_remote
+from robodata.storage.buckets import bucket_of_build
 
 _END_BYTES, _BLOCK_BYTES, _BLOCKS = 32 << 10, 4 << 10, 14
 
@@ -74,7 +75,10 @@ def file_columns(source: Source, file: str) -> dict[str, Any]:
 
 def relative_to(path: Path, output: Path) -> str:
     """Return a path as the record holds it: from the output, so that the two can be moved together."""
-    if address := address_of(path):
+    address, uploaded = address_of(path), bucket_of_build(output)
+    if uploaded:  # the folder in which it is built says nothing of where it will lie
+        return uploaded.path_to(address) if address else path.resolve().as_posix()
+    if address:
         return address
     try:
         return Path(os.path.relpath(path.resolve(), output.resolve())).as_posix()
