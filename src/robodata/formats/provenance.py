@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ RECORD_VERSION = 1
 # After --into, the record has the later runs under `appends`. Its `sources` are those of all runs, and each of a later
 # run has that run's position as `append`. Older versions would misread that, so they must see another version number.
 APPENDED_VERSION = 2
+# In a source's entry: the way from its root to the folder with its side files, if they differ, as in an RLDS output.
+HOME = "home"
 
 # One row for each output episode.
 ORIGINS = "meta/provenance.parquet"
@@ -101,6 +104,11 @@ def read_provenance(root: Path) -> Provenance | None:
         return Provenance((root / RECORD).read_bytes(), (root / ORIGINS).read_bytes())
     except OSError:
         return None
+
+
+def home_of(root: Path, source: Mapping[str, Any]) -> Path:
+    """Return the folder that holds a source's own provenance, given its root and its entry in the record."""
+    return Path(os.path.normpath(root / source[HOME])) if HOME in source else root
 
 
 def read_ancestors(root: Path) -> dict[str, Provenance]:

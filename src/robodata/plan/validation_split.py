@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 
 from robodata.episode import Source
 from robodata.errors import Report, UsageError, count, some
-from robodata.formats.provenance import read_provenance, storable, whole_id
+from robodata.formats import layout_file
+from robodata.formats.provenance import home_of, read_provenance, storable, whole_id
 from robodata.options import Job
 from robodata.plan.peek import peek
 from robodata.readers.tasks import listed_task
@@ -83,7 +84,8 @@ def _by_task(sources: Sequence[Source], job: Job, held: Iterable[tuple[str, str]
 
 def _split_recordings(source: Source) -> dict[int, str]:
     """Return a name that the parts of one recording share, by their numbers, if --edits split it for this dataset."""
-    if source.format != "lerobot" or (stored := read_provenance(source.root)) is None:
+    is_in_written_order = source.format in ("lerobot", *layout_file.FORMATS)
+    if not is_in_written_order or (stored := read_provenance(home_of(source.root, source.record))) is None:
         return {}
     try:
         origins = pq.ParquetFile(pa.BufferReader(stored.origins)).read(["episode_index", "source", "source_id"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,8 @@ from robodata.errors import UsageError, WarningText
 from robodata.formats import layout_file
 from robodata.formats.layout_file import EPISODES, LAYOUT, Layout
 from robodata.formats.meanings import with_meanings
-from robodata.formats.trainers import GUIDE
+from robodata.formats.provenance import HOME
+from robodata.formats.trainers import GUIDE, TASK_KEY
 from robodata.options import Describe
 from robodata.transforms.features import KeepAs
 
@@ -39,12 +41,21 @@ def output_format(path: Path) -> str | None:
 def scan_described(scan: Scan, form: str, path: Path, describe: Describe) -> Source:
     """List a path with its reader's `scan`. The user's own --map, or another --src, sets the side files aside."""
     output, layout = find_output(path) or (path, None)
-    if layout is None or layout.format != form or describe.map:
+    if layout is None or layout.format != form:
         return scan(path, describe)
+    source = scan(path, describe) if describe.map else _scan_as_written(scan, path, describe, output, layout)
+    if (home := os.path.relpath(output, source.root)) == os.curdir:
+        return source
+    return replace(source, record={**source.record, HOME: Path(home).as_posix()})
+
+
+def _scan_as_written(scan: Scan, path: Path, describe: Describe, output: Path, layout: Layout) -> Source:
     is_whole = (output / layout.path).is_relative_to(path)
     mapping = tuple(f"{name}={key}" for name, key in layout.keys.items())
+    if layout.format == "rlds":  # its reader would say that it guesses the key
+        mapping += (f"task={TASK_KEY}",)
     try:
-        source = scan(output / layout.path if is_whole else path, replace(describe, src=form, map=mapping))
+        source = scan(output / layout.path if is_whole else path, replace(describe, src=layout.format, map=mapping))
     except UsageError:  # if the cause is not the mapping, it is raised again
         return _with_warning(scan(path, describe), f"the data no longer fits {LAYOUT}, so its names are guessed")
     source.inventory.use_files([output / GUIDE, output / "meta"])

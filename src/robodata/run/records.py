@@ -97,12 +97,13 @@ def _carry_ancestors(plan: Plan, out: Path) -> list[str | None]:
     carried: dict[str, provenance.Provenance] = {}
     ids: list[str | None] = []
     for source in plan.sources:
-        own = provenance.read_provenance(source.root)
+        home = provenance.home_of(source.root, source.record)
+        own = provenance.read_provenance(home)
         ids.append(own.id if own else None)
         if own:
             carried[own.id] = own
             try:
-                carried.update(provenance.read_ancestors(source.root))
+                carried.update(provenance.read_ancestors(home))
             except ValueError:
                 plan.report.warn(f"{source.name}: {provenance.ANCESTORS} is damaged, so it is not carried over")
     if carried:

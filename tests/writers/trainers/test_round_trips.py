@@ -153,3 +153,45 @@ def test_edits_splits_and_transforms_verify(to):
     options = ["length=6"] * (to == "aloha")
     with advice.paused():
         assert convert(to, *options, edits="edits.csv", val=1, transform=transforms, verify=True).episodes == 4
+
+
+@pytest.mark.parametrize("to", ARRAY_FORMATS)
+def test_an_episode_is_traced_through_an_output_to_its_recording(to):
+    write_robot(cameras=("front",))
+    convert(to, *OPTIONS[to], output="exports/out", val=1)
+    convert("lerobot", source="exports/out", output="back", images=True)
+    result = validate("back", "robot")
+    assert result.findings == ()
+    assert any("Compared 3 of 3 episodes with robot" in line for line in result.checked)
+
+
+@pytest.mark.parametrize("to", ["rlds", "robomimic"])
+def test_the_parts_of_a_recording_stay_on_one_side_of_a_later_val(to):
+    write_robot(lengths=(6, 6), cameras=())
+    Path("edits.csv").write_text("episode,start,end,task\n0,0,3,lift\n0,3,6,drop\n1,0,3,lift\n1,3,6,drop\n")
+    with advice.paused():
+        convert(to, edits="edits.csv")
+        result = convert("lerobot", source="out", output="back", val=3)
+    assert any("the parts of one recording stay together" in warning for warning in result.warnings)
+
+
+def test_actions_of_an_aloha_output_are_not_judged_file_by_file():
+    """The first episode's actions look like changes, and the others' like targets."""
+
+    def state(episode, length):
+        return 5 + np.cumsum(action_of(episode, length) / 10, axis=0)
+
+    def action(episode, length):
+        following = np.vstack([state(episode, length)[1:], state(episode, length)[-1:]])
+        return following if episode else following - state(episode, length)
+
+    write_robot(lengths=(30, 30, 30), cameras=("front",), extra={"observation.state": state, "action": action})
+    convert("aloha", verify=True)
+    result = convert("npz", source="out", output="back", cameras="none")
+    assert (result.episodes, result.notices) == (3, ("left out as asked: observation.images.front",))
+
+
+def test_an_rlds_output_is_not_taken_for_the_published_dataset_of_its_name():
+    write_robot(lengths=(3,), widths=(8, 7))
+    convert("rlds", "preset=libero", name="libero_spatial_no_noops")
+    assert convert("lerobot", source="out", output="back", images=True).notices == ()

@@ -154,7 +154,7 @@ def read_chains(root: Path, home: Path) -> list[list[Hop]]:
             if link.source.get("ancestor") not in ancestors:
                 break
             if link not in runs:
-                runs[link] = _Run(ancestors[link.source["ancestor"]], link.folder)
+                runs[link] = _Run(ancestors[link.source["ancestor"]], provenance.home_of(link.folder, link.source))
             earlier = runs[link].hop(hop.number)
             # Another tool may have edited the dataset in between, which leaves its provenance behind the times.
             fits = earlier and (earlier.length == hop.source_length or link.resample.get("trajs"))

@@ -110,7 +110,7 @@ class History:
         entries = [Earlier(provenance.run_of(record, entry), entry, home, direct) for entry in record["sources"]]
         for earlier in entries:
             if ancestor := self._ancestors.pop(earlier.source.get("ancestor") or "", None):
-                self._read(ancestor, Path(earlier.address), direct=False)
+                self._read(ancestor, provenance.home_of(Path(earlier.address), earlier.source), direct=False)
         for run in provenance.runs_of(record):
             self.sources += (earlier for earlier in entries if earlier.run is run)
             for entry in run.get("not_written", ()):

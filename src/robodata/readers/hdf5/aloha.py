@@ -18,6 +18,7 @@ from robodata.readers.layout import naming
 from robodata.readers.layout.arrays import Arrays, rate_of
 from robodata.readers.layout.mapping import KeyMap, read_map
 from robodata.readers.layout.records import CameraArray, Known, Meaning
+from robodata.readers.own_outputs import output_format
 
 _FPS = Fraction(50)
 _ARM = ("waist", "shoulder", "elbow", "forearm_roll", "wrist_angle", "wrist_rotate", "gripper")
@@ -51,27 +52,34 @@ def detect(path: Path) -> bool:
 
 
 def scan(path: Path, describe: Describe) -> Source:
+    # `--to aloha` writes any robot's data, so ALOHA's rate and joints say nothing about it.
+    is_own_output = output_format(path) == "aloha"
+    known, usual_fps = (_known_of_any_robot, None) if is_own_output else (_known, _FPS)
     knows_rate = describe.src_fps is not None or read_map(describe.map).fps is not None
 
     def survey(file: h5py.File, path: Path, keymap: KeyMap) -> Iterator[core.Found]:
         notices = []
-        if not knows_rate and rate_of(access.attribute(file, naming.RATE_NAMES)) is None:
+        if usual_fps and not knows_rate and rate_of(access.attribute(file, naming.RATE_NAMES)) is None:
             notices.append(f"read at ALOHA's {_FPS} fps, as the files store no rate; pass --src-fps if yours differs")
         qpos = access.member(file, _QPOS)
         robot = "aloha" if getattr(qpos, "shape", ())[1:] == (len(_JOINTS.names),) else None
         if robot and access.member(file, _BASE) is not None:
             robot = "mobile_aloha"
         # The rows of compress_len are not labelled with their cameras, and a JPEG says where it ends.
-        found = core.Found(_known, robot=robot, skip=("compress_len",), used=("compress",), notices=tuple(notices))
+        found = core.Found(known, robot=robot, skip=("compress_len",), used=("compress",), notices=tuple(notices))
         yield replace(found, may_hold_several=True)
 
-    source = core.scan(path, describe, "aloha", survey, _FPS)
+    source = core.scan(path, describe, "aloha", survey, usual_fps)
     if describe.color or not any(c.bgr for ref in source.episodes if ref.detail for c in ref.detail.layout.cameras):
         return source
     notice = WarningText(
         "red and blue are swapped back, as ALOHA's recorder swaps them in JPEGs; pass --color rgb if yours does not"
     )
     return replace(source, notices=(*source.notices, notice))
+
+
+def _known_of_any_robot(arrays: Arrays) -> Known:
+    return replace(_known(arrays), meanings={})
 
 
 def _known(arrays: Arrays) -> Known:
