@@ -283,6 +283,29 @@ def test_a_cut_zip_is_named():
     assert "in.zarr.zip: the zip has no index: it is cut short" in refusal(path)
 
 
+def test_a_zip_with_two_stores_or_with_videos_must_be_unzipped():
+    for name in "ab":
+        buffer(path=f"two/{name}.zarr")
+    assert "holds more than one store, as in b.zarr" in refusal(shutil.make_archive("two", "zip", "two"))
+    real_robot()
+    assert "holds the videos of its store" in refusal(shutil.make_archive("real", "zip", ".", "in"))
+
+
+def test_other_files_in_a_zip_are_reported():
+    buffer(path="in/data")
+    Path("in/notes.txt").write_text("take 2 failed")
+    path = shutil.make_archive("in", "zip", "in")
+    assert_holds_the_arrays(path)
+    assert any("notes.txt" in notice for notice in api.open(path).notices)
+
+
+def test_a_store_that_was_copied_without_its_hidden_root_file_is_one_store():
+    buffer()
+    Path("in.zarr/.zgroup").unlink()
+    assert_holds_the_arrays()
+    assert_holds_the_arrays(shutil.make_archive("a.zarr", "zip", "in.zarr"))
+
+
 def test_unclear_names_ask_for_a_map_and_a_cache_beside_hdf5_is_not_the_source():
     buffer({"data/state": None, "data/a": STATES, "data/b": STATES}, "in/cache.zarr")
     assert "--map observation.state=KEY" in refusal()

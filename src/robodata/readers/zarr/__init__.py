@@ -15,7 +15,7 @@ from robodata.formats.provenance import RECORD
 from robodata.options import Describe, flag
 from robodata.readers.files import natural, walk
 from robodata.readers.zarr.codecs import EXTRA
-from robodata.readers.zarr.store import GROUP_FILES, open_store
+from robodata.readers.zarr.store import GROUP_FILES, INNER_GROUPS, open_store
 
 __all__ = ["EXTRA", "Options", "detect", "scan"]
 
@@ -79,9 +79,13 @@ def scan(path: Path, describe: Describe) -> Source:
 
 
 def _is_store(path: Path) -> bool:
-    if path.is_dir():
-        return any((path / name).is_file() for name in GROUP_FILES)
+    if path.is_dir():  # a copy of * lacks the root's hidden .zgroup
+        return _is_group(path) or all(_is_group(path / name) for name in INNER_GROUPS)
     return path.name.lower().endswith(".zarr.zip")
+
+
+def _is_group(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in GROUP_FILES)
 
 
 def _holds_group(path: Path) -> bool:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from robodata.readers.zarr.chunks import Reader
 from robodata.readers.zarr.layouts import Project, project_of
 from robodata.readers.zarr.load import Buffer, Detail
 from robodata.readers.zarr.metadata import Contents, Spec, read_contents
-from robodata.readers.zarr.store import Store, open_store
+from robodata.readers.zarr.store import METADATA_FILES, Store, open_store
 
 _ENDS, _TIMES = "episode_ends", "timestamp"
 _TIMES_COMPARED = 100
@@ -72,6 +72,8 @@ class BufferListing(RecordingListing):
 
     def _open(self, path: Path) -> _Opened:
         store = open_store(path)
+        _check_one_store(outside := store.outside())
+        self.inventory.account("file", outside)
         contents = read_contents(store)
         unread = {key: f"as {s.unreadable}" for key, s in contents.specs.items() if s.unreadable and not _is_needed(s)}
         self.inventory.account("array", unread, reasons=unread)
@@ -161,6 +163,14 @@ class BufferListing(RecordingListing):
             path = videos.video_of(folder, number, key)
             self.side_files[path] = None
             cameras.add_camera(CameraArray(CAMERA_PREFIX + key, key), functools.partial(_video, path, rows, buffer))
+
+
+def _check_one_store(outside: list[str]) -> None:
+    """A zip is read as one store, so no other store may lie in it, nor the videos of the real-robot layout."""
+    for file in map(PurePosixPath, outside):
+        if file.name in METADATA_FILES or file.match("videos/*/*.mp4"):
+            what = "the videos of its store" if file.suffix == ".mp4" else "more than one store"
+            raise DataError.at("", f"the zip holds {what}, as in {file.parent}", "unzip it, and name the folder")
 
 
 def _video(path: Path, rows: int, buffer: Buffer) -> Footage:

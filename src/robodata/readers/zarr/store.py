@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import posixpath
 import zipfile
 import zlib
 from collections.abc import Hashable, Iterator
@@ -15,6 +16,7 @@ from robodata.mirrored import open_bytes, readable
 
 GROUP_FILES = (".zgroup", "zarr.json")
 METADATA_FILES = (".zarray", ".zattrs", *GROUP_FILES)
+INNER_GROUPS = ("data", "meta")
 _MAX_DEPTH = 16
 
 
@@ -33,6 +35,10 @@ class Store(Protocol):
 
     def nodes(self) -> Iterator[str]:
         """Yield the folders that may be arrays or groups."""
+        ...
+
+    def outside(self) -> list[str]:
+        """Return the files of a zip that lie outside its root group, by their full names."""
         ...
 
 
@@ -70,6 +76,9 @@ class _Folder:
                 with os.scandir(self.path / folder) as entries:
                     pending += sorted(f"{folder}{e.name}/" for e in entries if e.is_dir() and e.name[0] != ".")
 
+    def outside(self) -> list[str]:
+        return []
+
     def _is_array(self, folder: str) -> bool:
         return (self.path / folder / ".zarray").exists() or b'"chunk_grid"' in (self.read(f"{folder}zarr.json") or b"")
 
@@ -81,7 +90,10 @@ class _Zip:
         self.path, self._zip = path, zipfile.ZipFile(readable(path))
         files = (name.rpartition("/") for name in self._zip.namelist())
         folders = {f"{folder}{slash}" for folder, slash, file in files if file in (".zarray", *GROUP_FILES)}
-        self._root = min(folders, key=len, default="")
+        self._root = min(sorted(folders), key=len, default="")
+        above, slash, name = self._root.rstrip("/").rpartition("/")
+        if name in INNER_GROUPS and not any(f"{self._root}{group}/" in folders for group in INNER_GROUPS):
+            self._root = above + slash  # `zip -r` of * leaves out the root's hidden .zgroup
         self._nodes = sorted(name[len(self._root) :].rstrip("/") for name in folders if name.startswith(self._root))
 
     def read(self, name: str, start: int = 0, size: int = -1) -> bytes | None:
@@ -104,6 +116,10 @@ class _Zip:
 
     def nodes(self) -> Iterator[str]:
         return iter(self._nodes)
+
+    def outside(self) -> list[str]:
+        names = (name for name in self._zip.namelist() if not name.startswith((self._root, "__MACOSX/")))
+        return [name for name in names if posixpath.basename(name) not in ("", ".DS_Store")]
 
 
 @functools.lru_cache(maxsize=2)
