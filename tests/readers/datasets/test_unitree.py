@@ -67,6 +67,15 @@ def test_a_bad_take_is_named_and_can_be_skipped(cause):
     assert out.stamps("observation.images.cam_high") == numbered([3, 5], episodes=[0, 2])
 
 
+def test_a_right_gripper_does_not_pass_for_a_left_one():
+    for number, hand in enumerate(["left_ee", "right_ee", "left_ee"]):
+        parts = {"left_arm": values(number, 3, 7), hand: values(9, 3, 1)}
+        unitree(f"in/episode_000{number}", parts, parts, {0: stamps(number, 3)})
+    message, out = refused_then_skipped()
+    assert "0001/data.json: action has right_gripper where other episodes have left_gripper" in message
+    assert out.stamps("observation.images.cam_high") == numbered([3, 3], episodes=[0, 2])
+
+
 def test_a_default_task_and_another_rate_are_warned_of():
     parts = {"left_arm": values(0, 12, 7), "time": np.arange(12)[:, None] / 26}
     unitree("in/episode_0000", parts, parts, {0: stamps(0, 12)}, goal="pick up cube.")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 
-from robodata.episode import Camera, EpisodeRef, Source, as_rate
-from robodata.errors import DataError, Problem, UsageError, short_path
+from robodata.episode import ACTION, STATE, Camera, EpisodeRef, Feature, Source, as_rate
+from robodata.errors import DataError, Problem, UsageError, short_path, some
 from robodata.formats.subtasks import LANGUAGE, LANGUAGE_FEATURE
 from robodata.options import Describe
 from robodata.readers.hdf5.access import DAMAGE, text_of
@@ -44,6 +45,8 @@ def list_recordings(
     for item in (item for item in listing.items if not item.ref.exact):
         item.ref = replace(item.ref, length=sum(lengths) // max(len(lengths), 1))
     fps, robot = listing.settle(usual_fps)
+    for feature in (STATE, ACTION):
+        listing.one_set_of_columns(feature)
     for item, _ in listing.readable():
         item.ref = replace(item.ref, detail=replace(item.ref.detail, layout=item.layout))
     read_at = fps if describe.src_fps is None else as_rate(describe.src_fps)
@@ -126,6 +129,17 @@ class RecordingListing(Listing):
             return text_of(recording.read(key, 0, 1)[0])
         item.layout = replace(item.layout, task=None)
         return recording.task
+
+    def one_set_of_columns(self, feature: str) -> None:
+        """Episodes may join other parts to the same width, as when one has a left gripper and another a right one."""
+        entries = ((item, own.get(feature)) for item, own in self.readable())
+        named = [(item, entry.names) for item, entry in entries if isinstance(entry, Feature) and entry.names]
+        for usual, _ in Counter(names for _, names in named).most_common(1):
+            for item, names in named:
+                if names != usual and len(names) == len(usual):
+                    own, others = zip(*(pair for pair in zip(names, usual) if pair[0] != pair[1]))
+                    cause = f"{feature} has {some(own, 3)} where other episodes have {some(others, 3)}"
+                    item.fault(cause, "convert the two kinds apart", feature)
 
     def note_broken(self, root: Path, ref: EpisodeRef, recording: Recording) -> None:
         features = {camera.key: camera.feature for camera in recording.known.cameras}
