@@ -57,6 +57,14 @@ def test_subtasks_stay_on_their_frames_at_another_rate():
     assert subtasks(converted(output="slow", change={"fps": 15})[0], 0) == [(0, "reach"), (1, "lift")]
 
 
+def test_a_subtask_without_frames_is_left_out_with_a_warning():
+    agibot("in", 1, 2, *motion(0, 4, 20, 22), {"head": stamps(0, 4)})
+    agibot_labels("in", 1, "sort fruit", {2: [(0.0, 4.0, "reach"), (3, 1, "lift"), (None, 2, "drop")]})
+    out, result = converted()
+    assert subtasks(out, 0) == [(0, "reach")]
+    assert any("no frames or no text are left out, in the episodes 2" in warning for warning in result.warnings)
+
+
 def test_actions_that_were_commanded_in_some_rows_are_filled():
     state, action = motion(0, 5, 20, 22)
     joints, grippers = values(7, 2, 14), np.array([[0.0, 0], [1, 0]])

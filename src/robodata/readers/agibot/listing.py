@@ -54,6 +54,7 @@ class _Finder:
     copies: list[Path] = field(default_factory=list)  # tars, some of whose episodes are also unpacked
     seen: set[int] = field(default_factory=set)
     unlabelled: list[int] = field(default_factory=list)
+    badly_labelled: list[int] = field(default_factory=list)
     absent: int = 0
 
     def episodes(self, task: Path, within: Path) -> Iterator[EpisodeRef]:
@@ -108,7 +109,9 @@ class _Finder:
         self.seen.add(number)
         if isinstance(proprio := self.proprio.find(task, number), Problem):
             return replace(ref, faults=(proprio,))
-        return replace(ref, detail=Place(media, proprio, _subtasks(entry) or None))
+        subtasks, has_bad_ones = _subtasks(entry)
+        self.badly_labelled += [number] * has_bad_ones
+        return replace(ref, detail=Place(media, proprio, subtasks or None))
 
     def report(self) -> list[str]:
         notices = list(self.notices)
@@ -116,17 +119,25 @@ class _Finder:
             notices.append(f"{TASK_INFO} lists {count(self.absent, 'episode')} more, whose observations are not here")
         if self.unlabelled:
             notices.append(WarningText(f"{TASK_INFO} does not list the episodes {some(self.unlabelled)}"))
+        if self.badly_labelled:
+            cause = "subtasks that have no frames or no text are left out"
+            notices.append(WarningText(f"{cause}, in the episodes {some(self.badly_labelled)}"))
         if self.copies:
             notices.append("episodes that are both unpacked and in a tar are read once, from their folders")
         return notices
 
 
-def _subtasks(entry: Any) -> list[Span]:
+def _subtasks(entry: Any) -> tuple[list[Span], bool]:
+    """Return the subtasks, and whether any is left out for having no frames or no text."""
     actions = access.dig(entry, "label_info", "action_config")
-    keys = ("start_frame", "end_frame", "action_text")
-    rows = ([access.dig(action, key) for key in keys] for action in (actions if isinstance(actions, list) else ()))
-    return [
-        (max(start, 0), end, text.strip())
-        for start, end, text in rows
-        if isinstance(start, int) and isinstance(end, int) and isinstance(text, str)
-    ]
+    actions = actions if isinstance(actions, list) else []
+    spans = []
+    for action in actions:
+        start, end, text = (access.dig(action, key) for key in ("start_frame", "end_frame", "action_text"))
+        if _is_whole(start) and _is_whole(end) and isinstance(text, str) and max(start, 0) < end:
+            spans.append((max(int(start), 0), int(end), text.strip()))
+    return spans, len(spans) < len(actions)
+
+
+def _is_whole(number: Any) -> bool:
+    return isinstance(number, (int, float)) and number % 1 == 0
