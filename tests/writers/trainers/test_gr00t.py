@@ -44,6 +44,7 @@ def test_h264_is_copied_and_other_cameras_become_h264():
         (("x", "y", "z", "gripper_left", "gripper_right"), "single_arm:0-3,gripper:3-5"),
         (("arm_pan.pos", "arm_gripper.pos", "x.vel", "theta.vel"), "single_arm:0-1,gripper:1-2,base:2-4"),
         (("j1", "gripper_a", "j2", "gripper_b"), "single_arm:0-1,gripper:1-2,single_arm_2:2-3,gripper_2:3-4"),
+        (("head_yaw", "waist_pitch", "waist_lift"), "head:0-1,waist:1-3"),
         (("motor_0", "motor_1"), ""),
     ],
 )

@@ -20,7 +20,7 @@ _PARTS = {
     "hand": r"hand|finger|thumb|pinky|\b(index|middle|ring)\b",
     "leg": r"\b(leg|hip|knee|ankle)\b",
     "head": r"\b(head|neck)\b",
-    "waist": r"torso|\bwaist (yaw|roll|pitch)\b",
+    "waist": r"torso|\bwaist (yaw|roll|pitch|lift)\b",
     "base": r"wheel|\bbase (linear|angular|vel\w*|[xy]|theta)\b|^(x|y|theta) vel$",
 }
 
