@@ -27,15 +27,15 @@ def take(seed, rows=None):
     return {STATE: state, ACTION: action, "top": top, "wrist": wrist, "times": np.arange(len(rows)) / FPS}
 
 
-def suspects_of(takes, cameras=("top", "wrist")):
+def suspects_of(takes, cameras=("top", "wrist"), names=("x", "pan", "roll", "idle"), fps=FPS):
     def load(ref):
         own = takes[ref.number]
         frames = {key: array_frames(own[key], key) for key in cameras}
         notices = tuple(timing_notices("times", own["times"], FPS))
         return Episode(ref.length, {key: own[key] for key in (STATE, ACTION)}, frames, notices=notices)
 
-    features = dict.fromkeys((STATE, ACTION), Feature("float64", (4,), ("x", "pan", "roll", "idle")))
-    schema = Schema(features, dict.fromkeys(cameras, Camera(32, 24)), Fraction(FPS))
+    features = dict.fromkeys((STATE, ACTION), Feature("float64", (4,), names))
+    schema = Schema(features, dict.fromkeys(cameras, Camera(32, 24)), Fraction(fps))
     refs = [EpisodeRef(number, "", len(own[STATE])) for number, own in enumerate(takes)]
     return look_through(Loader(Source(Path(), schema, refs, load)))[1].found
 
@@ -84,6 +84,13 @@ def test_a_stuck_joint_is_found_under_velocity_commands():
     assert {n: [(one.reason, one.column) for one in own] for n, own in suspects_of(takes, ()).items()} == {
         2: [("stuck", 0)]
     }
+
+
+@pytest.mark.parametrize(("name", "fps", "found"), [("gripper", 5, []), ("gripper", 30, [2]), ("roll", 5, [2])])
+def test_a_gripper_that_closes_between_slow_frames_does_not_jump(name, fps, found):
+    takes = [take(seed) for seed in range(6)]
+    takes[2][STATE][60:, 2] += 1.5
+    assert list(suspects_of(takes, (), ("x", "pan", name, "idle"), fps)) == found
 
 
 @pytest.mark.parametrize("change", ["wrap", "twitch", "switch", "scripted", "still camera"])

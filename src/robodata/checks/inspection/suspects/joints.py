@@ -15,6 +15,7 @@ from robodata.episode import ACTION, STATE
 # Distances are shares of the joint's range in a typical episode.
 _LEAST_JUMP, _JUMP_FACTOR = 0.12, 2.5
 _LEAST_COMMAND_JUMP = 0.35  # no mass smooths a command
+_GRIP_SECONDS = 0.4  # in which a gripper may cross its range: at a low frame rate, that is few steps
 _LEAST_IGNORED, _IGNORED_FACTOR = 0.3, 2.0  # how far a command moves while its joint does not
 _STUCK_RESPONSE = 0.02  # of the command's movement
 _LEAST_STUCK_SECONDS = 0.5
@@ -172,6 +173,8 @@ def _outliers(
 def _judge_jumps(robot: Robot, episodes: Mapping[int, JointFacts]) -> Found:
     jumps, columns = {number: facts.jumps for number, facts in episodes.items()}, _jump_columns(robot)
     least = np.array([_LEAST_JUMP if key == STATE else _LEAST_COMMAND_JUMP for key, _ in columns])
+    grippers = list(robot.grippers)
+    least[grippers] = np.maximum(least[grippers], 1 / (_GRIP_SECONDS * robot.fps))
     for number, at, limit in _outliers(jumps, least, _JUMP_FACTOR):
         size, frame, (key, column) = jumps[number].values[at], int(jumps[number].starts[at]), columns[at]
         text = f"{_label(robot, key, column)} jumps by at least {size:.0%} of its range at frame {frame}"

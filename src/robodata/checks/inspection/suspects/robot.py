@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, Schema
-from robodata.resampling.roles import column_names, named_changes, size
+from robodata.resampling.roles import column_names, named_changes, named_grippers, size
 
 STILL = 0.02  # of a joint's range
 _LEAST_RANGE = 0.2  # of the largest in the same unit
@@ -45,6 +45,7 @@ class Robot:
     ranges: np.ndarray = field(default_factory=lambda: np.ones(0))  # by joint, in a typical episode
     used: np.ndarray = field(default_factory=lambda: np.ones(0, bool))  # the joints that show more than noise
     speeds: tuple[int, ...] = ()  # the joints that are named as velocities or deltas, and so may change at once
+    grippers: tuple[int, ...] = ()
     links: tuple[Link, ...] = ()
 
     @property
@@ -94,7 +95,8 @@ def learn_robot(schema: Schema, sample: Sequence[Motion]) -> Robot:
     used = ~(is_noise & (ranges < STILL * ranges.max()))
     ranges = _with_floor(ranges, np.median([np.abs(values).max(axis=0) for values in joints], axis=0))
     names = {own: _names(own, schema) for own in (STATE, ACTION) if own in schema.features}
-    robot = Robot(fps, key, names, ranges, used, named_changes(key, schema.features[key]))
+    feature = schema.features[key]
+    robot = Robot(fps, key, names, ranges, used, named_changes(key, feature), named_grippers(key, feature))
     paired = [
         motion for motion in sample if len(motion) == 2 and len(motion[key]) > 2 * robot.frames(_USUAL_LAG_SECONDS) + 4
     ]
