@@ -117,6 +117,11 @@ class Tab:
     def open(self, number):
         self.page.evaluate(f"location.hash = {number}")
         self.wait(f"#title:text-is('Episode {number}')")
+        self.wait("#position[aria-busy=false]")  # keys that move the cursor do nothing before then
+
+    def scanned(self):
+        """Wait for the last suspects. The list is drawn anew when some arrive, which would lose a click on it."""
+        self.wait("#scan[data-stage=done]")
 
     def click_frame(self, frame, length):
         self.wait("#position[aria-busy=false]")

@@ -89,7 +89,7 @@ def test_marks_survive_a_restart_and_merge_gives_what_the_page_showed(visit):
         tab.press("f", "ArrowLeft", "x", "ArrowDown", "d", "ArrowDown", "d", "z", "z", "Shift+Z", "z")
         tab.wait("#title:text-is('Episode 3')")  # where the change was undone
         tab.wait("#saved.done")
-        listed = tab.text(".row")
+        listed = tab.text(".row > span")  # the tasks and lengths
     assert sorted(path.name for path in Path().iterdir()) == ["my data", "my data_edits.csv"]
 
     with serving("my data") as again:
@@ -97,7 +97,7 @@ def test_marks_survive_a_restart_and_merge_gives_what_the_page_showed(visit):
         assert tab.shown()[0] == 5 and tab.text("#subtasks div") == ["reach"]
         marks = [["kept", "success", "cut", "1 subtask"], ["dropped"], ["failure", "2 parts"], [], []]
         assert [row.locator(".mark").all_text_contents() for row in tab.page.locator(".row").all()] == marks
-        assert [row[:12] for row in tab.text(".row")] == [row[:12] for row in listed]
+        assert tab.text(".row > span") == listed and len(listed) == 10
         tab.open(2)
         tab.press("End")
         tab.shown()
@@ -121,7 +121,7 @@ def test_suspects_lead_to_their_moment_and_arms_play_beside_the_original(visit):
     write_npz("takes", motions, pictures=True, names=["pan", HOSTILE, "lift", "gripper"])
     with serving("takes") as server:
         tab = visit(server)
-        tab.wait("#scan[data-stage=done]")
+        tab.scanned()
         tab.page.click(".row .badge:has-text('joint jumps')")
         assert tab.shown()[::2] == (33, [(2, 33, 0)])
         tab.wait(".lane.revealed")
@@ -170,7 +170,7 @@ def test_a_broken_episode_says_why_and_can_be_dropped(visit):
     assert "2 episodes" in robodata("merge", "raw", "--edits", "raw_edits.csv", "-o", "out", "--dry-run").stdout
 
 
-def test_marks_wait_for_a_server_that_is_away(visit):
+def test_marks_wait_for_a_server_that_is_away_and_spare_rows_typed_meanwhile(visit):
     record("data", [8, 8])
     with serving("data") as server:
         tab = visit(server)
@@ -179,6 +179,12 @@ def test_marks_wait_for_a_server_that_is_away(visit):
     tab.wait("#saved.failed")
     with serving("data", port=server.port):
         tab.wait("#saved.done")
+        saved = Path("data_edits.csv").read_text()
+        Path("data_edits.csv").write_text(saved + (typed := "1,2,6\n"))
+        tab.press("ArrowDown", "s")  # the page has not seen that cut, and must not overwrite it
+        tab.wait("#saved.failed:has-text('reload')")
+        assert Path("data_edits.csv").read_text() == saved + typed
+        Path("data_edits.csv").write_text(saved)
     assert Path("data_edits.csv").read_text().splitlines()[1:] == ["episode 0,,,,,,true,"]
 
 
@@ -196,6 +202,7 @@ def test_a_gap_shows_in_its_stream_s_age(visit, kind):
         bags.write_bag(Path("takes"), sorted(messages, key=lambda message: message[1]), kind)
     with serving("takes", "--src-option", "gap=hold", *["--src-option", "pair=start"] * (kind == "folder")) as server:
         tab = visit(server)
+        tab.scanned()
         tab.page.click(".row .badge:has-text('gap in time')")
         assert tab.shown()[0] == 21
         tab.page.select_option("#plotted", "ages")

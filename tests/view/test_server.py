@@ -1,5 +1,6 @@
 """What the server of `robodata view` refuses, and how it treats the edits file."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,11 @@ from support.recordings import record
 from support.stamps import stamps
 from support.viewing import serving
 
+import robodata as api
 from robodata.episode import Camera
 from robodata.video.sources import array_frames
 from robodata.view.images import BATCH_FRAMES, ImageCache
+from robodata.view.scanning import scan
 
 DROPPED = {"drop": True, "parts": [{"start": 0}], "subtasks": []}
 
@@ -78,6 +81,26 @@ def test_rows_that_were_typed_meanwhile_are_kept(server):
     }
     assert save(server, 1, DROPPED)[0] == 200
     assert server.edits.read_text().splitlines()[1:] == ["episode 1,,,,,,true,,too fast", "2,0.5s,,,,val,,,shaky"]
+
+
+def test_marks_that_the_page_has_not_seen_are_not_overwritten(server):
+    def change(version, marks):
+        return server.request(f"api/episodes/0/marks?dataset={server.key}&version={version}", marks)[0]
+
+    kept, unmarked = {**DROPPED, "drop": False}, {**DROPPED, "drop": None}
+    assert change("", DROPPED) == change("", DROPPED) == 200  # as when the first answer is lost
+    before = server.edits.read_bytes()
+    assert change("", kept) == 422 and server.edits.read_bytes() == before
+    assert change(server.json("api/dataset")["versions"]["0"], unmarked) == change("", kept) == 200
+
+
+def test_the_scan_reports_what_the_listing_lacks():
+    record("data", [8, 9])
+    source = api.open("data")
+    listed = [source.episodes[0], replace(source.episodes[1], length=5, task=None, exact=False)]
+    real = {ref.id: ref for ref in source.episodes}
+    *_, last = scan([replace(source, episodes=listed, load=lambda ref: source.load(real[ref.id]))])
+    assert last.corrections == {1: (9, "pick")}
 
 
 def test_bad_marks_and_bad_files_change_nothing(server):

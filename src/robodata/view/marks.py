@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import threading
 from collections.abc import Sequence
@@ -35,6 +36,12 @@ class Marks:
         parts = [{**vars(part), **span(part)} for part in self.parts]
         return {"drop": self.drop, "parts": parts, "subtasks": [{**span(s), "text": s.task} for s in self.subtasks]}
 
+    @property
+    def version(self) -> str:
+        """A name for these marks, by which the page says what it has changed. It is empty if nothing is marked."""
+        marks = self.to_json()
+        return "" if marks == _UNMARKED.to_json() else hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:16]
+
     @classmethod
     def from_json(cls, body: bytes) -> Marks:
         try:
@@ -54,6 +61,9 @@ class Marks:
         rows = [Edit(episode, *_cells(part), part.task, part.success, part.split, self.drop) for part in parts]
         rows += [Edit(episode, *_cells(subtask), subtask=subtask.task) for subtask in self.subtasks]
         return rows
+
+
+_UNMARKED = Marks(None, [Part(0, UNKNOWN_LENGTH)], [])
 
 
 def _checked(data: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
@@ -85,16 +95,26 @@ class MarkFile:
         with self._lock:
             return {number: self._marks(number, rows) for number, rows in self._current_rows().items()}
 
-    def save(self, number: int, marks: Marks) -> Marks:
-        """Replace one episode's rows, and return its marks as the file now has them."""
+    def save(self, number: int, marks: Marks, known_version: str | None = None) -> Marks:
+        """Replace one episode's rows, and return its marks as the file now has them.
+
+        Raises `UsageError` if that would overwrite marks other than those of `known_version`.
+        """
         self._library.entry(number)
         with self._lock:
             self._names = self._names or EpisodeNames(self._library.sources)
             all_rows, name = dict(self._current_rows()), self._names.name_of(number)
-            rows = _with_notes(marks.rows(name), all_rows.get(number, []))
+            old_rows = all_rows.get(number, [])
+            rows = _with_notes(marks.rows(name), old_rows)
             is_plain = len(marks.parts) == 1 and rows[0] == Edit(name)  # such a row would say nothing
             all_rows[number] = rows = rows[1:] if is_plain else rows
             saved = self._marks(number, rows)
+            # The same marks arrive twice if the answer to the first request was lost.
+            if known_version is not None and self._marks(number, old_rows).version not in (
+                known_version,
+                saved.version,
+            ):
+                raise UsageError(f"episode {number} was changed in {self._path} or in another tab; reload the page")
             write_edits(self._path, (row for own in sorted(all_rows) for row in all_rows[own]))
             self._rows, self._version = all_rows, self._file_version()
             return saved

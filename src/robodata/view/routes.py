@@ -61,8 +61,10 @@ class Viewer:
         return Starlette(routes=routes, middleware=[Middleware(LocalOnly)], exception_handlers={RobodataError: _error})
 
     def dataset(self, request: Request) -> Response:
-        marks = {number: own.to_json() for number, own in self.marks.read().items()}
-        return _json({**self.heading, **describe_library(self.library), "marks": marks})
+        marked = self.marks.read()
+        marks = {number: own.to_json() for number, own in marked.items()}
+        versions = {number: own.version for number, own in marked.items()}
+        return _json({**self.heading, **describe_library(self.library), "marks": marks, "versions": versions})
 
     def suspects(self, request: Request) -> Response:
         return _json(self.scan.report(request.path_params["version"]))
@@ -85,7 +87,8 @@ class Viewer:
         if request.query_params.get("dataset") != self.heading["dataset"]:
             raise UsageError("this page shows another dataset or edits file than the server now does; reload it")
         marks = Marks.from_json(await request.body())
-        return _json((await run_in_threadpool(self.marks.save, _number(request), marks)).to_json())
+        saved = await run_in_threadpool(self.marks.save, _number(request), marks, request.query_params.get("version"))
+        return _json({"version": saved.version})
 
     def video(self, request: Request) -> Response:
         stored = stored_clip(self._camera(request)[0])

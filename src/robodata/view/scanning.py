@@ -7,7 +7,7 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,6 +29,7 @@ class Progress:
     stage: str = "motion"  # then "cameras", and in the end "done" or "failed"
     done: int = 0  # episodes of that stage
     suspects: Sequence[Suspects] = field(default_factory=list)  # by source
+    corrections: Mapping[int, tuple[int, str]] = field(default_factory=dict)  # length and task, where the listing errs
 
 
 class Scan:
@@ -53,6 +54,7 @@ class Scan:
         return {
             **report,
             "found": found,
+            "corrections": progress.corrections,
             "dead": [f"{k} {why}" for s in progress.suspects for k, why in s.dead.items()],
         }
 
@@ -71,7 +73,7 @@ class Scan:
                 )
                 while progress.stage != "done":
                     update = receive(child.stdout)
-                    version += update.suspects != progress.suspects
+                    version += (update.suspects, update.corrections) != (progress.suspects, progress.corrections)
                     self._latest = version, (progress := update)
             finally:
                 stop_python(child)
@@ -85,7 +87,11 @@ def _serve() -> None:
     if hasattr(os, "nice"):
         os.nice(_NICENESS)
     os.environ["TQDM_DISABLE"] = "1"
-    for progress in scan(receive(requests)):
+    try:
+        sources = receive(requests)
+    except EOFError:  # the server was stopped while this process started
+        return
+    for progress in scan(sources):
         send(answers, progress)
 
 
@@ -94,6 +100,7 @@ def scan(sources: Sequence[Source]) -> Iterator[Progress]:
     loaders = [Loader(source) for source in sources]
     robots = [sample_robot(load) for load in loaders]
     looked: list[dict[int, Looked]] = [{} for _ in sources]
+    corrections: dict[int, tuple[int, str]] = {}
 
     def suspects() -> list[Suspects]:
         return [judge(s.schema, robot, list(own.values())) for s, robot, own in zip(sources, robots, looked)]
@@ -107,9 +114,11 @@ def scan(sources: Sequence[Source]) -> Iterator[Progress]:
                 done += len(refs)
                 continue
             look = functools.partial(look_at, load, robot, with_cameras=stage == "cameras" or not has_cameras)
-            for one in threaded_map(look, refs, stage, threaded=stage == "cameras"):
+            for one, ref in zip(threaded_map(look, refs, stage, threaded=stage == "cameras"), refs):
                 own[one.number], done = one, done + 1
+                if (one.length, one.task) != (ref.length, ref.task or ""):
+                    corrections[one.number] = one.length, one.task
                 if (now := time.monotonic()) >= due:
-                    yield Progress(stage, done, suspects())
+                    yield Progress(stage, done, suspects(), dict(corrections))
                     due = time.monotonic() + max(_REPORT_SECONDS, (time.monotonic() - now) / _JUDGING_SHARE)
-    yield Progress("done", done, suspects())
+    yield Progress("done", done, suspects(), corrections)

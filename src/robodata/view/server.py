@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import hashlib
+import logging
 import os
 import socket
 import sys
@@ -41,13 +42,16 @@ def serve(path: str, describe: Describe, arms: Arms, edits: Path | None, port: i
         config = uvicorn.Config(
             viewer.app(), log_level="error", lifespan="off", ws="none", proxy_headers=False, timeout_graceful_shutdown=1
         )
+        server = uvicorn.Server(config)
+        # Requests that Ctrl-C cuts short would each print a traceback.
+        logging.getLogger("uvicorn.error").addFilter(lambda record: not server.should_exit)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         print(f"Showing {count(len(library.entries), 'episode')} of {printable(path)} at {address}")
         print(f"Marks are saved to {printable(str(edits))}. Press Ctrl-C to stop.", flush=True)
         if browser and _has_screen():
             threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
         try:
-            uvicorn.Server(config).run([listener])
+            server.run([listener])
         except KeyboardInterrupt:  # the usual way to stop
             pass
         finally:

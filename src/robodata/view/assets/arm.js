@@ -13,6 +13,9 @@ function say(text, className = "", more = []) {
   Object.assign(byId("arm-summary"), { textContent: text, title: [text, ...more].join("\n"), className });
 }
 
+/** Only two lines fit, and an error's heading and path would fill them. */
+const withoutPlace = (message) => message.replace(/^cannot plan .*\n.*?: /, "");
+
 function show(plan) {
   state.plan = plan;
   const stage = plan && new Stage(state.episode.number, state.details.cameras, name);
@@ -35,7 +38,7 @@ async function preview() {
     say(`${kept}\n${measures.join(" · ")}`, "", notices);
     show({ positions, rows: positions.map(Math.round) });
   } catch (error) {
-    if (!signal.aborted) say(error.message, "failed");
+    if (!signal.aborted) say(withoutPlace(error.message), "failed", [error.message]);
   }
 }
 

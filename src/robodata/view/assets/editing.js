@@ -45,9 +45,9 @@ const usedTexts = (textsOf) => state.episodes.flatMap(({ marks }) => textsOf(mar
 export function editTask() {
   if (!state.episode) return;
   setPlaying(false);
-  const { marks, number } = state.episode, part = marking.partNear(marks, cursor());
+  const { marks, number } = state.episode, frame = cursor(), part = marking.partNear(marks, frame);
   const which = marks.parts.length > 1 ? `part ${marks.parts.indexOf(part) + 1} of ` : "";
-  const original = sourceTask(cursor()), isUniform = (state.details?.tasks.length ?? 1) === 1;
+  const original = sourceTask(frame), isUniform = (state.details?.tasks.length ?? 1) === 1;
   ask({
     question: `Task of ${which}episode ${number}`,
     hint: "An empty text restores the source's task.",
@@ -55,7 +55,7 @@ export function editTask() {
     suggestions: [...usedTexts((own) => own.parts.map(({ task }) => task)), ...state.dataset.tasks.filter(Boolean)],
   }, (text) => {
     const task = text && !(isUniform && text === original) ? text : null;
-    edit((own, frame) => marking.withLabel(own, frame, { task }));
+    edit((own) => marking.withLabel(own, frame, { task }));
   });
 }
 

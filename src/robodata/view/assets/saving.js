@@ -64,8 +64,10 @@ async function saveAll() {
 }
 
 async function save(episode) {
-  const { marks } = episode, address = `episodes/${episode.number}/marks?dataset=${state.dataset.dataset}`;
-  await getJson(address, { method: "PUT", headers: { "Content-Type": "application/json" }, body: JSON.stringify(marks) });
+  const { marks, number } = episode, { dataset, versions } = state.dataset;
+  const address = `episodes/${number}/marks?dataset=${dataset}&version=${versions[number] ?? ""}`;
+  const saved = await getJson(address, { method: "PUT", headers: { "Content-Type": "application/json" }, body: JSON.stringify(marks) });
+  versions[number] = saved.version;
   if (episode.marks === marks) unsaved.delete(episode);
   else unsaved.set(episode, marks);
 }

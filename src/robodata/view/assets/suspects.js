@@ -76,7 +76,10 @@ async function follow() {
     if (report) {
       version = report.version;
       Object.assign(state.scan, report);
-      for (const episode of report.found ? state.episodes : []) episode.suspicions = report.found[episode.number] ?? [];
+      for (const episode of report.found ? state.episodes : []) {
+        episode.suspicions = report.found[episode.number] ?? [];
+        if (episode.number in report.corrections) [episode.length, episode.task] = report.corrections[episode.number];
+      }
       if (report.found || ["done", "failed"].includes(report.stage)) emit("suspects");
       drawProgress();
     }
