@@ -28,10 +28,10 @@ def view(
     ] = None,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the page's address.")] = False,
     motion: Annotated[
-        str | None, typer.Option("--motion", metavar="KEY", help="What a previewed arm follows, as in resample.")
+        str | None, typer.Option("--motion", metavar="KEY", help="As in resample, for the preview of kept frames.")
     ] = None,
     gripper: Annotated[
-        str | None, typer.Option("--gripper", metavar="COLUMNS", help="A previewed arm's grippers, as in resample.")
+        str | None, typer.Option("--gripper", metavar="COLUMNS", help="As in resample, for the preview of kept frames.")
     ] = None,
     **options: Any,
 ) -> None:
