@@ -163,3 +163,14 @@ def test_episodes_without_subtasks_join_those_with_them():
     cells = Plain("ds").rows["language_persistent"].to_pylist()
     assert [[row["content"] for row in cell] for cell in cells] == [["reach"]] * 4 + [[]] * 3
     assert robodata.validate("ds", ["a", "b"]).ok
+
+
+def test_a_followed_drop_or_rename_needs_no_key_in_a_new_source():
+    extra = {name: lambda episode, length: np.ones(length) for name in ("force", "heat")}
+    first = record("a", [4], cameras={WRIST: Cam()}, extra=extra)
+    robodata.merge(first, into="ds", choose=Choose(drop=["force,heat"], rename=[f"{WRIST}={TOP}"]))
+    second = record("b", [4], first=1, extra={"heat": extra["heat"]})
+    with pytest.raises(robodata.UsageError, match="unknown --drop key 'froce'"):
+        robodata.merge(second, into="ds", choose=Choose(drop=["froce"]))
+    robodata.merge(second, into="ds")
+    assert Plain("ds").lengths == [4, 4] and robodata.validate("ds", "b").ok

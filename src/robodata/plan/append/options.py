@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from robodata.episode import Source
-from robodata.errors import DataError, Report, RobodataError
+from robodata.errors import DataError, Report, RobodataError, UsageError
 from robodata.formats import provenance
-from robodata.options import GROUPS, Job, flag_name
+from robodata.options import GROUPS, Choose, Job, comma_list, flag_name
 from robodata.plan.append.history import Earlier, History
 from robodata.plan.per_source import OPTIONS as OWN_OPTIONS
 from robodata.plan.per_source import as_flags, is_same_source, options_for
+from robodata.plan.select import wanted_of
 from robodata.readers import find_reader
 from robodata.readers.folders import find_members
 from robodata.readers.text import read_text
@@ -99,6 +100,30 @@ def check_numbering(given: Job, job: Job, sources: Sequence[Source], history: Hi
             flags = shlex.join(word for name in names for word in _words(name, after[name]))
             remedy = f"pass {flags} if that does not go by the old numbers"
             report.fault(source.name, "its episodes have other numbers than when it was last added", remedy)
+
+
+def without_absent_keys(given: Job, job: Job, sources: Sequence[Source], report: Report) -> Job:
+    """Leave out what a followed --drop or --rename says of keys that these sources lack. A given one must match."""
+
+    def applies(choose: Choose) -> bool:
+        try:
+            wanted_of(sources, replace(job, choose=choose))
+        except UsageError:
+            return False
+        return True
+
+    own = given.choose
+    rename = tuple(pair for pair in job.choose.rename if pair in own.rename or applies(Choose(rename=(pair,))))
+    drop: list[str] = []
+    for text in job.choose.drop:
+        if text in own.drop or applies(Choose(drop=(text,), rename=rename)):
+            drop.append(text)
+        else:
+            drop += (key for key in comma_list(text) if applies(Choose(drop=(key,), rename=rename)))
+    if (rename, tuple(drop)) == (job.choose.rename, job.choose.drop):
+        return job
+    report.notice("--drop and --rename are followed only for the keys that the new episodes have")
+    return replace(job, choose=replace(job.choose, drop=tuple(drop), rename=rename))
 
 
 def _options(job: Job) -> dict[str, Any]:

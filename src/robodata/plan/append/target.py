@@ -14,7 +14,7 @@ from robodata.plan.append import fit
 from robodata.plan.append.dataset import FORMATS, image_stats, read_dataset
 from robodata.plan.append.edits import warn_of_late_edits
 from robodata.plan.append.history import History
-from robodata.plan.append.options import check_numbering, followed
+from robodata.plan.append.options import check_numbering, followed, without_absent_keys
 from robodata.plan.sources import headline, open_job_sources
 from robodata.plan.transformed_columns import check_same_columns
 from robodata.readers.files import known_length
@@ -62,14 +62,16 @@ class Target:
         return len(self.existing.lengths), len(self.history.record["sources"]) if self.history.record else 0
 
     def open_sources(self) -> list[Source]:
-        """Return the job's sources, with the episodes that are not new as `passed_over`."""
+        """Return the job's sources, with the episodes that are not new as `passed_over`. Fits `job` to them."""
         job = self.job
         needs_whole_listing = job.describe.tasks or job.choose.edits or job.choose.split or job.change.per_source
         token = known_length.set(None if needs_whole_listing else self.history.unchanged_length)
         try:
-            return self._marked(open_job_sources(job, self._report, self._marked), say=True)
+            sources = self._marked(open_job_sources(job, self._report, self._marked), say=True)
         finally:
             known_length.reset(token)
+        self.job = without_absent_keys(self._given, job, sources, self._report)
+        return sources
 
     def _marked(self, sources: Sequence[Source], say: bool = False) -> list[Source]:
         report = self._report if say else Report(quiet=True)
