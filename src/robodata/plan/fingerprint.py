@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib.util
 import json
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -47,6 +48,10 @@ def fingerprint(job: Job, sources: Sequence[Source]) -> str:
             digest.update(repr(listed).encode())
         for path in files_read(source, job):
             digest.update(repr((path.name, stamp(path))).encode())
+        # A folder's own time does not change when an image or a Zarr chunk in it is overwritten.
+        for folder in (path for path in dict.fromkeys(source.files) if not address_of(path) and path.is_dir()):
+            statuses = (entry.stat() for entry in entries_under(folder))
+            digest.update(repr([(status.st_size, status.st_mtime_ns) for status in statuses]).encode())
     return digest.hexdigest()
 
 
@@ -119,6 +124,17 @@ def _files_under(root: Path, job: Job) -> Iterator[Path]:
     for path in walk(root.resolve(), ("",)):
         if path.suffix not in _LOG_SUFFIXES and not any(map(path.is_relative_to, written)):
             yield path
+
+
+def entries_under(folder: str | Path) -> Iterator[os.DirEntry[str]]:
+    """Yield a folder's files at any depth, but for hidden ones and logs. Unlike `walk`, this is quick for millions."""
+    with os.scandir(folder) as listing:
+        entries = sorted((entry for entry in listing if not entry.name.startswith(".")), key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield from entries_under(entry.path)
+        elif entry.is_file() and not entry.name.endswith(_LOG_SUFFIXES):
+            yield entry
 
 
 def stamp(path: Path) -> Stamp:

@@ -9,6 +9,7 @@ import pytest
 from support import h2r
 from support.inline import inline_workers
 from support.plain import Plain, numbered
+from support.public_datasets import LAYOUTS
 from support.recordings import TOP, record
 from support.runs import LENGTHS, STAGING, ended, until
 
@@ -134,3 +135,16 @@ def test_episodes_that_crash_their_workers_are_skipped(site):
     assert "episode_3.hdf5: it crashed its worker: it was ended by SIGKILL" in summary
     assert "episode_5.hdf5: it crashed its worker: ZeroDivisionError: a bug" in summary
     assert Plain("out").lengths == [length for at, length in enumerate(LENGTHS) if at not in (3, 5)]
+
+
+@pytest.mark.parametrize("layout", ["zarr", "unitree"])
+def test_a_file_that_is_overwritten_inside_a_folder_is_read_again(units_of_two, layout):
+    """That does not change the time of the folder, which is all that these readers list."""
+    write, _, _ = LAYOUTS[layout]
+    write("raw", [4] * 8)
+    shard()
+    first, second = sorted(Path("raw").rglob("state/[01].0" if layout == "zarr" else "*.jpg"))[:2]
+    first.write_bytes(second.read_bytes())
+    result = robodata.convert("raw", "out", change=H264)
+    assert result.resumed_units == result.units - 1 >= 3
+    assert robodata.validate("out", "raw").ok
