@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import stat
@@ -14,45 +15,51 @@ from robodata.errors import Problem, short_path
 from robodata.formats import provenance
 from robodata.mirrored import address_of, folder_stamp
 from robodata.options import Job
+from robodata.plan.fingerprint import entries_under
 from robodata.plan.select import wanted_of
+from robodata.resampling.cuts import whole_ref
 from robodata.storage import is_remote
 from robodata.storage.buckets import bucket_of_build
 
 _END_BYTES, _BLOCK_BYTES, _BLOCKS = 32 << 10, 4 << 10, 14
+_SAMPLED_FILES = 16  # at least, of an episode or a store that has many
 
 
 def stamp_of(path: Path) -> tuple[int, int] | None:
-    """Return a file's size and time; of a folder, the total size and the latest time of what lies directly in it."""
+    """Return a file's size and time; of a folder, the total size and the latest time of all files under it."""
     try:
         status = path.stat()
         if not stat.S_ISDIR(status.st_mode):
             return status.st_size, status.st_mtime_ns
         if stamp := folder_stamp(path):
             return stamp
-        entries = [(entry, entry.stat()) for entry in _entries(path)]
+        files = [entry.stat() for entry in entries_under(path)]
     except OSError:
         return None
-    size = sum(own.st_size for entry, own in entries if entry.is_file())
-    return size, max((own.st_mtime_ns for _, own in entries), default=0)
+    return sum(own.st_size for own in files), max((own.st_mtime_ns for own in files), default=0)
 
 
-def sample_of(path: Path) -> str | None:
-    """Return a digest of both ends of a file and of some blocks between, which identifies it after a move."""
+def files_that_identify(source: Source, ref: EpisodeRef) -> tuple[Path, ...]:
+    """Return the episode's own file, unless its reader names others as the `identifying_files` of its detail."""
+    return tuple(source.root / name for name in getattr(whole_ref(ref).detail, "identifying_files", [ref.file]))
+
+
+def sample_of(*paths: Path) -> str | None:
+    """Return a digest of both ends of each file and of some blocks between, which identifies them after a move.
+
+    Of a folder, files from all over it are sampled: those at the top of a Zarr store are the same in every store.
+    """
     digest = hashlib.sha1(usedforsecurity=False)
     try:
-        files = [entry for entry in _entries(path) if entry.is_file()][:_BLOCKS] if path.is_dir() else [path]
-        for name in files:
-            with name.open("rb", buffering=0) as file:
+        files = [file for path in paths for file in (entries_under(path) if path.is_dir() else [path])]
+        for name in files[:: max(1, len(files) // _SAMPLED_FILES)]:
+            with Path(name).open("rb", buffering=0) as file:
                 for start, size in _sampled_ranges(os.fstat(file.fileno()).st_size):
                     file.seek(start)
                     digest.update(file.read(size))
     except OSError:
         return None
     return digest.hexdigest()[:16] if files else None
-
-
-def _entries(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
 
 
 def _sampled_ranges(size: int) -> list[tuple[int, int]]:
@@ -62,14 +69,13 @@ def _sampled_ranges(size: int) -> list[tuple[int, int]]:
     return [(0, _END_BYTES), *between, (size - _END_BYTES, _END_BYTES)]
 
 
-def file_columns(source: Source, file: str) -> dict[str, Any]:
+def file_columns(source: Source, ref: EpisodeRef) -> dict[str, Any]:
     """Return the provenance columns that describe an episode's file. A remote file's content may not be at hand."""
-    path = source.root / file
-    size, time = stamp_of(path) or (None, None)
+    size, time = stamp_of(source.root / ref.file) or (None, None)
     return {
         "source_size": size,
         "source_time": time,
-        "source_sample": None if is_remote(source.name) else sample_of(path),
+        "source_sample": None if is_remote(source.name) else sample_of(*files_that_identify(source, ref)),
     }
 
 
@@ -124,14 +130,18 @@ def _entry(
 ) -> dict[str, Any]:
     """`chosen` are the numbers that the options keep, and `places` those of the errors that were skipped."""
     failed = {ref.id: ref for ref in refs if ref.number in chosen and _was_skipped(source, ref, places)}
+    left_out = [ref for ref in refs if ref.id not in failed]
+    stamp = functools.cache(lambda file: stamp_of(source.root / file))
+    times = (own[1] for ref in left_out if not ref.key and (own := stamp(ref.file)))
     return {
         "name": source.name,
         "root": relative_to(source.root, job.output),
         "file": named_file(source),
         "format": source.format,
         "own_options": source.record.get("own_options", []),
-        "left_out": [provenance.storable(ref.id) for ref in refs if ref.id not in failed],
-        "skipped": {provenance.storable(ref.id): stamp_of(source.root / ref.file) for ref in failed.values()},
+        "left_out": [provenance.storable(ref.id) for ref in left_out],
+        "left_out_time": max(times, default=None),  # of the latest of those files that hold one episode
+        "skipped": {provenance.storable(ref.id): stamp(ref.file) for ref in failed.values()},
     }
 
 

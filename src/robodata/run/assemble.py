@@ -104,7 +104,8 @@ def _write_origins(plan: Plan, staging: Staging, out: Path) -> _Totals:
         if ref.task_from == "user"
     }
     first_episode, first_source = plan.target.counts if plan.target else (0, 0)
-    of_file = functools.lru_cache(maxsize=1)(lambda at, file: file_columns(plan.sources[at], file))
+    refs = {(at, provenance.storable(ref.file)): ref for unit in plan.units for at, ref in unit.episodes}
+    of_file = functools.cache(lambda at, file: file_columns(plan.sources[at], refs[at, file]))
     with pq.ParquetWriter(created(out / provenance.ORIGINS), provenance.ORIGINS_SCHEMA) as origins:
         if plan.target:
             origins.write_table(earlier_origins(plan.target))

@@ -7,11 +7,14 @@ from pathlib import Path
 from unittest import mock
 
 import h5py
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from support import digests, h2r
 from support.plain import Plain, numbered
+from support.public_datasets import replay_buffer, video, write_json
 from support.recordings import TOP, record
+from support.stamps import stamps
 
 import robodata
 from robodata import Change, Choose, Describe, Run
@@ -201,3 +204,56 @@ def test_a_validation_split_grows_and_no_episode_changes_sides():
     robodata.merge(record("b", [3] * 8, first=8, cameras={}), into="ds")
     assert sides()[:8] == first and (first.count("val"), sides().count("val")) == (2, 4)
     assert not robodata.validate("ds").findings
+
+
+def test_an_archived_episode_is_known_though_a_new_one_has_taken_its_name():
+    h2r.write_h2r("raw", [5])
+    add()
+    Path("raw").rename("monday")
+    h2r.write_episode("raw/episode_0.hdf5", 7, 5)
+    assert not add("monday").published
+    assert said(add(), "is added once you rename it")
+    Path("raw").rename("tuesday")
+    add("tuesday")
+    assert takes() == [0, 7]
+
+
+def test_a_take_that_was_left_out_and_recorded_again_is_reported():
+    h2r.write_h2r("raw", [5, 5])
+    os.utime("raw/episode_1.hdf5", (1, 1))
+    add(choose=Choose(exclude="1"))
+    assert not add().warnings
+    h2r.write_episode("raw/episode_1.hdf5", 7, 5)
+    assert "1 episode saved again since being left out" in add().warnings[0]
+    add(choose=Choose(episodes="1"))
+    assert takes() == [0, 7]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_zarr_store_is_known_by_its_chunks(version):
+    """The files at its top are hidden in version 2, and the same in every store in version 3."""
+
+    def store(day, first):
+        values = np.arange(first, first + 16, dtype="float32").reshape(8, 2)
+        arrays = {"data/state": values, "data/action": values + 1, "meta/episode_ends": [4, 8]}
+        replay_buffer(f"{day}/buffer.zarr", arrays, version, attributes={"fps": 10})
+        return day
+
+    robodata.convert(store("monday", 0), into="ds")
+    shutil.rmtree("monday")
+    assert robodata.convert(store("tuesday", 100), into="ds").episodes == 2
+    assert not robodata.convert(Path("tuesday").rename("moved"), into="ds").published
+    assert said(robodata.convert(store("tuesday", 200), into="ds"), "1 file changed since being added")
+
+
+def test_folders_with_the_same_description_are_told_apart_by_their_videos():
+    def record_take(take):
+        write_json(Path(f"raw/episode_{take}/episode.json"), {"task": "pick"})
+        video(Path(f"raw/episode_{take}/cam.mp4"), stamps(take, 5))
+
+    record_take(0), record_take(1)
+    add()
+    record_take(2)
+    assert add().episodes == 1
+    again = add(Path("raw").rename("moved"))
+    assert not again.published and not said(again, "since being added")

@@ -10,7 +10,7 @@ import filecmp
 import functools
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -22,7 +22,7 @@ from robodata.episode import EpisodeRef, Source
 from robodata.errors import DataError, Report, count, short_path, some
 from robodata.formats import provenance
 from robodata.options import Choose
-from robodata.plan.listing import sample_of, stamp_of
+from robodata.plan.listing import files_that_identify, sample_of, stamp_of
 from robodata.plan.select import parse_ranges
 from robodata.storage import is_remote
 from robodata.writers.lerobot.existing import REWRITE
@@ -136,6 +136,7 @@ class History:
     def marked(self, sources: Sequence[Source], choose: Choose, report: Report) -> list[Source]:
         """Return the sources with the episodes that are not new as `passed_over`, and say which those are."""
         named = parse_ranges(choose.episodes, "--episodes") if choose.episodes else []
+        stamp = functools.cache(stamp_of)
         result = []
         for source in sources:
             found = self.find(source)
@@ -143,7 +144,7 @@ class History:
             passed = {
                 episode_id: known
                 for episode_id, known in found.items()
-                if _stays_as_it_is(known, source, refs[episode_id], named)
+                if _stays_as_it_is(known, source, refs[episode_id], named, stamp)
             }
             self._report(source, [(refs[episode_id], known) for episode_id, known in passed.items()], report)
             result.append(replace(source, passed_over=frozenset(passed)))
@@ -183,13 +184,15 @@ class History:
         for ref in refs:
             path = source.root / ref.file
             alike = (own := stamp(path)) and self._by_size.get((own[0], ref.key))
-            if not alike or not (known := alike.get(sample(path) or "")) or not known.row:
+            known = alike.get(sample(*files_that_identify(source, ref)) or "") if alike else None
+            if not known or not known.row:
                 continue
             old = Path(known.earlier.address, known.row["source_file"])
-            if old.exists() and known.earlier.address not in is_copy:
+            has_moved = sample(old) != sample(path)  # it is gone, or another recording has taken its name
+            if not has_moved and known.earlier.address not in is_copy:
                 # A LeRobot episode's file is its table, which says nothing of its videos.
                 is_copy[known.earlier.address] = source.format != "lerobot" and _same_content(old, path)
-            if not old.exists() or is_copy[known.earlier.address]:
+            if has_moved or is_copy[known.earlier.address]:
                 yield ref.id, replace(known, stamp=own)
 
     def _left_out_unrecorded(self, source: Source, address: str) -> dict[str, Known]:
@@ -239,32 +242,50 @@ class History:
                 f"{source.name}: {count(len(skipped), 'episode')} skipped earlier for an error: {some(skipped)}. "
                 "Such an episode is tried again once its file changes, or if --episodes names it"
             )
+        self._report_changes(source, passed, report)
+
+    def _report_changes(self, source: Source, passed: Sequence[tuple[EpisodeRef, Known]], report: Report) -> None:
+        if saved := [source.number_of(ref) for ref, known in passed if _saved_since_left_out(source, ref, known)]:
+            report.warn(
+                f"{source.name}: {count(len(saved), 'episode')} saved again since being left out, and still left out: "
+                f"{some(saved)}. To add such an episode, name it in --episodes"
+            )
         changes: dict[str, dict[str, None]] = {}
-        change_of = functools.cache(_change_of)
-        for ref, known in passed:
-            if known.row and (change := change_of(source.root / ref.file, known.stamp, known.row.get("source_sample"))):
+        # A file may hold many episodes, and is looked at once for each run that read it.
+        by_file = {(ref.file, known.stamp): (ref, known) for ref, known in passed if known.row}
+        for ref, known in by_file.values():
+            if change := _change_of(source, ref, known):
                 changes.setdefault(change, {})[ref.file] = None
         for change, files in changes.items():
             report.warn(
                 f"{source.name}: {count(len(files), 'file')} {change}: {some(files, 3)}. "
-                f"{self._root} keeps their episodes as they were, and does not get them twice"
+                f"{self._root} keeps their episodes as they were, and does not get them twice. "
+                "A new recording under an old name is added once you rename it"
             )
 
 
-def _stays_as_it_is(known: Known, source: Source, ref: EpisodeRef, named: Sequence[range]) -> bool:
+def _stays_as_it_is(
+    known: Known, source: Source, ref: EpisodeRef, named: Sequence[range], stamp: Callable[[Path], object]
+) -> bool:
     if known.state == "written":
         return True
     if any(source.number_of(ref) in span for span in named):
         return False
-    return known.state == "left out" or stamp_of(source.root / ref.file) == known.stamp
+    return known.state == "left out" or stamp(source.root / ref.file) == known.stamp
 
 
-def _change_of(path: Path, then: tuple[int, int] | None, sample: str | None) -> str:
+def _saved_since_left_out(source: Source, ref: EpisodeRef, known: Known) -> bool:
+    """Whether an episode that was left out has been saved again, as when a bad take is recorded anew."""
+    then = known.earlier.source.get("left_out_time") if known.state == "left out" and not ref.key else None
+    return then is not None and (now := stamp_of(source.root / ref.file)) is not None and now[1] > then
+
+
+def _change_of(source: Source, ref: EpisodeRef, known: Known) -> str:
     """Describe how a file differs from when it was read. Empty if it does not, or if that is unknown."""
-    now = stamp_of(path)
+    now, then, sample = stamp_of(source.root / ref.file), known.stamp, known.row and known.row.get("source_sample")
     if now is None or then is None or now == then:
         return ""
-    if now[0] != then[0] or (sample and sample_of(path) != sample):
+    if now[0] != then[0] or (sample and sample_of(*files_that_identify(source, ref)) != sample):
         return "changed since being added"
     return "saved or copied again since being added, with no change in size or in a sample of the content"
 

@@ -121,6 +121,11 @@ class _Detail:
     orders: Orders
     window: Window | None = None
 
+    @property
+    def identifying_files(self) -> tuple[str, ...]:
+        """All of the episode's files: its main one may hold only a task, and be the same in every episode."""
+        return tuple(map(str, self.files.files))
+
 
 def _refs(item: Listed, grid: Grid | None) -> Iterator[EpisodeRef]:
     ref = replace(item.ref, detail=_Detail(item.files, item.keys))
