@@ -12,6 +12,7 @@ from support.stamps import read_stamp
 from support.trainers import LENGTHS, SO100, action_of, convert, state_of, tasks_of, write_robot
 
 from robodata import DataError, UsageError, validate
+from robodata.plan import units
 
 OPTIONS = {"gr00t": (), "openpi": (), "rlds": (), "robomimic": (), "aloha": ("length=any",), "zarr": ()}
 ARRAY_FORMATS = ("rlds", "robomimic", "aloha", "zarr")
@@ -65,6 +66,17 @@ def test_shards_give_the_files_of_one_run(to):
         convert(to, shard=shard)
     robodata("finalize", "out")
     assert {**digests("out"), "meta/robodata.json": ""} == {**digests("whole"), "meta/robodata.json": ""}
+
+
+@pytest.mark.parametrize("to", OPTIONS)
+def test_a_resumed_run_gives_the_files_of_one_run(to, monkeypatch):
+    monkeypatch.setattr(units, "_LEAST_SECONDS", 0)  # a unit for each episode, unless the video is copied
+    write_robot(cameras=("front",))
+    convert(to, *OPTIONS[to], output="whole", size="32x24")
+    convert(to, *OPTIONS[to], shard="0/2", size="32x24")
+    result = convert(to, *OPTIONS[to], size="32x24")
+    assert 0 < result.resumed_units < result.units
+    assert digests("out") == digests("whole")
 
 
 @pytest.mark.parametrize("to", ARRAY_FORMATS)
