@@ -1,5 +1,6 @@
 """What the server of `robodata view` refuses, and how it treats the edits file."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -113,6 +114,16 @@ def test_bad_marks_and_bad_files_change_nothing(server):
     server.edits.write_text(half_typed := "episode,start\n0,1x\n")
     status, answer = save(server, 1, DROPPED)
     assert status == 422 and b"line 2" in answer and server.edits.read_text() == half_typed
+
+
+def test_the_command_works_from_inside_the_source(monkeypatch):
+    record("data", [8, 8])
+    monkeypatch.chdir("data")
+    with serving(".") as server:
+        dataset = server.json("api/dataset")
+        server.json(f"api/episodes/0/marks?dataset={dataset['dataset']}", DROPPED)
+    robodata(*shlex.split(dataset["command"])[1:])
+    assert len(api.open("../data_clean").episodes) == 1
 
 
 def test_what_is_refused_at_the_start(server):

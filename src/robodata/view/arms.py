@@ -7,7 +7,7 @@ import threading
 from dataclasses import replace
 from typing import Any
 
-from robodata.errors import DataError, Report
+from robodata.errors import DataError, Report, RobodataError
 from robodata.options import Arms
 from robodata.plan.choice import arm_roles, find_arm, with_deltas_found
 from robodata.resampling.report import Fit
@@ -23,6 +23,11 @@ class ArmPlanner:
         self._sources = [loader.locked_source() for loader in library.loaders]
         self._surveys: dict[tuple[int, Roles], Survey] = {}
         self._tuned: dict[tuple[int, Arm], Arm] = {}
+        self._is_stopped = False
+
+    def stop(self) -> None:
+        """End a survey of the whole dataset, for which the process would otherwise wait before it exits."""
+        self._is_stopped = True
 
     def plan(self, number: int, name: str) -> dict[str, Any]:
         """Return the kept positions as JSON. They are fractional where the arm blends two frames."""
@@ -57,6 +62,8 @@ class ArmPlanner:
     def _survey(self, source_at: int, roles: Roles) -> Survey:
         survey, source = Survey(roles), self._sources[source_at]
         for ref in source.episodes:
+            if self._is_stopped:
+                raise RobodataError("the server was stopped")
             with contextlib.suppress(DataError):  # as under --on-error skip
                 take = SurveyedEpisode(source_at, source, ref)
                 survey.add(take, read_columns(roles, take))

@@ -56,6 +56,7 @@ def serve(path: str, describe: Describe, arms: Arms, edits: Path | None, port: i
             pass
         finally:
             scan.stop()
+            viewer.arms.stop()
     if edits.exists():
         print(f"\nTo apply the marks:\n  {printable(viewer.heading['command'])}")
 

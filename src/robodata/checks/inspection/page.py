@@ -93,7 +93,10 @@ def cleaning_command(
     words += (word for key in unusable if key not in flags for word in ("--drop", key))
     if any(fault.kind == "absent" and fault.feature not in unusable for fault, _ in faults):
         words.append("--common-features")
-    return " ".join(map(quoted, [*words, "-o", unused_path(f"{title_of(path)}_clean")]))
+    output = f"{title_of(path)}_clean"
+    if Path.cwd().is_relative_to(root := Path(path).resolve()):  # no output may lie inside its source
+        output = str(root.parent / output)
+    return " ".join(map(quoted, [*words, "-o", unused_path(output)]))
 
 
 def title_of(path: str) -> str:
