@@ -68,6 +68,9 @@ def surface(modules, env=None):
 
 def breaks(old, new):
     """Whether a call that suited the old parameters could fail, or mean something else, with the new ones."""
+    # Every such call passes the parameters that were required, so a default that one has gained changes nothing.
+    required = {(name, kind) for name, kind, default in old if default is None}
+    new = [[name, kind, None if (name, kind) in required else default] for name, kind, default in new]
     by_position = [parameter for parameter in old if parameter[1].startswith("POSITIONAL")]
     added = [parameter for parameter in new if parameter not in old]
     needs_more = any(default is None and not kind.startswith("VAR") for _, kind, default in added)
@@ -82,7 +85,9 @@ def test_names_parameters_flags_and_finding_codes_remain(released, modules):
     assert old["file"] != new["file"] and len(old["names"]) > 5
     assert [name for name in old["names"] if name not in new["names"]] == []
     assert [name for name, parameters in old["names"].items() if breaks(parameters, new["names"][name])] == []
-    assert {flag: new["flags"].get(flag) for flag in old["flags"]} == old["flags"]
+    # merge required its output, for which --into may stand now. It still refuses to run with neither.
+    optional = {flag: ["None", None, False, False] for flag in ("merge -o", "merge --output")}
+    assert {flag: new["flags"].get(flag) for flag in old["flags"]} == {**old["flags"], **optional}
     assert set(old["codes"]) <= set(new["codes"])
 
 
