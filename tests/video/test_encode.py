@@ -79,7 +79,9 @@ def test_sizes_and_rates_beyond_an_encoder_are_refused_before_any_work(codec, si
 
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine may have NVENC")
 def test_a_hardware_encoder_without_its_hardware_is_refused_with_the_cause():
-    with pytest.raises(robodata.UsageError, match=r"h264_nvenc cannot be started .* needs an NVIDIA driver.* --codec h264$"):
+    with pytest.raises(
+        robodata.UsageError, match=r"h264_nvenc cannot be started .* needs an NVIDIA driver.* --codec h264$"
+    ):
         checked(Encoding.choose("h264_nvenc", (640, 480), Fraction(30)))
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from robodata.errors import DataError, UsageError, log, log_notice, unknown
+from robodata.formats.text import read_text
 from robodata.plan.per_source import OPTIONS, as_flags, is_same_source, parse_own_option
-from robodata.readers.text import read_text
 from robodata.storage import bucket_output, is_remote
 
 SOURCE = "source"

@@ -15,8 +15,8 @@ from typing import Any
 
 from robodata.episode import Source
 from robodata.errors import UsageError, some, unknown
+from robodata.formats.text import read_text
 from robodata.options import Describe, Job
-from robodata.readers.text import read_text
 from robodata.storage import is_remote
 
 Option = tuple[str, str]  # a field's name and one value

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from robodata.errors import LFS_POINTER, DataError, WarningText
-from robodata.readers.text import read_text
+from robodata.formats.text import read_text
 
 MAX_NESTING = 32
 MAX_JSON_BYTES = 64 << 20

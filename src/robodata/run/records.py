@@ -15,11 +15,11 @@ from robodata.episode import Source
 from robodata.errors import Report, warnings_in
 from robodata.formats import provenance
 from robodata.formats.columns import table_of
+from robodata.formats.text import read_text
 from robodata.options import Job
 from robodata.plan.build import Plan
 from robodata.plan.listing import named_file, relative_to
 from robodata.readers.task_table import read_task_table
-from robodata.readers.text import read_text
 from robodata.writers.files import created, write_json
 
 if TYPE_CHECKING:

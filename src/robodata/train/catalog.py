@@ -17,8 +17,8 @@ import numpy as np
 
 from robodata.episode import Episode, EpisodeRef, FrameSource, Source
 from robodata.errors import DataError, Problem, Report, UsageError, count, log, log_notice, reworded, some
-from robodata.stats.numeric import DatasetStats
 from robodata.mirrored import download_tree
+from robodata.stats.numeric import DatasetStats
 from robodata.train.choose import INSTRUCTION, choose_cameras, choose_columns, choose_episodes, choose_source
 from robodata.train.normalize import Statistics, fit, shared_columns
 from robodata.train.rows import MappedRows

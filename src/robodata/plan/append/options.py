@@ -16,6 +16,7 @@ from typing import Any
 from robodata.episode import Source
 from robodata.errors import DataError, Report, RobodataError, UsageError
 from robodata.formats import provenance
+from robodata.formats.text import read_text
 from robodata.options import GROUPS, Choose, Job, comma_list, flag_name
 from robodata.plan.append.history import Earlier, History
 from robodata.plan.per_source import OPTIONS as OWN_OPTIONS
@@ -23,7 +24,6 @@ from robodata.plan.per_source import as_flags, is_same_source, options_for
 from robodata.plan.select import wanted_of
 from robodata.readers import find_reader
 from robodata.readers.folders import find_members
-from robodata.readers.text import read_text
 from robodata.storage import is_remote
 
 _FOLLOWED_GROUPS = ("describe", "choose", "change", "arms")

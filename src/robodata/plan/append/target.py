@@ -42,7 +42,7 @@ class Target:
         if job.to not in (form, "lerobot"):
             raise UsageError(f"{job.output} is {form}, not {job.to}; leave --to out to follow the dataset")
         if self.history.record and (made := self.history.record["format"]) != form:
-            cause = f"it is a {made} export, whose own files would not cover new episodes"
+            cause = f"it is an export for {made}, whose own files would not cover new episodes"
             raise DataError.at(job.output, cause, "add to the dataset that it was made from, and export that again")
         return form
 

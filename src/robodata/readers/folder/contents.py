@@ -8,13 +8,13 @@ from pathlib import Path
 from pathlib import PurePosixPath as Name
 
 from robodata.errors import DataError, Problem
+from robodata.formats.text import read_text
 from robodata.readers.folder import nested
 from robodata.readers.folder.cameras import CameraFiles, find_cameras
 from robodata.readers.folder.delimited import read_delimited
 from robodata.readers.folder.discovery import TABLES, TIMES_WORD, EpisodeFiles, has_suffix, is_metadata
 from robodata.readers.folder.table import Table
 from robodata.readers.layout.guesses import TASKS
-from robodata.readers.text import read_text
 
 MAX_TABLE_BYTES = 1 << 30
 TASK_NAMES = (*TASKS, "tasks", "instructions", "texts", "text", "goal")

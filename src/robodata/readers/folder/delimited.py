@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 
 from robodata.errors import LFS_POINTER, DataError
+from robodata.formats.text import read_text
 from robodata.readers.folder.cells import decimal_mark, is_missing, is_number, parse_column
 from robodata.readers.folder.table import Table, is_clock_name
-from robodata.readers.text import read_text
 
 _DELIMITERS = "\t;|, "  # a comma is tried late, as it may be the decimal mark
 _ROWS_SNIFFED = 50

@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from robodata.errors import DataError
 from robodata.formats.columns import values_of
+from robodata.formats.text import read_text
 from robodata.mirrored import whole
 from robodata.readers.folder.cells import BadCell, parse_column, stacked
 from robodata.readers.folder.table import Table, is_clock_name
 from robodata.readers.jsonfiles import MAX_JSON_LINES_BYTES, MAX_NESTING, read_json
-from robodata.readers.text import read_text
 
 Facts = dict[str, Any]  # what a file says of the whole episode
 

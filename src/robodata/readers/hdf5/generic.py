@@ -14,6 +14,7 @@ import h5py
 
 from robodata.episode import ACTION, STATE, Rotation, Source
 from robodata.errors import DataError, WarningText
+from robodata.formats.text import read_text
 from robodata.options import Describe
 from robodata.readers.files import natural
 from robodata.readers.hdf5 import access, core
@@ -22,7 +23,6 @@ from robodata.readers.layout.arrays import Arrays, rate_of
 from robodata.readers.layout.mapping import KeyMap, find_key
 from robodata.readers.layout.records import Known, Layout, Meaning
 from robodata.readers.layout.roles import guess_roles
-from robodata.readers.text import read_text
 
 _EPISODE = re.compile(r"(traj|trajectory|demo|demonstration|episode|ep|rollout|trial|run|seq|sequence)[-_ ]?\d+", re.I)
 _CONTAINERS = ("data", "episodes", "demos", "demonstrations", "trajectories", "trajs", "rollouts")

@@ -14,8 +14,8 @@ from typing import Any, Literal
 
 from robodata.episode import CAMERA_PREFIX, STATE, as_rate
 from robodata.errors import DataError, RobodataError, UsageError, unknown
+from robodata.formats.text import read_text
 from robodata.options import MAX_FPS, MIN_FPS
-from robodata.readers.text import read_text
 
 TASK = "task"  # the "feature" whose key holds the task text
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from robodata.errors import DataError, WarningText, some
+from robodata.formats.text import read_text
 from robodata.inventory import Inventory
 from robodata.readers.jsonfiles import read_json, read_json_lines
 from robodata.readers.lerobot import meta
-from robodata.readers.text import read_text
 
 _TEXT_COLUMNS = ("task", "__index_level_0__", *meta.TASK_KEYS)
 _NUMBER_COLUMNS = ("task_index", "task_id", "index", "id")

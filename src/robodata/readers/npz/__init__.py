@@ -19,6 +19,7 @@ from robodata.errors import DataError, Problem, WarningText, Within, some
 from robodata.formats import npz
 from robodata.formats.npz import Archive, Index
 from robodata.formats.provenance import ANCESTORS, ORIGINS, RECORD
+from robodata.formats.text import read_text
 from robodata.inventory import Inventory
 from robodata.options import Describe
 from robodata.readers.common_schema import Entries, common_schema
@@ -34,7 +35,6 @@ from robodata.readers.layout.records import CameraArray, Layout
 from robodata.readers.layout.timed import clock_keys, on_clocks
 from robodata.readers.npz.keys import USUAL, column_name, known_of
 from robodata.readers.streams.clocks import ClockOptions
-from robodata.readers.text import read_text
 from robodata.video.frames import ArrayFrames, Opener, Swapped
 
 Options = ClockOptions

@@ -12,8 +12,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from robodata.errors import DataError, count, some
+from robodata.formats.text import read_text
 from robodata.readers.files import natural, root_of
-from robodata.readers.text import read_text
 
 INFO, FEATURES = "dataset_info.json", "features.json"
 CONTAINERS = ("tfrecord", "array_record")

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from robodata.errors import DataError, require
+from robodata.formats.text import read_text
 from robodata.readers.files import walk
 from robodata.readers.ros.containers.index import Channel, Payload
 from robodata.readers.ros.joint_state import JOINT_STATE_FIELDS, JointStateDecoder
-from robodata.readers.text import read_text
 
 Decoder = Callable[[Payload], Any]
 

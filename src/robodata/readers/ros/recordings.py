@@ -10,8 +10,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from robodata.errors import DataError, some
+from robodata.formats.text import read_text
 from robodata.readers.files import natural, walk
-from robodata.readers.text import read_text
 
 SUFFIXES = (".bag", ".bag.active", ".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
 METADATA = "metadata.yaml"
