@@ -203,6 +203,17 @@ def tally(texts: Iterable[object]) -> list[str]:
     return [text if times == 1 else f"{text} ({times:,} episodes)" for text, times in Counter(map(str, texts)).items()]
 
 
+def ranges(numbers: Iterable[int]) -> str:
+    """Write numbers as `--exclude` and SLURM's `--array` take them: 0-3,7."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
 def size_text(nbytes: float) -> str:
     name, unit = next((pair for pair in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if nbytes >= pair[1]), ("kB", 1e3))
     return f"{nbytes / unit:.1f} {name}"

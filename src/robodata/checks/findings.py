@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from robodata.errors import RobodataError, count
+from robodata.errors import RobodataError, count, ranges
 from robodata.options import GROUPS, Choose, Job, Run, flag_name
 from robodata.storage import Location, is_remote
 
@@ -284,14 +284,3 @@ def flags_of(group: str, values: Mapping[str, Any]) -> Iterator[str]:
             yield from (word for item in value for word in (flag, item))
         elif value != spec.default:
             yield from [flag] if value is True else [flag, str(value)]
-
-
-def ranges(numbers: Iterable[int]) -> str:
-    """Episode numbers as `--exclude` takes them: 0-3,7."""
-    runs: list[list[int]] = []
-    for number in sorted(numbers):
-        if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from robodata.checks.findings import indented, printable, ranges
+from robodata.checks.findings import indented, printable
 from robodata.episode import SUCCESS, Schema, Source, rate_number
-from robodata.errors import Problem, count, some, warnings_in
+from robodata.errors import Problem, count, ranges, some, warnings_in
 from robodata.storage import is_remote
 
 _TASKS_SHOWN, _FAULTS_SHOWN, _FIELDS_SHOWN = 10, 10, 30

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from robodata._version import __version__
-from robodata.errors import DataError, Problem, UsageError, count, some
+from robodata.errors import DataError, Problem, UsageError, count, ranges, some
 from robodata.options import GROUPS, Job, flag_name
 from robodata.run import disk
 from robodata.run.staging.folder import Staging
@@ -122,7 +122,7 @@ def require_all(staging: Staging, started: RunRecord, shown: Path) -> None:
     problems = [
         Problem(
             "",
-            f"{'shard' if one else 'shards'} {_ranges(shards)} of {total} {'is' if one else 'are'} missing",
+            f"{'shard' if one else 'shards'} {ranges(shards)} of {total} {'is' if one else 'are'} missing",
             f"run the same command with --shard {shards[0]}/{total}{'' if one else ' and so on'}, then finalize again",
         )
     ]
@@ -135,15 +135,4 @@ def require_all(staging: Staging, started: RunRecord, shown: Path) -> None:
 
 def _name_runs(runs: Sequence[RunRecord]) -> str:
     shards = sorted({run.shard.index for run in runs if run.shard})
-    return f"{'shard' if len(shards) == 1 else 'shards'} {_ranges(shards)}" if shards else "an earlier command"
-
-
-def _ranges(numbers: Iterable[int]) -> str:
-    """Rising numbers as 0-3,7, which is how SLURM's --array takes them."""
-    runs: list[list[int]] = []
-    for number in numbers:
-        if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+    return f"{'shard' if len(shards) == 1 else 'shards'} {ranges(shards)}" if shards else "an earlier command"

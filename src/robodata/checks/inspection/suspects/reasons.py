@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from robodata.checks.findings import printable, quoted, ranges
-from robodata.errors import count
+from robodata.checks.findings import printable, quoted
+from robodata.errors import count, ranges
 
 REASONS = {
     "unreadable": "cannot be read",
