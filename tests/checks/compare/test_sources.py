@@ -14,7 +14,7 @@ from support.stamps import stamps
 
 from robodata import Arms, Change, Choose, DataError, Describe, Run, convert, merge, resample, validate
 from robodata.formats.provenance import read_ancestors
-from robodata.run import assemble
+from robodata.run import planned
 
 ONE = Run(workers=1)
 H264 = Change(codec="h264")
@@ -214,8 +214,8 @@ def test_verify_publishes_only_what_is_right(monkeypatch):
         repaint(out / video_file(ROBOT), lambda pictures: [picture[..., ::-1] for picture in pictures])
         return counts
 
-    sound = assemble.assemble
-    monkeypatch.setattr(assemble, "assemble", faulty)
+    sound = planned.assemble
+    monkeypatch.setattr(planned, "assemble", faulty)
     with pytest.raises(DataError, match=r"red and blue swapped .*\[picture-colours\]"):
         convert(raw, "bad", change=H264, run=Run(verify=True))
     assert not Path("bad").exists()

@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
-from .data import CAMERA_PREFIX
+from .data import CAMERA_PREFIX, Refusal
 from .selection import label_tasks
 
 
@@ -27,12 +28,29 @@ def label_own_tasks(datasets, command):
 
 def transform(datasets, command):
     """A source's own transforms come first, then those for all, and then its own renames."""
-    result = []
+    datasets = [reduce(_transformed, own_options(own, command, "transform"), own) for own in datasets]
+    for text in command.get("--transform", []):
+        _refuse_other_columns(datasets, text)
+        datasets = [_transformed(dataset, text) for dataset in datasets]
+    renames = [dict(pair.split("=") for pair in own_options(dataset, command, "rename")) for dataset in datasets]
+    return list(map(_renamed, datasets, renames))
+
+
+def _refuse_other_columns(datasets, text):
+    """Column numbers must mean the same columns in all sources that have the same names."""
+    target, operations = text.split("=")
+    built = re.match(r"from\((.*?)\)", operations)
+    selections = [_selection(part) for part in (built[1].split("+") if built else [target])]
+    meant = {}
     for dataset in datasets:
-        for text in [*own_options(dataset, command, "transform"), *command.get("--transform", [])]:
-            dataset = _transformed(dataset, text)
-        result.append(_renamed(dataset, dict(pair.split("=") for pair in own_options(dataset, command, "rename"))))
-    return result
+        names = [dataset.features.get(key) for key, _ in selections]
+        if all(names):
+            chosen = [name for own, (_, columns) in zip(names, selections) for name in own[columns]]
+            if picked := re.search(r"select\((.*?)\)", operations):
+                chosen = [chosen[int(column)] for column in picked[1].split(",")]
+            chosen = chosen if "names(" in operations else sorted(chosen)
+            if meant.setdefault(tuple(map(frozenset, names)), chosen) != chosen:
+                raise Refusal("the sources order the columns differently", "--transform")
 
 
 def _renamed(dataset, new_keys):
