@@ -161,7 +161,7 @@ def test_a_lerobot_dataset_with_the_same_tables_and_other_videos_is_new():
     shutil.copytree("a", "b")
     video = next(record("other", [4], first=3).rglob("*.mp4"))
     video.replace("b" / video.relative_to("other"))
-    assert said(robodata.merge("b", into="ds"), "with the very values of one that ds had")
+    assert said(robodata.merge("b", into="ds"), "may now be in ds twice")
     assert Plain("ds").stamps(TOP) == numbered([4, 4], episodes=[0, 3])
 
 

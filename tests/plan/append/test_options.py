@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import digests, h2r
+from support import digests, h2r, rlds
 from support.plain import Plain, numbered
 from support.recordings import JOINTS, PNG, TOP, WRIST, Cam, all_joint_values, record
 
@@ -174,3 +174,10 @@ def test_a_followed_drop_or_rename_needs_no_key_in_a_new_source():
         robodata.merge(second, into="ds", choose=Choose(drop=["froce"]))
     robodata.merge(second, into="ds")
     assert Plain("ds").lengths == [4, 4] and robodata.validate("ds", "b").ok
+
+
+def test_a_source_whose_dataset_lies_in_a_subfolder_is_known_by_the_name_that_was_typed():
+    rlds.write("tfds", {"train": [rlds.episode(number) for number in range(2)]})
+    robodata.convert("tfds", into="ds", describe=Describe(task="pick", src_fps=5), choose=Choose(episodes="0"))
+    robodata.convert("tfds", into="ds", choose=Choose(episodes="1"))
+    assert Plain("ds").info["total_episodes"] == 2 and set(Plain("ds").tasks()) == {"pick"}

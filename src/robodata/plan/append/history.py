@@ -53,6 +53,13 @@ class Earlier:
         file = self.source.get("file")
         return f"{self.address}/{file}" if file else self.address
 
+    @property
+    def typed_path(self) -> str:
+        """Where its name pointed. A reader may have found the dataset further down, as in RLDS's name/1.0.0."""
+        if is_remote(self.source["name"]) or "folder" not in self.run:
+            return self.path
+        return Path(os.path.normpath(self.home / self.run["folder"] / self.source["name"])).as_posix()
+
 
 @dataclass(frozen=True)
 class Known:
@@ -210,8 +217,8 @@ class History:
         repeats = [f"{name} (episode {self._digests[digest]})" for name, digest in new if digest in self._digests]
         if repeats:
             report.warn(
-                f"{count(len(repeats), 'episode')} added with the very values of one that {self._root} had, and so "
-                f"perhaps twice: {some(repeats, 3)}. Images were not compared"
+                f"{count(len(repeats), 'episode')} may now be in {self._root} twice, since an earlier one has the "
+                f"same values: {some(repeats, 3)}. Images were not compared"
             )
 
     def time_of_first_run(self) -> dict[str, int]:
