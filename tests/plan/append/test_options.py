@@ -177,7 +177,7 @@ def test_a_followed_drop_or_rename_needs_no_key_in_a_new_source():
 
 
 def test_a_source_whose_dataset_lies_in_a_subfolder_is_known_by_the_name_that_was_typed():
-    rlds.write("tfds", {"train": [rlds.episode(number) for number in range(2)]})
+    rlds.write("tfds", [rlds.episode(number) for number in range(2)])
     robodata.convert("tfds", into="ds", describe=Describe(task="pick", src_fps=5), choose=Choose(episodes="0"))
     robodata.convert("tfds", into="ds", choose=Choose(episodes="1"))
     assert Plain("ds").info["total_episodes"] == 2 and set(Plain("ds").tasks()) == {"pick"}
