@@ -53,12 +53,12 @@ class Earlier:
         file = self.source.get("file")
         return f"{self.address}/{file}" if file else self.address
 
-    @property
-    def typed_path(self) -> str:
-        """Where its name pointed. A reader may have found the dataset further down, as in RLDS's name/1.0.0."""
-        if is_remote(self.source["name"]) or "folder" not in self.run:
-            return self.path
-        return Path(os.path.normpath(self.home / self.run["folder"] / self.source["name"])).as_posix()
+    def is_named_by(self, name: str) -> bool:
+        """Whether a typed path or address is this source. An RLDS reader looks further down, into name/1.0.0."""
+        address = name.rstrip("/") if is_remote(name) else Path(name).resolve().as_posix()
+        parent = posixpath.dirname(self.address)
+        above = (parent, posixpath.dirname(parent)) if self.source["format"] == "rlds" else ()
+        return address in (self.path, *above)
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def _with_own_options(job: Job, history: History, report: Report) -> Job:
         holders = [name for name in job.sources if _is_or_holds(name, path, earlier)]
         if not holders:
             continue
-        is_itself = is_same_source(holders[0], path) or is_same_source(holders[0], earlier.typed_path)
+        is_itself = is_same_source(holders[0], path) or earlier.is_named_by(holders[0])
         name = holders[0] if is_itself else _from_here(Path(path))
         then = [(option, value) for option, value in earlier.source.get("own_options", ())]
         given = options_for([holders[0], name], job)
@@ -83,7 +83,7 @@ def _with_own_options(job: Job, history: History, report: Report) -> Job:
 
 def _is_or_holds(name: str, path: str, earlier: Earlier) -> bool:
     """Whether a name is this source, or a folder of datasets in which it still lies."""
-    if is_same_source(name, path) or is_same_source(name, earlier.typed_path):
+    if is_same_source(name, path) or earlier.is_named_by(name):
         return True
     is_member = earlier.source["format"] == "lerobot" and not is_remote(name) and Path(path).is_dir()
     return is_member and Path(path).is_relative_to(Path(name).resolve())
@@ -136,7 +136,7 @@ def _model(name: str, job: Job, history: History) -> tuple[Earlier, bool] | None
     earlier = [source for source in reversed(history.sources) if source.direct]
     address = name.rstrip("/") if is_remote(name) else Path(name).resolve().as_posix()
     for source in earlier:
-        if address in (source.address, source.path, source.typed_path):
+        if address == source.address or source.is_named_by(name):
             return source, True
     if not earlier:
         return None
