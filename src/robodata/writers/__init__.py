@@ -176,7 +176,7 @@ def check_settings(job: Job) -> None:
     needs = needs_of(job)
     for setting, default in vars(Export()).items():
         if getattr(job.export, setting) != default and setting not in ("to_option", *needs.settings):
-            users = [f"--to {name}" for name in _FORMATS if setting in needs_of(replace(job, to=name)).settings]
-            raise UsageError(f"{flag_name(setting)} applies only to {' and '.join(users)}, not to --to {job.to}")
+            users = [name for name in _FORMATS if setting in needs_of(replace(job, to=name)).settings]
+            raise UsageError(f"{flag_name(setting)} applies only to --to {', '.join(users)}, not to --to {job.to}")
     if job.run.verify and not needs.verifiable:
         raise UsageError(f"--verify cannot check the output of --to {job.to}")

@@ -164,7 +164,7 @@ def test_the_default_name(typed, name):
     [
         ("robometer", {"holdout": "train"}, "--holdout applies only to --to tokens, not to --to robometer"),
         ("tokens", {"max_frames": 8}, "--max-frames applies only to --to robometer, not"),
-        ("lerobot", {"name": "cups"}, "--name applies only to --to robometer and --to tokens, not"),
+        ("lerobot", {"name": "cups"}, "--name applies only to --to openpi, .*, robometer, tokens, not"),
     ],
 )
 def test_a_setting_of_another_format_is_refused(to, settings, message):
