@@ -5,7 +5,7 @@ import pytest
 from support.motions import kept, planned, process_of, reach, write_npz
 
 from robodata import Run, parallel
-from robodata.plan import choice
+from robodata.plan import peek
 from robodata.resampling import survey
 
 
@@ -14,7 +14,7 @@ def at_once(monkeypatch):
     """Makes any work seem long enough for helpers, and gives the number of them that were started each time."""
     for name, seconds in {"_TRIAL_SECONDS": 0, "_CHILD_SECONDS": 1e-9, "_BATCH_SECONDS": 0}.items():
         monkeypatch.setattr(parallel, name, seconds)
-    monkeypatch.setattr(choice, "usable_cores", lambda: 2)
+    monkeypatch.setattr(peek, "usable_cores", lambda: 2)
     counts, helped = [], parallel._map_in_children
     monkeypatch.setattr(parallel, "_map_in_children", lambda *given: counts.append(given[-1]) or helped(*given))
     return counts
