@@ -105,7 +105,7 @@ def test_a_picture_that_the_decoder_paints_over_is_refused_with_those_that_depen
     data[offset + size // 2 : offset + size] = bytes(size - size // 2)
     path.write_bytes(data)
     with pytest.raises(DataError, match=rf"in\.mp4: frame {damaged} is damaged"):
-        list(clip.read([read]))
+        next(clip.read([read]))  # a writer asks for no more than it needs
     assert len(list(clip.read([0, 24, 29]))) == 3
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -73,9 +74,12 @@ def decode(track: Track, frames: np.ndarray) -> Iterator[VideoFrame]:
         return
     try:
         with _DECODERS.borrow(_decoder_key(track), lambda: _open_decoder(track)) as decoder:
-            # On to the end: a picture that is shown after the last one wanted can be its damaged reference.
-            for picture in _pictures(track, decoder, _sample_runs(track, frames)):
+            pictures = _pictures(track, decoder, _sample_runs(track, frames))
+            for picture in pictures:
                 number = picture.pts  # a consumer may restamp the picture before its repeat is due
+                if number == wanted[-1]:
+                    # One that is shown later can be its damaged reference, and a consumer may ask for no more.
+                    deque(pictures, maxlen=0)
                 while done < len(wanted) and wanted[done] == number:
                     yield picture
                     done += 1
