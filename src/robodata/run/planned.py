@@ -9,7 +9,7 @@ from dataclasses import replace
 from robodata.errors import DataError, log
 from robodata.plan import build
 from robodata.plan.build import Plan
-from robodata.plan.estimate import Estimate
+from robodata.plan.estimate import h264_advice
 from robodata.plan.fingerprint import fingerprint
 from robodata.result import Result
 from robodata.run import append, disk
@@ -62,7 +62,7 @@ class PlannedRun:
             else:
                 try:
                     self.start(lock)
-                    attempt.work(Workload.of(self.plan), staging, lock, executor, Estimate.of(self.plan).advice)
+                    attempt.work(Workload.of(self.plan), staging, lock, executor, h264_advice(self.plan))
                     result = self.publish(lock)
                 except BaseException:
                     with contextlib.suppress(OSError):
