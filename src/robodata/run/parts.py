@@ -5,7 +5,6 @@ A unit that finds a part missing encodes it itself. So parts change only the tim
 
 from __future__ import annotations
 
-import contextlib
 import heapq
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from robodata.errors import DataError
+from robodata.mirrored import failed_downloads
 from robodata.run.remote import download_ahead
-from robodata.run.work import UnitTask, pickled
+from robodata.run.work import UnitTask, pickled, raise_unless_skipped
 
 if TYPE_CHECKING:
     from robodata.run.executors import Executor, Observer
@@ -56,8 +56,12 @@ class PartTask:
     def only_copies(self) -> bool:
         return False
 
+    @property
+    def works_ahead(self) -> bool:
+        return True
+
     def skipping(self, where: str, cause: str) -> PartTask | None:
-        """The unit meets the crash again, and skips the episode."""
+        """Give up the parts. The unit encodes them, and skips the episode if it crashes too."""
         return replace(self, parts=()) if self.parts and self.owner.skipping(where, cause) else None
 
     def pickled(self) -> bytes:
@@ -71,15 +75,22 @@ class PartTask:
         at, ref = owner.unit.episodes[self.position]
         where, frames, folder = owner.sources[at].where(ref), self.frames, owner.parts_folder(self.position)
         observe(where, 0)
-        with contextlib.suppress(DataError):  # the unit meets it again, and knows whether to stop or skip
-            episode = owner.read(self.position)
-            divider.write(episode, self.parts, folder, lambda done: observe(where, done * frames))
+        episode = None
+        try:
+            with failed_downloads():
+                episode = owner.read(self.position)
+                if episode.length >= owner.min_frames:
+                    divider.write(episode, self.parts, folder, lambda done: observe(where, done * frames))
             owner.keep(self.position, episode)
+        except DataError as error:
+            # A run that must fail does so now, since it cannot keep its parts. Otherwise the unit records the skip.
+            raise_unless_skipped(error, owner, self.position, episode)
 
 
 def run_units(executor: Executor, tasks: Sequence[UnitTask], progress: Progress) -> int:
     """Do the units, which come longest first. Returns the number of workers used."""
-    if not tasks or tasks[0].sizing.divider is None:
+    # A user's function must see each episode's images in one call and in order, or the result would vary with workers.
+    if not tasks or tasks[0].sizing.divider is None or tasks[0].calls_function:
         return _run(executor, tasks, progress)
     first_round, divided = schedule(tasks, executor.most_workers(tasks[0].sizing))
     progress.count_as_units({task.number: task.owner.number for task in first_round if isinstance(task, PartTask)})

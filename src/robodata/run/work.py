@@ -48,6 +48,7 @@ class UnitTask:
     shared: bool  # another machine may read it
     # A few episodes from all over the job, each with its source's number. They show whether skipping would leave any.
     samples: Sequence[tuple[int, EpisodeRef]] = ()
+    calls_function: bool = False  # the user's own, which may be slow, random or keep a state from image to image
     has_parts: bool = False  # other workers have encoded parts of its episodes
     crashed: Mapping[str, str] = field(default_factory=dict)  # episodes to skip, by their place, with the cause
 
@@ -69,8 +70,17 @@ class UnitTask:
 
     @property
     def only_copies(self) -> bool:
-        is_copy = self.sizing.copies and all(source.format == "lerobot" for source in self.sources.values())
-        return is_copy and not self.skip_errors  # only in a worker can a crash be skipped
+        from robodata.resampling.cuts import Edited
+
+        if self.skip_errors or self.calls_function:  # only in a worker can a crash be skipped
+            return False
+        # A cut episode is decoded for its statistics, and may have to be encoded anew.
+        has_cuts = any(isinstance(ref.detail, Edited) and ref.detail.cuts for _, ref in self.unit.episodes)
+        return self.sizing.copies and not has_cuts and all(own.format == "lerobot" for own in self.sources.values())
+
+    @property
+    def works_ahead(self) -> bool:
+        return False
 
     def skipping(self, where: str, cause: str) -> UnitTask | None:
         places = {self.sources[at].where(ref) for at, ref in self.unit.episodes}
@@ -188,17 +198,26 @@ def _write_episodes(task: UnitTask, folder: Path, observe: Observer) -> dict[str
             for notice in episode.notices:
                 notices.setdefault(notice, []).append(where)
         except DataError as error:
-            if fault := _machine_fault(error):
-                raise fault from None
-            problems = remedies.of_episode(error, source, ref)
-            if not task.skip_errors:
-                problems = remedies.with_drop_remedy(problems, source, episode)
-                raise DataError("", _with_skip_remedy(problems, task, (at, ref), bool(episodes))) from None
+            problems = raise_unless_skipped(error, task, position, episode, wrote=bool(episodes))
             skipped.append([where, "; ".join(str(replace(problem, where="")) for problem in problems)])
         done += ref.length
     observe("the end of its unit", done)  # a crash from here on is not the last episode's
     said = {"skipped": skipped, "notices": notices, "warnings": warnings_in(notices)}
     return {"episodes": episodes, **said, "streams": streams, "data": writer.close()}
+
+
+def raise_unless_skipped(
+    error: DataError, task: UnitTask, position: int, episode: Episode | None, wrote: bool = False
+) -> list[Problem]:
+    """Raise an episode's error with its remedies. If the episode may be skipped instead, return its problems."""
+    if fault := _machine_fault(error):
+        raise fault from None
+    at, ref = task.unit.episodes[position]
+    problems = remedies.of_episode(error, task.sources[at], ref)
+    if task.skip_errors:
+        return problems
+    problems = remedies.with_drop_remedy(problems, task.sources[at], episode)
+    raise DataError("", _with_skip_remedy(problems, task, (at, ref), wrote)) from None
 
 
 def _with_skip_remedy(

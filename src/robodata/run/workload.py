@@ -67,6 +67,7 @@ class Workload:
                 skip_errors=run.on_error == "skip",
                 shared=run.shard is not None or run.ray_address is not None,
                 samples=self.samples,
+                calls_function=self.job.function is not None,
             )
             for unit in sorted(self.units, key=lambda unit: -unit.seconds)
             if unit.number not in done

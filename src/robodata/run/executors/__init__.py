@@ -42,6 +42,10 @@ class Task(Protocol):
     def only_copies(self) -> bool:
         """Whether it just moves bytes, and so has no need of a process of its own."""
 
+    @property
+    def works_ahead(self) -> bool:
+        """Whether a later task does whatever this one leaves undone."""
+
     def skipping(self, where: str, cause: str) -> Task | None:
         """Return the task without the episode on which its workers keep crashing, if that may be left out."""
 

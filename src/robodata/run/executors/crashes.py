@@ -36,8 +36,9 @@ class WorkerCrash:
             f"its log is {self.log} until the output is finished"
         )
 
-    def report_skip(self) -> None:
-        log.info(f"a worker died on {self.where} again, so that episode is skipped; its log is {self.log}")
+    def report_skip(self, task: Task) -> None:
+        outcome = "those frames are left to its unit" if task.works_ahead else "that episode is skipped"
+        log.info(f"a worker died on {self.where} again, so {outcome}; its log is {self.log}")
 
     def error(self) -> RobodataError:
         return RobodataError(
@@ -61,7 +62,7 @@ def next_try(task: Task, crashes: Sequence[WorkerCrash]) -> Task:
         return task
     if without is None:
         raise last.error()
-    last.report_skip()
+    last.report_skip(task)
     return without
 
 

@@ -163,7 +163,7 @@ def _collect_result(ray: Any, ended: Any, task: Task, traces: Path, logs: Path, 
         last = crashes[-1] if crashes else WorkerCrash.logged(BEFORE_EPISODES, failure, task.number, b"", logs)
         if (without := task.skipping(last.where, last.cause)) is None:
             raise last.error()
-        last.report_skip()
+        last.report_skip(task)
         return without
     if outcome is not None:
         raise outcome

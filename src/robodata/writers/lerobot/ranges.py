@@ -46,6 +46,7 @@ class RangeFile:
 
     def write(self, images: Iterable[VideoFrame], encoding: Encoding) -> None:
         """Encode as many of the images as the range has frames."""
+        self._samples_path.unlink(missing_ok=True)  # an earlier try's, which must not vouch for an unfinished video
         encode(itertools.islice(images, len(self.frames)), encoding, created(self.path))
 
     def hand_over(self, samples: list[np.ndarray]) -> None:
