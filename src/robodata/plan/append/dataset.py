@@ -52,6 +52,7 @@ def read_dataset(root: Path) -> tuple[Existing, Source]:
         tasks=_tasks(root, files, v21=not existing.episode_files),
     )
     _check_columns(existing, {**schema.entries, **lerobot.INDEX_FEATURES}.keys() - set(videos))
+    schema = _with_language_types(schema, existing.data_files[-1])
     source = Source(root, schema, (), _no_episode, side_files=meta.side_files(files), format="lerobot", name=str(root))
     kept = [name for name in source.side_files if name != "build.json"]
     return replace(existing, side_files=kept), _with_merged_files_only(source)
@@ -92,6 +93,15 @@ def _schema(root: Path, info: Mapping[str, Any]) -> Schema:
     robot = info.get("robot_type")
     named = robot if isinstance(robot, str) else None
     return Schema(with_meanings(features, root, []), cameras, as_rate(info["fps"]), named)
+
+
+def _with_language_types(schema: Schema, table: Path) -> Schema:
+    """Only the tables say which type a language column has."""
+    if not (keys := [key for key, feature in schema.features.items() if feature.dtype == "language"]):
+        return schema
+    with meta.open_parquet(table) as file:
+        typed = {key: replace(schema.features[key], arrow_type=file.schema_arrow.field(key).type) for key in keys}
+    return replace(schema, features={**schema.features, **typed})
 
 
 def _with_merged_files_only(source: Source) -> Source:

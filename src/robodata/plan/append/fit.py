@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from robodata.episode import ACTION, Camera, Feature, Source, as_rate, rate_number
 from robodata.errors import Report, UsageError
+from robodata.formats.lerobot import common_type, storage_type
 from robodata.formats.meanings import MEANINGS
 from robodata.formats.subtasks import LANGUAGE
 from robodata.options import Job, flag_name
@@ -138,6 +139,11 @@ def _with_features_of(dataset: Source, source: Source, job: Job, report: Report)
 
 
 def _as_stored(own: Feature, stored: Feature) -> Feature:
+    """A language column takes the dataset's type if that holds its values, so that all data files have one schema."""
+    if own.arrow_type is not None and stored.arrow_type is not None:
+        common = common_type([stored.arrow_type, own.arrow_type])
+        is_held = common is not None and storage_type(common) == storage_type(stored.arrow_type)
+        return replace(own, arrow_type=stored.arrow_type) if is_held else own
     return replace(own, dtype=stored.dtype) if own.numeric else own
 
 
