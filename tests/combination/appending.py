@@ -18,8 +18,7 @@ _NOT_RECORDED = ("--workers", "--shard")
 def draw_runs(dice, command, datasets):
     """Return the two commands, or None where the model does not promise the same result."""
     whole = datasets[command.output]
-    depends_on_all = command.get("--val") or command.get("--arm", "").startswith("isr")
-    if not whole.format.startswith("lerobot") or depends_on_all:
+    if not whole.format.startswith("lerobot") or command.get("--arm", "").startswith("isr"):
         return None
     inputs = [datasets[name].as_source() for name in command.sources]
     number_of = {episode.origin: number for number, episode in numbered(inputs).items()}

@@ -16,6 +16,7 @@ _LEAST_EPISODES, _MOST_FRAMES = 2, 160
 _STAMPS_A_SOURCE = 8
 _REFUSALS_RUN = 0.2  # the share of the refused commands that stay in the chain
 _APPENDS = 0.4  # the share of the commands that are tried as two runs with --into
+_RECIPES = ("written", "written", "printed", *[None] * 5)  # by the test, by --print-config, or none
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Chain:
     commands: list[Command] = field(default_factory=list)  # those that must be refused too
     datasets: dict[str, Dataset] = field(default_factory=dict)  # sources and outputs, as if ISR kept every frame
     appends: dict[str, tuple[Command, Command]] = field(default_factory=dict)  # the outputs that take two runs
+    recipes: dict[str, str] = field(default_factory=dict)  # the outputs whose options go through a recipe, and its kind
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,12 @@ def draw_chain(seed):
         for dataset in (*(source.dataset for source in step.sources), step.result):
             chain.datasets[dataset.name] = dataset
         own_dice = Dice(1_000_000 * number + seed)
-        if own_dice.chance(_APPENDS) and (runs := draw_runs(own_dice, step.commands[-1], chain.datasets)):
+        # Two runs name episodes by number, and the order after --val is known only once it has run.
+        may_append = own_dice.chance(_APPENDS) and not any(command.get("--val") for command in chain.commands)
+        if may_append and (runs := draw_runs(own_dice, step.commands[-1], chain.datasets)):
             chain.appends[step.result.name] = runs
+        if recipe := own_dice.pick(_RECIPES):
+            chain.recipes[step.result.name] = recipe
     return chain
 
 

@@ -12,9 +12,9 @@ from support.inline import drop_real_time_priority
 from support.stamps import cells
 
 from combination.model import predict
-from combination.model.data import Refusal
+from combination.model.data import SUBTASKS, Refusal
 from combination.model.writers import conflict_of_flags
-from combination.outputs import origins, read_output, read_statistics
+from combination.outputs import origins, read_output, read_statistics, subtask_at
 
 # A stamp's bits are 215 levels apart, so a frame that is off by a sixth of a frame differs by more than this.
 _BIT_TOLERANCE = 35
@@ -115,6 +115,9 @@ def _outline(episode):
 
 
 def _check_values(found, expected, where):
+    if expected.dtype == object:
+        assert found.tolist() == expected.tolist(), where
+        return
     np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol=1e-6, atol=1e-6, err_msg=where)
 
 
@@ -127,7 +130,7 @@ def _check_images(found, expected, where):
 
 def _check_statistics(statistics, episodes, where, has_count=True):
     """Statistics describe the data that was written. Those of images come from a sample of pixels."""
-    for key in episodes[0].columns:
+    for key in episodes[0].columns.keys() - {SUBTASKS}:
         values = np.concatenate([episode.columns[key] for episode in episodes]).astype(float)
         assert statistics[key].get("count") == ([len(values)] if has_count else None), f"{where}: count of {key}"
         for name, figure in _FIGURES.items():
@@ -170,11 +173,17 @@ def _read_with_lerobot(expected, backend):
             found = (item["episode_index"].item(), item["frame_index"].item(), item["task"])
             assert found == (episode.number, frame, episode.tasks[frame]), where
             for key, values in episode.columns.items():
-                _check_values(item[key].numpy().reshape(-1), values[frame], f"{where}: {key}")
+                _check_values(_values_of(item, key), values[frame], f"{where}: {key}")
             for key, colours in episode.images.items():
                 image = 255 * item[key].numpy().transpose(1, 2, 0)
                 _check_images(cells(image)[None], colours[frame][None], f"{where}: {key}")
         start += len(episode)
+
+
+def _values_of(item, key):
+    if key == SUBTASKS:
+        return np.array([subtask_at(item[key], item["timestamp"].item())], object)
+    return item[key].numpy().reshape(-1)
 
 
 def check_validate(runner, result, against):

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from combination.edits import draw_edits, draw_val
-from combination.model.data import ACTION, CAMERA_PREFIX, STATE
+from combination.model.data import ACTION, CAMERA_PREFIX, STATE, SUBTASKS
+from combination.model.edits import Edits
 from combination.model.selection import numbered
 from combination.model.synchronising import METHODS
 from combination.model.writers import WRITERS
@@ -84,6 +85,9 @@ def _cameras(dice, inputs, options):
 
 def _drop(dice, inputs, options):
     keys = _partial_keys(inputs) or dice.sample(_keys(inputs), 1)
+    has_subtasks = SUBTASKS in _keys(inputs) or any(row.subtask for row in options.get("--edits", Edits(())).rows)
+    if has_subtasks and options.get("--to", "lerobot") != "lerobot":
+        keys = list(dict.fromkeys([*keys, SUBTASKS]))
     return [key[:-2] + "*" if dice.chance(0.3) else key for key in keys]
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 from support.plain import Plain
 from support.stamps import cells
 
-from combination.model.data import ACTION, CAMERA_PREFIX, STATE, Camera, Dataset, Episode
+from combination.model.data import ACTION, CAMERA_PREFIX, STATE, SUBTASKS, Camera, Dataset, Episode
 from combination.stored_arrays import STORED_EPISODES
 
 INDEX_COLUMNS = ("timestamp", "frame_index", "episode_index", "index", "task_index")
@@ -108,8 +108,20 @@ def _check_indices(plain, bounds):
 
 
 def _column(plain, key):
+    if key == SUBTASKS:
+        cells = zip(plain.rows[key].to_pylist(), plain.rows["timestamp"].to_pylist())
+        return np.array([[subtask_at(rows, time)] for rows, time in cells], object)
     feature = plain.info["features"][key]
     return np.array(plain.rows[key].to_pylist(), feature["dtype"]).reshape(len(plain.rows), *feature["shape"])
+
+
+def subtask_at(rows, time):
+    """As in lerobot, the latest subtask that has started holds. Two must not start together."""
+    started = [
+        (row["timestamp"], row["content"]) for row in rows if row["style"] == "subtask" and row["timestamp"] <= time
+    ]
+    assert len(dict(started)) == len(started), rows
+    return max(started, default=(0, ""))[1]
 
 
 def _camera(plain, key):

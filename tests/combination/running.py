@@ -18,6 +18,7 @@ from support import REPOSITORY, advice
 from support.inline import inline_workers
 
 from combination.edits import Edits, write_edits
+from combination.recipes import write_recipe
 from combination.small_units import small_units
 from robodata import RobodataError
 from robodata.cli import app
@@ -42,7 +43,7 @@ class Runner:
         is_final = not any(other.output == command.output for other in self._later(command))
         if is_final and (runs := self._chain.appends.get(command.output)):
             return self._write_in_turn(runs)
-        return self._write(command, "-o")
+        return self._write(command, "--output")
 
     def _later(self, command):
         """The commands that follow one in the chain, if it is there. Attempts that are refused share an output."""
@@ -61,10 +62,18 @@ class Runner:
         return Outcome(0, json.dumps(totals), "")
 
     def _write(self, command, output_flag):
-        arguments = [command.verb, *command.sources, output_flag, command.output, "--json"]
-        for flag, value in command.options.items():
-            if flag != "--shard":
-                arguments += spell(flag, value, f"{len(self._lines)}")
+        label, recipe = f"{len(self._lines)}", self._chain.recipes.get(command.output)
+        options = {output_flag: command.output, "--json": True, **command.options}
+        words = {flag: spell(flag, value, label) for flag, value in options.items() if flag != "--shard"}
+        arguments = [command.verb, *command.sources, *(word for own in words.values() for word in own)]
+        if recipe == "written":
+            seed = 1000 * self._chain.seed + len(self._lines)
+            arguments[1:] = write_recipe(seed, words, command.sources, options, f"job{label}")
+        elif recipe == "printed":
+            if (outcome := self.run(*arguments, "--print-config")).status:
+                return outcome
+            Path(f"job{label}.toml").write_text(outcome.stdout, encoding="utf-8")
+            arguments[1:] = ["--config", f"job{label}.toml"]
         if not (shards := command.get("--shard")):
             return self.run(*arguments)
         for shard in reversed(range(shards)):

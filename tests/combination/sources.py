@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from support.stamps import cells, stamp
 
-from combination import formats, public_formats, robots
+from combination import formats, public_formats, recorded, robots
 from combination.dice import Dice
 from combination.model.data import ACTION, CAMERA_PREFIX, STATE, Camera, Command, Dataset, Episode
 from combination.model.synchronising import synchronise
@@ -54,6 +54,7 @@ KINDS = {
     "lerobot-v2.0": Kind(partial(formats.lerobot, version="v2.0"), **_LEROBOT),
     "lerobot-v2.1": Kind(partial(formats.lerobot, version="v2.1"), **_LEROBOT),
     "lerobot-v3.0": Kind(partial(formats.lerobot, version="v3.0"), **_LEROBOT),
+    "writer": Kind(recorded.by_writer, **_LEROBOT),
     "hdf5": Kind(formats.generic_hdf5),
     "aloha": Kind(formats.aloha, ALOHA, fps=50, tasks="folder"),
     "h2r": Kind(formats.h2r, XARM, fps=30, tasks="folder"),

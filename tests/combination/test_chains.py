@@ -4,13 +4,15 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.official import BACKENDS
 
 from combination import model
 from combination.chains import draw_chain
 from combination.judging import check_through_lerobot, check_validate, judge
-from combination.model.data import Refusal
+from combination.model.data import SUBTASKS, Refusal
+from combination.model.edits import Edits
 from combination.model.resampling import ARMS
 from combination.model.synchronising import METHODS
 from combination.model.writers import WRITERS
@@ -18,7 +20,7 @@ from combination.options import OPTIONS
 from combination.running import Runner
 from combination.sources import CODECS, KINDS
 
-CI_SEEDS = (*range(1, 21), 24, 35, 78)
+CI_SEEDS = (14, 39, 62, 74, 89, 91, 94, 107, 126, 149, 153, 160, 161)
 
 
 def chosen_seeds():
@@ -60,6 +62,7 @@ def traits(chain):
     yield from (camera.storage for source in chain.sources for camera in source.dataset.cameras.values())
     yield "installed" if chain.installed else "in process"
     yield "--into" if chain.appends else "-o"
+    yield from (f"{kind} recipe" for kind in chain.recipes.values())
     yield f"validate against {chain.validation}"
     for command in chain.commands:
         if isinstance(model.predict(command, chain.datasets), Refusal):
@@ -70,6 +73,22 @@ def traits(chain):
         yield command.get("--arm", "").partition("_")[0]
         if mixes_copied_and_encoded_video(command, chain.datasets):
             yield "copied and encoded"
+        yield from subtask_traits(command, chain.datasets)
+
+
+def subtask_traits(command, datasets):
+    """Subtasks must follow cuts, new rates and merges."""
+    labelled = [
+        e for e in datasets[command.output].episodes if SUBTASKS in e.columns and any(e.columns[SUBTASKS][:, 0])
+    ]
+    if labelled and any(row.subtask for row in command.get("--edits", Edits(())).rows):
+        yield "subtask rows"
+    if any(episode.positions[0] for episode in labelled):
+        yield "subtasks cut"
+    if any((np.diff(episode.positions) != 1).any() for episode in labelled):
+        yield "subtasks resampled"
+    if labelled and len({SUBTASKS in datasets[name].features for name in command.sources}) > 1:
+        yield "subtasks merged"
 
 
 def mixes_copied_and_encoded_video(command, datasets):
@@ -85,13 +104,15 @@ def test_the_ci_seeds_cover_every_source_and_option():
     wanted = {*KINDS, *CODECS, *OPTIONS, *ARMS, *WRITERS, "convert", "merge", "resample", "sum", "next-state"}
     wanted |= {"installed", "refusal", "copied and encoded", "validate against inputs", "validate against recordings"}
     wanted |= {"--into", "clock=log", *(f"sync={method}" for method in METHODS)}
+    wanted |= {"written recipe", "printed recipe"}
+    wanted |= {"subtask rows", "subtasks cut", "subtasks resampled", "subtasks merged"}
     missing = wanted - {trait for seed in CI_SEEDS for trait in traits(draw_chain(seed))}
     assert not missing, f"CI_SEEDS lacks {missing}; add the seeds {seeds_with(missing)}"
 
 
 def seeds_with(missing):
     """Return a few seeds that together have these traits."""
-    found, chosen = {seed: missing.intersection(traits(draw_chain(seed))) for seed in range(100)}, []
+    found, chosen = {seed: missing.intersection(traits(draw_chain(seed))) for seed in range(200)}, []
     while any(found.values()):
         chosen.append(max(found, key=lambda seed: len(found[seed])))
         found = {seed: own - found[chosen[-1]] for seed, own in found.items()}

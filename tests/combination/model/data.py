@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 STATE, ACTION, DONE = "observation.state", "action", "next.done"
+SUBTASKS = "language_persistent"  # in the model, a column of the text that holds at each frame, or ""
 CAMERA_PREFIX = "observation.images."
 NS = 10**9
 

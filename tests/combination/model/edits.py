@@ -1,11 +1,11 @@
-"""Rules for --edits, --only-success and --val (docs/edits.md). Subtasks are not modelled."""
+"""Rules for --edits, --only-success and --val (docs/edits.md)."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .data import DONE, Refusal
+from .data import DONE, SUBTASKS, Refusal
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Row:
     success: bool | None = None
     split: str | None = None
     drop: bool | None = None
+    subtask: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,40 @@ def counts_frames(command):
     return any(isinstance(cell, int) for row in command.get("--edits", Edits(())).rows for cell in (row.start, row.end))
 
 
+def has_subtask_rows(command):
+    return any(row.subtask for row in command.get("--edits", Edits(())).rows)
+
+
+def with_subtask_column(dataset):
+    """A dataset without subtasks gets an empty column."""
+    if SUBTASKS in dataset.features:
+        return dataset
+    return dataset.map(
+        lambda e: replace(e, columns={**e.columns, SUBTASKS: np.full((len(e), 1), "", object)}),
+        features={**dataset.features, SUBTASKS: None},
+    )
+
+
 def parts_of(episode, number, fps, command):
     """Return what the edits leave of an episode. The rows that are drawn never overlap."""
     rows = [row for row in command.get("--edits", Edits(())).rows if row.episode == number]
+    episode = _with_subtasks(episode, [row for row in rows if row.subtask], fps)
+    rows = [row for row in rows if not row.subtask]
     spans = sorted((_span(row, len(episode), fps), at) for at, row in enumerate(rows))
     kept = [(span, rows[at]) for span, at in spans if not rows[at].drop]
     if not kept:
         edges = [0, *(edge for span, _ in spans for edge in span), len(episode)]
         kept = [((start, end), Row(number)) for start, end in zip(edges[::2], edges[1::2]) if start < end]
     return [_labelled(_cut(episode, *span), row) for span, row in kept]
+
+
+def _with_subtasks(episode, rows, fps):
+    """The episode's own subtasks stay outside the rows' spans."""
+    for row in rows:
+        texts = episode.columns[SUBTASKS].copy()
+        texts[slice(*_span(row, len(episode), fps))] = row.subtask
+        episode = replace(episode, columns={**episode.columns, SUBTASKS: texts})
+    return episode
 
 
 def _span(row, length, fps):

@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from .data import CAMERA_PREFIX, Refusal
-from .edits import parts_of, validation_origins
+from .data import CAMERA_PREFIX, SUBTASKS, Refusal
+from .edits import has_subtask_rows, parts_of, validation_origins, with_subtask_column
 
 
 def describe(datasets, command):
@@ -46,6 +46,7 @@ def label_tasks(datasets, command):
 
 def choose_episodes(datasets, command):
     """Edits come first, and the parts of an episode share its number. --val draws from what is left."""
+    datasets = list(map(with_subtask_column, datasets)) if has_subtask_rows(command) else datasets
     episodes = numbered(datasets)
     places = [at for at, dataset in enumerate(datasets) for _ in dataset.episodes]
     chosen = [
@@ -107,7 +108,8 @@ def choose_features(datasets, command):
     if command.get("--common-features"):
         common = set.intersection(*(set(dataset.keys) for dataset in datasets))
         datasets = [_keep(dataset, {key: key for key in common}) for dataset in datasets]
-    return datasets
+    has_subtasks = any(SUBTASKS in dataset.features for dataset in datasets)
+    return list(map(with_subtask_column, datasets)) if has_subtasks else datasets
 
 
 def _keep(dataset, new_keys):

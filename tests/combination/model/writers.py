@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from .data import ACTION, STATE, Camera, Refusal
+from .data import ACTION, STATE, SUBTASKS, Camera, Refusal
 from .selection import long_enough
 
 ENCODER_FLAGS = ("--codec", "--gop")
@@ -26,6 +26,8 @@ def write(datasets, command):
         raise Refusal("no episode is left")
     if refusal := conflict_of_flags(command):
         raise refusal
+    if SUBTASKS in joined.features and joined.format != "lerobot":
+        raise Refusal("only LeRobot v3 holds subtasks", remedies=["--drop"])
     return WRITERS[joined.format](joined, datasets, command)
 
 
