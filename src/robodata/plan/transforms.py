@@ -22,6 +22,7 @@ from robodata.resampling.roles import action_keys
 from robodata.transforms import cameras
 from robodata.transforms.cameras import change_camera
 from robodata.transforms.features import keep_as
+from robodata.transforms.near_names import near_name
 from robodata.transforms.operations import OPERATIONS
 from robodata.transforms.syntax import Expression, parse_expression, parse_selection, split
 from robodata.transforms.values import ChangeValues, change_values
@@ -164,6 +165,7 @@ class _Planner:
                 self._warn_of_lost_values(name)
             if not keys and not expression.target.columns:
                 keys = [self._new_key(name, origin is not None)]
+                self._warn_of_near_name(keys[0], origin is not None)
         source = self.source
         for key in keys:
             source = self._applied(source, expression, key, origin)
@@ -175,6 +177,12 @@ class _Planner:
             f"{key} is replaced first, and only then renamed to {self.new_names[key]}. To keep what it held under that "
             f"name, leave out the rename and put --transform {copy} first"
         )
+
+    def _warn_of_near_name(self, key: str, is_camera: bool) -> None:
+        known = self.source.schema.cameras if is_camera else self.source.schema.features
+        if near := near_name(key, [*known, *(new for old, new in self.new_names.items() if old in known)]):
+            kind = "camera" if is_camera else "feature"
+            self.warn(f"{key} becomes a new {kind}, and {near} stays as it is. Did you mean {near}?")
 
     def _matches(self, name: str) -> list[str]:
         """The keys that a name stands for: as the source has them, or else as they are renamed."""
