@@ -16,6 +16,7 @@ from robodata.errors import UsageError, unknown
 MAX_SIDE = 8192  # of an image, in pixels
 MIN_FPS, MAX_FPS = 0.001, 100_000
 _MAX_COUNT = 10**9
+NO_TRANSFORM = "none"  # a value of --transform: with --into, the recorded ones are not followed
 
 # By a flag's metavar.
 _JOINED_BY = {"LIST": ",", "NAMES": ",", "COLUMNS": ",", "WxH": "x"}
@@ -163,7 +164,8 @@ class Change(Group):
     """Changes to values and cameras, the rate of the output, and how its images are stored."""
 
     transform: tuple[str, ...] = flag(
-        "Change values or a camera. Examples: 'action[0:5]=deg2rad', 'top=resize(224,224)'. Repeatable; in order.",
+        "Change values or a camera. Examples: 'action[0:5]=deg2rad', 'top=resize(224,224)'. Repeatable; in order. "
+        "With --into, none keeps a new source from getting the transforms that the dataset recorded.",
         "KEY[COLUMNS]=OP,OP",
         (),
     )
@@ -203,6 +205,11 @@ class Change(Group):
             return None
         width, height = self.size.lower().split("x")
         return int(width), int(height)
+
+    @property
+    def own_transforms(self) -> tuple[str, ...]:
+        """`transform` without the word none."""
+        return tuple(text for text in self.transform if text != NO_TRANSFORM)
 
     @property
     def sets_encoder(self) -> bool:
@@ -315,6 +322,9 @@ class Job:
     export: Export = field(default_factory=Export)
     run: Run = field(default_factory=Run)
     into: bool = False  # add to the output, if it exists
+
+    def with_transforms(self, texts: tuple[str, ...]) -> Job:
+        return dataclasses.replace(self, change=dataclasses.replace(self.change, transform=texts))
 
     def to_json(self) -> dict[str, Any]:
         function = self.function and f"{self.function.name} in run {self.function.run}"

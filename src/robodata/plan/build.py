@@ -83,6 +83,7 @@ def make_plan(job: Job) -> Plan:
     """Plan a job without decoding. Raises with all the errors that the metadata shows."""
     report = Report(quiet=job.run.dry_run)
     if not (job.into and is_dataset(job.output)):
+        job = job.with_transforms(job.change.own_transforms)
         check_settings(job)
         return _plan(job, open_job_sources(job, report), None, report)
 

@@ -60,6 +60,11 @@ class Earlier:
         above = (parent, posixpath.dirname(parent)) if self.source["format"] == "rlds" else ()
         return address in (self.path, *above)
 
+    def lies_within(self, name: str) -> bool:
+        """Whether a typed path or address holds this source, and is not the source itself."""
+        address = name.rstrip("/") if is_remote(name) else Path(name).resolve().as_posix()
+        return self.path.startswith(f"{address}/") and not self.is_named_by(name)
+
 
 @dataclass(frozen=True)
 class Known:

@@ -19,6 +19,7 @@ from robodata.formats import provenance
 from robodata.formats.text import read_text
 from robodata.options import GROUPS, Choose, Job, comma_list, flag_name
 from robodata.plan.append.history import Earlier, History
+from robodata.plan.append.transforms import transforms_for
 from robodata.plan.per_source import OPTIONS as OWN_OPTIONS
 from robodata.plan.per_source import as_flags, is_same_source, options_for
 from robodata.plan.select import wanted_of
@@ -30,6 +31,8 @@ _FOLLOWED_GROUPS = ("describe", "choose", "change", "arms")
 
 # These speak of one run.
 _NEVER = ("episodes", "exclude", "max_episodes", "plot", "per_source")
+# It has rules of its own, in `transforms_for`.
+_TRANSFORM = "transform"
 # These name one source's episodes, so they are followed only for that source. Any run may give others.
 _FILES = ("tasks", "edits", "keeps", "trajs")
 _OF_SOURCE = ("task", "split", *_FILES)
@@ -45,8 +48,10 @@ _APART = "--per-source gives a new source options of its own"
 
 def followed(job: Job, history: History, scratch: Callable[[], Path], report: Report) -> Job:
     """Return the job with the options that it takes over. Conflicts go into the report."""
-    models = [_model(name, job, history) for name in job.sources]
-    jobs = [_following(job, model, scratch, report) if model else job for model in models]
+    models, jobs = [_model(name, job, history) for name in job.sources], []
+    for name, model in zip(job.sources, models):
+        own = _following(job, model, scratch, report) if model else job
+        jobs.append(own.with_transforms(transforms_for(name, job, model, history, report)))
     for name, other in zip(job.sources, jobs):
         if _options(other) | _OF_DATASET != _options(jobs[0]) | _OF_DATASET:
             cause = f"episodes like its own were added with other options than those like {job.sources[0]}'s"
@@ -54,7 +59,7 @@ def followed(job: Job, history: History, scratch: Callable[[], Path], report: Re
     for source in (model[0] for model in models if model and not model[1] and model[0].source.get("own_options")):
         report.warn(f"the --per-source options of {source.source['name']} are not used for another source")
     result = _with_own_options(jobs[0], history, report)
-    if (flags := _flags_added(job, result)) and not report.faults:
+    if (flags := _flags_added(job.with_transforms(job.change.own_transforms), result)) and not report.faults:
         report.notice(f"following the options that {job.output} recorded: {shlex.join(flags)}")
     return result
 
@@ -173,7 +178,7 @@ def _following(job: Job, model: tuple[Earlier, bool], scratch: Callable[[], Path
         changes = {}
         for name, default in defaults.items():
             given, then = getattr(own, name), recorded.get(name, default)
-            if name in _NEVER or given == then:
+            if name in (*_NEVER, _TRANSFORM) or given == then:
                 continue
             if name in _ADDED:
                 changes[name] = tuple(dict.fromkeys((*then, *given)))
