@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from robodata.errors import RobodataError, count, ranges
-from robodata.options import GROUPS, Choose, Job, Run, flag_name
+from robodata.formats.lerobot import is_dataset
+from robodata.options import GROUPS, Choose, Export, Job, Run, flag_name
 from robodata.storage import Location, is_remote
 
 Severity = Literal["error", "warning"]
@@ -167,6 +168,8 @@ class Findings:
     again: str = "write the dataset again from its source"  # the command that made it, where that is known
     is_v2: bool = False
     trainer: str = ""  # the one that it is checked for, which is also the format to convert it to
+    trainer_choose: Choose = field(default_factory=Choose)  # what that conversion must drop and rename
+    trainer_export: Export = field(default_factory=Export)
     can_merge: bool = True  # false for the formats that a merge does not repair
     beyond_repair: set[int] = field(default_factory=set)  # episodes to exclude, though their codes do not ask for it
     checked: list[str] = field(default_factory=list)
@@ -214,30 +217,35 @@ class Findings:
         needs = [(CODES[code][1], feature, numbers) for (code, _, feature), (_, numbers) in self._found.items()]
         excluded = ranges(self.beyond_repair.union(*(numbers for flag, _, numbers in needs if flag == _EXCLUDE)))
         dropped = [str(feature) for flag, feature, _ in needs if flag == _DROP]
+        dropped += self.trainer_choose.drop
         flags = [flag for flag, _, _ in needs if flag in (_SALVAGE, _ENCODE, _GOP)]
         to = "lerobot-v2.1" if self.is_v2 and not self.has("lerobot-version") else "lerobot"
         to = self.trainer or to
         output = unused_path(f"{self.folder}_{self.trainer or 'mended'}")
-        job = Job("merge", (self.path,), Path(output), to, choose=Choose(exclude=excluded or None, drop=tuple(dropped)))
+        choose = replace(self.trainer_choose, exclude=excluded or None, drop=tuple(dropped))
+        job = Job("merge", (self.path,), Path(output), to, choose=choose, export=self.trainer_export)
         if (needed := self._needed_flags(job, _SALVAGE in flags)) is None:
             return self._refusal(job)
         flags += needed
         flags += [f"{_DROP} {quoted(key)}" for key in dropped]
         flags += [f"{_EXCLUDE} {excluded}"] if excluded else []
+        flags += [f"--rename {quoted(pair)}" for pair in choose.rename]
         flags += [f"--to {to}"] if to != "lerobot" else []
+        flags += [f"--to-option {option}" for option in job.export.to_option]
         return " ".join(["robodata merge", quoted(self.path), "-o", quoted(output), *dict.fromkeys(flags)])
 
     def _refusal(self, job: Job) -> str:
         """Why no merge is offered. A dataset that is sound may still lack what a trainer needs."""
-        if self.trainer and _planning_error(replace(job, to="lerobot"), "skip") is None:
+        if self.trainer and _planning_error(replace(job, to="lerobot", export=Export()), "skip") is None:
             error = _planning_error(job, "skip")
             problems = (f"{p.cause} ({p.remedy})" if p.remedy else p.cause for p in error.problems) if error else ()
             return f"--to {self.trainer} cannot convert it as it is: {'; '.join(problems) or error}"
         return _NO_MERGE
 
     def _needed_flags(self, job: Job, skips: bool) -> list[str] | None:
-        """What else the merge of a dataset with errors needs, as its plan shows. None if it cannot be done."""
-        if is_remote(self.path) or all(CODES[code][0] == "warning" for code, _ in self._seen):
+        """What else the merge needs, as its plan shows. None if it cannot be done."""
+        may_be_refused = self.trainer and is_dataset(Path(self.path))  # a trainer's format needs more than soundness
+        if is_remote(self.path) or not (may_be_refused or any(CODES[code][0] == "error" for code, _ in self._seen)):
             return []
         if not skips and _planning_error(job, "stop") is None:
             return []

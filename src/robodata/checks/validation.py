@@ -97,6 +97,7 @@ def _check_arrays(root: Path, deep: bool, found: Findings) -> Contents | None:
 
 
 def _check_lerobot(root: Path, trainer: str | None, deep: bool, found: Findings) -> Contents | None:
+    found.trainer = trainer or ""
     if (dataset := read_dataset(root, found)) is None:
         return None
     found.is_v2 = not dataset.info.packed

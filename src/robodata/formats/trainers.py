@@ -9,6 +9,11 @@ GUIDE = "TRAINING.md"
 GR00T_CONFIG = "gr00t_config.py"  # for N1.6 and later
 GR00T_N15_CONFIG = "gr00t_n15_config.py"
 GR00T_FIGURES = ("mean", "std", "min", "max", "q01", "q99")
+GR00T_MOST_COLUMNS = {
+    "N1.5": {"state": 64, "action": 32},
+    "N1.6": {"state": 29, "action": 29},
+    "N1.7": {"state": 132, "action": 132},
+}
 
 NORM_STATS = "norm_stats.json"
 # The entry of that file which says how its statistics were computed. openpi ignores it.

@@ -13,7 +13,7 @@ from support import robodata
 from support.recordings import edit_info
 from support.trainers import convert, write_robot
 
-from robodata import UsageError, validate
+from robodata import Change, Choose, UsageError, merge, validate
 
 FORMATS = ("lerobot", "gr00t", "openpi", "rlds", "robomimic", "aloha", "zarr")
 TABLE, FRONT = "data/chunk-000/episode_000000.parquet", "observation.images.front"
@@ -59,9 +59,67 @@ def test_the_suggested_command_makes_it_load(outputs, written, trainer):
     shutil.copytree(outputs / written, "my data")
     (finding,) = validate("my data", trainer=trainer).findings
     assert (finding.code, finding.severity) == ("trainer-fails", "error")
-    words = shlex.split(finding.remedy)
+    follow(finding.remedy, trainer)
+
+
+def follow(remedy, trainer):
+    words = shlex.split(remedy)
     robodata(*words[1:], "--workers", 1)
     assert validate(words[words.index("-o") + 1], trainer=trainer).findings == ()
+
+
+def with_subtasks(source):
+    Path("edits.csv").write_text("episode,start,end,subtask\n0,0,2,reach\n")
+    merge(source, "data", choose=Choose(edits="edits.csv"))
+
+
+def with_keys(*transforms):
+    choose, change = Choose(drop=["action", "observation.state"]), Change(transform=transforms)
+    return lambda source: merge(source, "data", to="lerobot-v2.1", choose=choose, change=change)
+
+
+def with_unreadable_episodes(source):
+    (path,) = Path(shutil.copytree(source, "data")).glob("meta/episodes/*/*.parquet")
+    table, key = pq.read_table(path), f"videos/{FRONT}/chunk_index"
+    pq.write_table(table.drop_columns(key).append_column(key, table[key].cast("float64")), path)
+
+
+def with_empty_norm_stats(source):
+    merge(source, "data", to="lerobot-v2.1")
+    Path("data/norm_stats.json").write_text("{}")
+
+
+SHORT_KEYS = ("state=from(observation.state)", "actions=from(action)")
+LIBERO = (*SHORT_KEYS, "state=pad(8)", "actions=pad(7)", "wrist=from(front)")
+
+
+@pytest.mark.parametrize(
+    ("trainer", "write", "flag"),
+    [
+        ("gr00t", with_subtasks, "--drop language_persistent"),
+        ("gr00t", with_unreadable_episodes, "--to gr00t"),
+        ("gr00t", with_keys(*LIBERO), "--rename actions=action"),
+        ("openpi", with_keys(*SHORT_KEYS), "--rename state=observation.state"),
+        ("openpi", with_keys(*LIBERO), "--to-option preset=libero"),
+        ("openpi", with_empty_norm_stats, "--to openpi"),
+    ],
+)
+def test_the_suggested_command_has_what_the_conversion_needs(outputs, trainer, write, flag):
+    write(outputs / "lerobot")
+    (remedy,) = {finding.remedy for finding in validate("data", trainer=trainer).findings}
+    assert flag in remedy
+    follow(remedy, trainer)
+
+
+def test_a_warning_gets_no_command_that_would_be_refused(outputs):
+    with_keys("joints=from(action)")(outputs / "lerobot")
+    (finding,) = validate("data", trainer="openpi").findings
+    assert finding.remedy.startswith("--to openpi cannot convert it as it is: has no action")
+
+
+def test_too_many_columns_for_a_version_of_gr00t_are_named(outputs):
+    merge(outputs / "lerobot", "data", to="gr00t", change=Change(transform=["action=pad(30)"]))
+    assert "The action has 30 columns, more than GR00T N1.6 (29) can take" in str(validate("data"))
 
 
 def test_the_command_line_takes_for(outputs):

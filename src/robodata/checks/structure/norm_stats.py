@@ -24,6 +24,10 @@ def check_norm_stats(contents: Contents, found: Findings) -> None:
             key: {name: np.array(file["norm_stats"][key][name], float) for name in ("mean", "std", *_QUANTILES)}
             for key in ("state", "actions")
         }
+    except MALFORMED as error:
+        found.add("trainer-fails", f"it is not of openpi's form: {cause_of(error)}", NORM_STATS)
+        return
+    try:
         if NORM_STATS_SETTINGS not in file or len(contents.places) < len(contents.dataset.episodes.numbers):
             found.checked.append(f"The values in {NORM_STATS} were not checked: it is not known what they describe.")
             return

@@ -15,17 +15,34 @@ from robodata.checks.structure.norm_stats import check_norm_stats
 from robodata.episode import ACTION, STATE
 from robodata.formats.lerobot import INFO, STATS
 from robodata.formats.modality import COLUMN_SECTIONS, MODALITY, columns_of, described_key
-from robodata.formats.trainers import GR00T_FIGURES, NORM_STATS
+from robodata.formats.trainers import GR00T_FIGURES, GR00T_MOST_COLUMNS, NORM_STATS
+from robodata.options import Choose, Export
 from robodata.readers.lerobot.meta import open_parquet
 
 _FAILS, _CAUTION = "trainer-fails", "trainer-caution"
+_USUAL_KEYS = {"state": STATE, "actions": ACTION}
+_OPENPI_PRESETS = {
+    "libero": {"state": 8, "actions": 7},
+    "droid": {"joint_position": 7, "gripper_position": 1, "actions": 8},
+}
 
 
 def check_for(trainer: str, contents: Contents, found: Findings) -> None:
     name, check = TRAINERS[trainer]
-    found.trainer = trainer
     check(contents, found)
+    if trainer != "lerobot":
+        found.trainer_choose, found.trainer_export = _conversion(trainer, contents.dataset.info)
     found.checked.append(f"Checked the files against what {name} needs; its own loader was not run.")
+
+
+def _conversion(trainer: str, info: Info) -> tuple[Choose, Export]:
+    """What --to needs for this dataset. v2.1 has no language columns, and openpi's presets have keys of their own."""
+    drop = tuple(info.keys("language"))
+    for preset, widths in _OPENPI_PRESETS.items():
+        if trainer == "openpi" and all(key in info.numeric and info.shapes[key] == (n,) for key, n in widths.items()):
+            return Choose(drop=drop), Export(to_option=(f"preset={preset}",))
+    renames = [f"{old}={new}" for old, new in _USUAL_KEYS.items() if old in info.numeric and new not in info.numeric]
+    return Choose(drop=drop, rename=tuple(renames)), Export()
 
 
 def _for_lerobot(contents: Contents, found: Findings) -> None:
@@ -69,10 +86,23 @@ def _for_gr00t(contents: Contents, found: Findings) -> None:
         sections = json.loads((info.root / MODALITY).read_bytes().decode())
         problems = [*_group_problems(sections, dataset), *_video_problems(sections["video"], info)]
         problems += _annotation_problems(sections.get("annotation") or {}, info)
+        found.checked += _limits_exceeded(sections)
     except MALFORMED as error:
-        problems = [(_FAILS, cause_of(error), MODALITY, None)]
+        form = "" if isinstance(error, OSError) else "it is not of GR00T's form: "
+        problems = [(_FAILS, form + cause_of(error), MODALITY, None)]
     for code, cause, file, feature in problems:
         found.add(code, cause, file, feature=feature)
+
+
+def _limits_exceeded(sections: Mapping[str, Any]) -> Iterator[str]:
+    """These are no findings, since the config chooses among the groups, and no conversion would change them."""
+    for section in COLUMN_SECTIONS:
+        width = sum(len(columns_of(entry)) for entry in sections[section].values())
+        if over := [f"{name} ({most[section]})" for name, most in GR00T_MOST_COLUMNS.items() if width > most[section]]:
+            yield (
+                f"The {section} has {width} columns, more than GR00T {' and '.join(over)} can take; "
+                "for those, leave groups out of the config."
+            )
 
 
 _Problem = tuple[str, str, str, str | None]  # the code, the cause, the file and the feature

@@ -11,7 +11,7 @@ from robodata.episode import Schema, Source
 from robodata.errors import Report, UsageError, count, some, unknown
 from robodata.format_options import parse_options
 from robodata.formats.modality import COLUMN_SECTIONS, MODALITY, SECTIONS, columns_of, described_key
-from robodata.formats.trainers import GR00T_CONFIG, GR00T_N15_CONFIG, GUIDE
+from robodata.formats.trainers import GR00T_CONFIG, GR00T_MOST_COLUMNS, GR00T_N15_CONFIG, GUIDE
 from robodata.options import Job, comma_list, flag
 from robodata.writers import Needs
 from robodata.writers.lerobot.prepare import LeRobotWriter
@@ -22,11 +22,6 @@ from robodata.writers.trainers.gr00t.groups import Groups, parse_groups
 from robodata.writers.trainers.requirements import has_vectors, warn_of_pooled_splits, with_tasks_checked
 from robodata.writers.trainers.v21 import prepare_v21, with_files
 
-_MOST_COLUMNS = {
-    "N1.5": {"state": 64, "action": 32},
-    "N1.6": {"state": 29, "action": 29},
-    "N1.7": {"state": 132, "action": 132},
-}
 _MAX_HORIZON = 1000
 
 Sections = Mapping[str, Mapping[str, Any]]
@@ -105,7 +100,7 @@ def _warn_of_limits(
     for section in COLUMN_SECTIONS:
         width = sum(len(columns_of(entry)) for entry in sections[section].values())
         if limits := [
-            f"{version} ({most[section]})" for version, most in _MOST_COLUMNS.items() if width > most[section]
+            f"{version} ({most[section]})" for version, most in GR00T_MOST_COLUMNS.items() if width > most[section]
         ]:
             report.warn(
                 f"the {section} has {width} columns, more than GR00T {' and '.join(limits)} can take; "
