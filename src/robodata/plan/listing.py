@@ -116,9 +116,18 @@ def not_written(
         refs = [ref for ref in new if (source.name, provenance.storable(ref.id)) not in written]
         if awaits_marks:
             refs = [ref for ref in refs if ref.number not in numbers or _was_skipped(source, ref, places)]
-        if refs or (written and not new):
-            entries.append(_entry(source, refs, numbers, places, job))
+        partly = _partly_skipped(source, new, written, places) if job.choose.edits else []
+        if refs or partly or (written and not new):
+            entries.append({**_entry(source, refs, numbers, places, job), "partly_skipped": partly})
     return entries
+
+
+def _partly_skipped(
+    source: Source, refs: Sequence[EpisodeRef], written: Collection[tuple[str, str]], places: Collection[str]
+) -> list[str]:
+    """Return the ids of the episodes that --edits split, and of which one part was written and another skipped."""
+    failed = (provenance.storable(ref.id) for ref in refs if source.where(ref) in places)
+    return [episode_id for episode_id in failed if (source.name, episode_id) in written]
 
 
 def _chosen_numbers(listed: Sequence[Source], job: Job) -> list[set[int]]:

@@ -126,6 +126,24 @@ def test_a_skipped_episode_is_tried_again_once_its_file_has_changed():
     assert takes() == [0, 1]
 
 
+def test_a_skipped_part_of_a_split_episode_is_named_by_later_runs_and_can_be_added():
+    h2r.write_h2r("raw", [6, 6])
+    with h5py.File("raw/episode_0.hdf5", "r+") as file:
+        images = file.pop("cam_data/human_camera")[()]
+        camera = file.create_dataset("cam_data/human_camera", data=images, chunks=(1, 48, 64, 3), compression="gzip")
+        camera.id.write_direct_chunk((5, 0, 0, 0), b"damaged")
+    Path("edits.csv").write_text("episode,start,end\n0,0,3\n0,3,6\n")
+    assert len(add(choose=Choose(edits="edits.csv"), run=Run(on_error="skip")).skipped) == 1
+    for _ in range(2):
+        assert any("lacks a part of 1 episode that --edits split" in warning for warning in add().warnings)
+
+    h2r.write_episode("raw/episode_0.hdf5", 0, 6)
+    Path("part.csv").write_text("episode,start\n0,3\n")
+    robodata.convert("raw", "part", choose=Choose(edits="part.csv", episodes="0"), change=Change(codec="h264"))
+    add("part")
+    assert Plain("ds").lengths == [3, 6, 3]
+
+
 def test_a_changed_file_is_reported_and_not_added_twice():
     h2r.write_h2r("raw", [5, 5, 5])
     add()

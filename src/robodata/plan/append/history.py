@@ -74,6 +74,7 @@ class Known:
     state: State
     stamp: tuple[int, int] | None = None  # of its file
     row: Mapping[str, Any] | None = None  # in the provenance, if it was written
+    lacks_part: bool = False  # --edits split it, and another part was skipped
 
 
 def _address_of(source: Source) -> str:
@@ -100,6 +101,7 @@ class History:
         self._resolved = functools.cache(lambda folder: folder.resolve().as_posix())
         self.sources: list[Earlier] = []
         self.known: dict[str, Known] = {}
+        self._partly_skipped: set[str] = set()
         self._digests: dict[str, int] = {}  # the first episode with each digest of values
         self.stored = provenance.read_provenance(root)
         self.record: dict[str, Any] | None = None
@@ -135,7 +137,8 @@ class History:
             episode_id = provenance.source_id(row, earlier.source["format"])
             if earlier.run["options"]["choose"].get("edits"):
                 episode_id = provenance.whole_id(episode_id)
-            self.known[_key(earlier.address, episode_id)] = Known(earlier, "written", stamp, row)
+            key = _key(earlier.address, episode_id)
+            self.known[key] = Known(earlier, "written", stamp, row, key in self._partly_skipped)
         return rows
 
     def _add_not_written(self, earlier: Earlier) -> None:
@@ -144,6 +147,7 @@ class History:
             self.known[_key(earlier.address, episode_id)] = Known(earlier, "left out")
         for episode_id, stamp in earlier.source["skipped"].items():
             self.known[_key(earlier.address, episode_id)] = Known(earlier, "skipped", stamp and tuple(stamp))
+        self._partly_skipped.update(_key(earlier.address, own) for own in earlier.source.get("partly_skipped", ()))
 
     def marked(self, sources: Sequence[Source], choose: Choose, report: Report) -> list[Source]:
         """Return the sources with the episodes that are not new as `passed_over`, and say which those are."""
@@ -254,7 +258,16 @@ class History:
                 f"{source.name}: {count(len(skipped), 'episode')} skipped earlier for an error: {some(skipped)}. "
                 "Such an episode is tried again once its file changes, or if --episodes names it"
             )
+        self._report_missing_parts(source, passed, report)
         self._report_changes(source, passed, report)
+
+    def _report_missing_parts(self, source: Source, passed: Sequence[tuple[EpisodeRef, Known]], report: Report) -> None:
+        if numbers := [source.number_of(ref) for ref, known in passed if known.lacks_part]:
+            report.warn(
+                f"{source.name}: {self._root} lacks a part of {count(len(numbers), 'episode')} that --edits split, "
+                f"which was skipped for an error: {some(numbers)}. It is not tried again. Once it is repaired, "
+                "convert that part alone with -o, and add the result"
+            )
 
     def _report_changes(self, source: Source, passed: Sequence[tuple[EpisodeRef, Known]], report: Report) -> None:
         if saved := [source.number_of(ref) for ref, known in passed if _saved_since_left_out(source, ref, known)]:
