@@ -70,6 +70,7 @@ def test_the_page_of_flags_is_current():
 def test_formats_describes_everything_that_is_registered(printed):
     found = [json.loads(line) for line in printed("formats", "--json").splitlines()]
     assert [info["name"] for info in found] == [*dict(all_readers()), *format_names()]
+    assert "spool" not in dict(all_readers())
     assert len({(info["kind"], info["summary"]) for info in found}) == len(found)
     for info in found:
         assert 0 < len(info["summary"]) <= 120 and "Unusable" not in info["summary"], info

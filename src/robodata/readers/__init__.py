@@ -109,8 +109,8 @@ def _readers(only: str | None = None) -> Iterator[tuple[str, Reader]]:
 
 
 def all_readers() -> list[tuple[str, Reader]]:
-    """Return each reader with its name, in the order of detection."""
-    return list(_readers())
+    """Return each reader that a user can name, in the order of detection."""
+    return [(name, reader) for name, reader in _readers() if name != "spool"]  # which only robodata.Writer asks for
 
 
 def reader_options(reader: Reader) -> list[str]:
@@ -123,7 +123,7 @@ def find_reader(path: Path, name: str | None) -> tuple[str, Reader]:
     for found, reader in _readers(name):
         if name or reader.detect(path):
             return found, reader
-    known = [found for found, _ in _readers()]
+    known = [found for found, _ in all_readers()]
     if name:
         raise unknown("--src", name, known)
     if path.is_dir() and not any(path.iterdir()):

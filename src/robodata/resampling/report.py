@@ -132,7 +132,8 @@ def _warn_of_vanished_motion(name: str, arm: Arm | None, fits: Sequence[Fit], re
     places = some((f"frame {fit.frame} of {fit.take.where}" for fit in lost), 2)
     d = _VANISHED / 4 * min(fit.extent for fit in lost)
     first = "a smaller --idle-eps, or " if arm and arm.follows_actions else ""
-    first = "a smaller d, a larger --lambda-acc, or " if arm and arm.kind.startswith("isr") else first
+    if arm and arm.kind.startswith("isr"):
+        first = f"{'a larger share' if arm.kind == 'isr_keep' else 'a smaller d'}, a larger --lambda-acc, or "
     report.warn(
         f"{name}: a whole motion vanishes in {count(len(lost), 'episode')}, around {places}. "
         f"Try {first}--arm arc_d{float(f'{d:.2g}'):g} instead of --arm {name}; it cannot skip one of that size"
