@@ -16,7 +16,9 @@ from robodata.options import Arms, Job
 from robodata.plan.choice import Choice, choose_frames, find_arm, with_deltas_found
 from robodata.resampling.apply import Planned, Resampling, with_plans
 from robodata.resampling.commands import command_columns
-from robodata.resampling.roles import (
+from robodata.transforms.fields import FieldKinds, find_kinds
+from robodata.transforms.interpolation import rotations_of
+from robodata.transforms.roles import (
     Features,
     action_grippers,
     action_keys,
@@ -27,8 +29,6 @@ from robodata.resampling.roles import (
     named_changes,
     size,
 )
-from robodata.transforms.fields import FieldKinds, find_kinds
-from robodata.transforms.interpolation import rotations_of
 
 _MOST_FRAMES_FROM_ONE = 1000
 _MOST_FRAMES = 2_000_000  # of an episode that --fps or a speed below 1 makes longer

@@ -20,7 +20,10 @@ from robodata.plan.faults import with_skip_remedy
 from robodata.plan.peek import helper_processes
 from robodata.resampling.keeps import STATS, StoredPlans, stored_arms
 from robodata.resampling.report import Fit, report_fit, summarise
-from robodata.resampling.roles import (
+from robodata.resampling.survey import Columns, Survey, SurveyedEpisode, read_columns
+from robodata.resampling.trajs import with_trajectories
+from robodata.selectors.arms import LARGEST_VALUE, Arm, parse_arm, unknown_arm
+from robodata.transforms.roles import (
     Roles,
     action_grippers,
     action_keys,
@@ -32,9 +35,6 @@ from robodata.resampling.roles import (
     named_changes,
     size,
 )
-from robodata.resampling.survey import Columns, Survey, SurveyedEpisode, read_columns
-from robodata.resampling.trajs import with_trajectories
-from robodata.selectors.arms import LARGEST_VALUE, Arm, parse_arm, unknown_arm
 
 _NEAR_ENOUGH = 0.03  # to the share that isr_keep asks for
 _EPISODES_ASKED = 3  # whether an action holds deltas

@@ -18,12 +18,12 @@ from robodata.options import Choose, Job
 from robodata.plan.per_source import own_values
 from robodata.plan.select import find_renames
 from robodata.plan.transformed_columns import check_same_columns
-from robodata.resampling.roles import action_keys
 from robodata.transforms import cameras
 from robodata.transforms.cameras import change_camera
 from robodata.transforms.features import keep_as
 from robodata.transforms.near_names import near_name
 from robodata.transforms.operations import OPERATIONS
+from robodata.transforms.roles import action_keys
 from robodata.transforms.syntax import Expression, parse_expression, parse_selection, split
 from robodata.transforms.values import ChangeValues, change_values
 

@@ -12,7 +12,7 @@ from collections.abc import Collection
 import numpy as np
 
 from robodata.episode import Feature
-from robodata.resampling.roles import column_names, is_action
+from robodata.transforms.roles import column_names, is_action
 
 _FLAG = re.compile(
     r"(^|[\W_])(dones?|terminals?|terminated?|truncated|timeouts?|success(ful)?|succeeded|rewards?)($|[\W_])",

@@ -12,8 +12,8 @@ import numpy as np
 
 from robodata.errors import RobodataError, UsageError
 from robodata.resampling.report import Fit
-from robodata.resampling.roles import column_names
 from robodata.resampling.survey import Survey
+from robodata.transforms.roles import column_names
 
 _SUFFIXES = (".png", ".svg", ".jpg", ".jpeg", ".webp", ".pdf")
 _WIDTH, _LEFT, _TOP, _ROW, _GAP, _BOTTOM = 1280, 170, 122, 66, 62, 56

@@ -10,10 +10,10 @@ import numpy as np
 
 from robodata.episode import EpisodeRef, Source
 from robodata.errors import DataError
-from robodata.resampling.roles import Column, Roles
 from robodata.resampling.trajs import read_trajectory
 from robodata.selectors.arms import Motion
 from robodata.transforms.interpolation import PERIODS
+from robodata.transforms.roles import Column, Roles
 
 _HELD_BYTES = 64 << 20  # the motion of further episodes is read again when it is needed
 _SAMPLE_FRAMES = 30_000

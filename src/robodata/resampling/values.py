@@ -9,9 +9,9 @@ import numpy as np
 from robodata.episode import Feature
 from robodata.resampling import rotations
 from robodata.resampling.commands import carry_commands, command_columns, drops_switch
-from robodata.resampling.roles import column_names, is_action, named_grippers
 from robodata.transforms import interpolation
 from robodata.transforms.interpolation import interpolate, rotations_of
+from robodata.transforms.roles import column_names, is_action, named_grippers
 
 _START_FLAG = re.compile(r"(^|[._/])(is_)?first$")
 _END_FLAG = re.compile(r"(^|[._/])(is_)?(last|dones?|terminals?|terminated?|truncated|success|rewards?)(_episode)?$")

@@ -11,9 +11,9 @@ from robodata.errors import DataError, Report, RobodataError
 from robodata.options import Arms
 from robodata.plan.choice import arm_roles, find_arm, with_deltas_found
 from robodata.resampling.report import Fit
-from robodata.resampling.roles import Roles
 from robodata.resampling.survey import Survey, SurveyedEpisode, read_columns
 from robodata.selectors.arms import Arm
+from robodata.transforms.roles import Roles
 from robodata.view.library import Library
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from robodata.checks.inspection.suspects import REASONS
 from robodata.episode import ACTION, STATE, SUCCESS, Camera, Episode, Feature, FrameSource, rate_number
 from robodata.errors import DataError, RobodataError
-from robodata.resampling.roles import column_names, size
+from robodata.transforms.roles import column_names, size
 from robodata.view.images import BATCH_FRAMES
 from robodata.view.library import Library, NotFound
 from robodata.view.packets import packet_table

@@ -15,7 +15,7 @@ from robodata.episode import ACTION, STATE, Rotation
 from robodata.errors import DataError, UsageError
 from robodata.options import Describe
 from robodata.readers.rlds.presets import PRESETS
-from robodata.resampling.roles import holds_velocities, named_grippers
+from robodata.transforms.roles import holds_velocities, named_grippers
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 NL, LI = "observation/natural_language_instruction", "language_instruction"

@@ -112,3 +112,18 @@ def test_a_column_that_seldom_moves_gets_a_warning():
 
     write_robot(lengths=(110,), widths=(2, 6), cameras=("front",), extra={"observation.state": state})
     assert any("q01 equals q99 for state[0]," in warning for warning in convert("openpi").warnings)
+
+
+@pytest.mark.parametrize(
+    ("to", "options", "is_warned"),
+    [
+        ("openpi", ["delta=0-3"], True),
+        ("openpi", ["delta=0-2"], False),
+        ("gr00t", ["groups=arm:0-2,base:2-3", "relative=base"], True),
+        ("gr00t", ["groups=arm:0-2,base:2-3", "relative=arm"], False),
+    ],
+)
+def test_subtracting_the_state_from_a_velocity_gets_a_warning(to, options, is_warned):
+    write_robot(lengths=(3,), widths=(3, 3), names=("shoulder", "elbow", "base_vel"), cameras=("front",))
+    warnings = convert(to, *options).warnings
+    assert any("subtracted from base_vel" in warning for warning in warnings) == is_warned

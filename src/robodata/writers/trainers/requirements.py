@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from robodata.episode import Episode, Source
+from robodata.episode import Episode, Feature, Source
 from robodata.errors import DataError, Report, WarningText, count, some
 from robodata.options import Job
+from robodata.transforms.roles import column_names, named_changes
 
 _LABEL_ALL = "pass --task TEXT or --tasks FILE"
 _LABEL_SOME = "pass --tasks FILE to label them, or --exclude LIST"
@@ -71,3 +72,13 @@ class _CheckTasks:
             raise DataError.at(episode.where, f"has no task text, so {self.skipper} would skip it", _LABEL_ALL)
         warning = WarningText("frames without task text would be trained on with an empty prompt")
         return replace(episode, notices=(*episode.notices, warning))
+
+
+def warn_of_named_changes(key: str, action: Feature, relative: Collection[int], option: str, report: Report) -> None:
+    """Warn if the trainer would subtract the state from columns whose names say that they are changes already."""
+    changes = [column_names(key, action)[at] for at in named_changes(key, action) if at in relative]
+    if changes and action.delta is None:
+        report.warn(
+            f"the state would be subtracted from {some(changes)}, which by name hold changes or velocities. "
+            f"If they do, leave them out of --to-option {option}"
+        )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from robodata.episode import ACTION, STATE, Episode, Schema
-from robodata.resampling.roles import column_names, named_changes, named_grippers, size
+from robodata.transforms.roles import column_names, named_changes, named_grippers, size
 
 STILL = 0.02  # of a joint's range
 _LEAST_RANGE = 0.2  # of the largest in the same unit

@@ -19,7 +19,12 @@ from robodata.writers.trainers import guide
 from robodata.writers.trainers.cameras import colour_keys
 from robodata.writers.trainers.gr00t import modality
 from robodata.writers.trainers.gr00t.groups import Groups, parse_groups
-from robodata.writers.trainers.requirements import has_vectors, warn_of_pooled_splits, with_tasks_checked
+from robodata.writers.trainers.requirements import (
+    has_vectors,
+    warn_of_named_changes,
+    warn_of_pooled_splits,
+    with_tasks_checked,
+)
 from robodata.writers.trainers.v21 import prepare_v21, with_files
 
 _MAX_HORIZON = 1000
@@ -58,7 +63,7 @@ def prepare(sources: list[Source], job: Job, report: Report) -> tuple[list[Sourc
     sections = _sections(sources[0], writer, options, job, report)
     if sections is None:
         return sources, writer
-    relative = _relative_groups(options, sections, writer.schema)
+    relative = _relative_groups(options, sections, writer.schema, report)
     _warn_of_limits(sources, writer.schema, sections, options.horizon, report)
     warn_of_pooled_splits(sources, "GR00T", report)
     return with_tasks_checked(sources, job, report), with_files(writer, _files(sections, relative, options.horizon))
@@ -81,7 +86,7 @@ def _sections(source: Source, writer: LeRobotWriter, options: Options, job: Job,
     return sections
 
 
-def _relative_groups(options: Options, sections: Sections, schema: Schema) -> list[str]:
+def _relative_groups(options: Options, sections: Sections, schema: Schema, report: Report) -> list[str]:
     """GR00T subtracts the state's group of the same name from a relative action group."""
     names = comma_list(options.relative or "")
     for name in names:
@@ -89,8 +94,10 @@ def _relative_groups(options: Options, sections: Sections, schema: Schema) -> li
             raise unknown("action group", name, sections["action"])
         if len(columns_of(sections["state"].get(name, {}))) != len(columns_of(entry)):
             raise UsageError(f"{name} cannot be relative: the state has no group of that name and width")
-        if schema.features[described_key("action", name, entry)].delta:
+        key = described_key("action", name, entry)
+        if schema.features[key].delta:
             raise UsageError(f"{name} cannot be relative: the actions are changes already")
+        warn_of_named_changes(key, schema.features[key], columns_of(entry), "relative", report)
     return names
 
 

@@ -18,7 +18,13 @@ from robodata.writers.trainers import cameras, guide
 from robodata.writers.trainers.columns import parse_range, spell_ranges
 from robodata.writers.trainers.openpi.presets import PRESETS, Preset
 from robodata.writers.trainers.openpi.writer import OpenpiWriter
-from robodata.writers.trainers.requirements import check_widths, has_vectors, warn_of_pooled_splits, with_tasks_checked
+from robodata.writers.trainers.requirements import (
+    check_widths,
+    has_vectors,
+    warn_of_named_changes,
+    warn_of_pooled_splits,
+    with_tasks_checked,
+)
 from robodata.writers.trainers.v21 import prepare_v21, with_files
 
 _MOST_COLUMNS = 32  # the base models pad to this
@@ -143,6 +149,7 @@ def _delta_columns(options: Options, action: Feature, state_width: int, report: 
     if columns and action.delta:
         report.warn("the actions are changes already, and openpi would subtract the state; pass --to-option delta=none")
     elif columns:
+        warn_of_named_changes(ACTION, action, columns, "delta", report)
         names = action.names if len(action.names or ()) == width else None
         absolute = [names[at] if names else f"column {at}" for at in range(width) if at not in columns]
         report.notice(f"openpi learns the actions relative to the state, apart from: {some(absolute, 12) or 'none'}")
