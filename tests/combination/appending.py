@@ -21,6 +21,8 @@ def draw_runs(dice, command, datasets):
     if not whole.format.startswith("lerobot") or command.get("--arm", "").startswith("isr"):
         return None
     inputs = [datasets[name].as_source() for name in command.sources]
+    if command.get("--min-frames") and any(episode.may_be_shorter for episode in numbered(inputs).values()):
+        return None
     number_of = {episode.origin: number for number, episode in numbered(inputs).items()}
     numbers = list(dict.fromkeys(number_of[episode.origin] for episode in whole.episodes))
     if len(numbers) < 2:

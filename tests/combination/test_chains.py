@@ -36,6 +36,8 @@ def play(chain, runner):
     for command in chain.commands:
         if written := judge(command, runner.write(command), datasets):
             datasets[written.name] = result = written
+        elif not isinstance(model.predict(command, chain.datasets), Refusal):
+            return  # rightly refused, for what an earlier --val or ISR chose; the drawn chain could not know that
     check_through_lerobot(runner, chain.commands[-1], datasets, BACKENDS[chain.seed % 2])
     if chain.validation:
         check_validate(runner, result, chain.validation)

@@ -192,6 +192,8 @@ def _pulses_at(commands, positions, shown):
     shown = shown.copy()
     for frames in _pulses(commands):
         row = np.searchsorted(positions, frames[0], "right") - 1
+        if row < 0:  # no frame is kept before it
+            continue
         if commands[shown[row]] and shown[row] < frames[0]:
             row += 1
         if not np.isin(frames, shown).any() and row < len(shown) and not commands[shown[row]]:
