@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -27,6 +29,8 @@ from robodata.readers.layout.records import CameraArray, Known, Meaning
 DATA = "data.json"
 _MEDIA = ("colors", "depths", "audios")
 _EPISODE = re.compile(r"episode_\d+")
+_IMAGE = re.compile(r"\d{6}_color_\d+\.jpg")
+_FOLDERS_TRIED = 100  # for aborted takes, when detecting
 _MAX_JSON_BYTES = 1 << 30
 _HEAD_BYTES = 4096
 _CLOCK = "states/time/qpos"  # in seconds; some forks of the recorder add it
@@ -49,7 +53,35 @@ _IRREGULAR = "as they do not hold the same number of numbers in each frame"
 
 def detect(path: Path) -> bool:
     files = (file for file in walk(path, (DATA,), _MEDIA, glance=True) if file.name == DATA)
-    return path.is_dir() and any(map(_has_header, files))
+    if any(map(_has_header, files)):
+        return True
+    if not path.is_dir():
+        return path.name == DATA and _is_bare_take(path.parent)
+    return any(map(_is_bare_take, itertools.islice(_folders(path, 2), _FOLDERS_TRIED)))
+
+
+def _folders(folder: Path, depth: int) -> Iterator[Path]:
+    """Yield a folder and those under it, down to the takes in a folder of tasks."""
+    yield folder
+    names = next(os.walk(folder), ("", [], []))[1] if depth else []
+    for name in sorted(names):
+        if name not in _MEDIA and not name.startswith("."):
+            yield from _folders(folder / name, depth - 1)
+
+
+def _names_in(folder: Path) -> Iterator[str]:
+    """One that cannot be listed is reported by `walk`."""
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        yield from (entry.name for entry in entries if not entry.name.startswith("."))
+
+
+def _is_bare_take(folder: Path) -> bool:
+    """Whether a folder holds what the recorder makes and nothing else, which shows a take that has no header."""
+    names = set(itertools.islice(_names_in(folder), len(_MEDIA) + 2))
+    if "colors" not in names or not names <= {DATA, *_MEDIA}:
+        return False
+    image = next(_names_in(folder / "colors"), None)
+    return bool(_IMAGE.fullmatch(image)) if image else names >= set(_MEDIA)
 
 
 def _has_header(file: Path) -> bool:
@@ -65,7 +97,7 @@ def _has_header(file: Path) -> bool:
 
 def scan(path: Path, describe: Describe, numbers: Collection[int] | None = None) -> Source:
     root = path if path.is_dir() else path.parent
-    if not (names := _episode_files(root)):
+    if not (names := [DATA] if path.name == DATA and root != path else _episode_files(root)):
         raise DataError.at(path, f"holds no episode folders with a {DATA}")
     own_numbers = episode_numbers([str(PurePosixPath(name).parent) for name in names])
     refs = (
@@ -89,6 +121,7 @@ def _episode_files(root: Path) -> list[str]:
     for task in {file.parent.parent for file in files if file.parent != root} | {root}:
         takes = (take for take in task.iterdir() if _EPISODE.fullmatch(take.name))
         files.update(take / DATA for take in takes if (take / "colors").is_dir())
+    files.update(folder / DATA for folder in _folders(root, 2) if _is_bare_take(folder))
     return in_walk_order(file.relative_to(root).as_posix() for file in files)
 
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,11 @@ from PIL import Image
 from support import official, robodata, sample
 from support.hdf5 import values
 from support.plain import numbered
-from support.public_datasets import LAYOUTS, converted, depths, png, refused_then_skipped, unitree
+from support.public_datasets import LAYOUTS, converted, depths, png, refusal, refused_then_skipped, unitree
 from support.stamps import stamps
 
 import robodata as api
+from robodata.readers.unitree import detect
 
 SECOND = Path("in/cups/episode_0001")
 
@@ -117,3 +119,38 @@ def test_lerobot_loads_the_sample():
         original = np.asarray(Image.open(path / "episode_0009" / frame["colors"]["color_0"]).resize((160, 120)), float)
         image = official.picture(item, "observation.images.cam_high")
         assert np.abs(image - original).mean() < min(5, np.abs(image[..., ::-1] - original).mean())
+
+
+@pytest.mark.parametrize("path", ["in", "in/cups", SECOND, SECOND / "data.json"])
+@pytest.mark.parametrize(
+    ("text", "cause"), [("", "is empty"), ('{"info": {"ver', "not valid JSON"), (None, "is missing")]
+)
+def test_a_lone_aborted_take_is_named(path, text, cause):
+    LAYOUTS["unitree"][0]("in", [3, 4])
+    shutil.rmtree("in/cups/episode_0000")
+    (SECOND / "data.json").unlink()
+    if text is not None:
+        (SECOND / "data.json").write_text(text)
+    message = refusal(path)
+    assert "data.json" in message and (cause if Path(path).exists() else "no such file") in message
+
+
+def test_a_task_whose_only_take_was_aborted_at_once_is_named():
+    LAYOUTS["unitree"][0]("in", [3])
+    for name in ("colors", "depths", "audios"):
+        Path("in/plates/episode_0000", name).mkdir(parents=True)
+    assert "as after an aborted take" in refusal("in/plates")
+    message, out = refused_then_skipped()
+    assert "plates/episode_0000/data.json: is missing" in message and out.lengths == [3]
+
+
+def test_a_data_json_is_read_as_its_one_episode():
+    LAYOUTS["unitree"][0]("in", [3, 4])
+    out, _ = converted(SECOND / "data.json")
+    assert out.stamps("observation.images.cam_high") == numbered([4], episodes=[1])
+
+
+def test_other_folders_of_images_are_not_taken_for_aborted_takes():
+    Path("in/episode_0000/colors").mkdir(parents=True)
+    Path("in/episode_0000/colors/0.png").write_bytes(png(stamps(0, 1)[0]))
+    assert not detect(Path("in"))
