@@ -21,6 +21,7 @@ from robodata.readers.files import nearest, root_of, walk
 from robodata.readers.hdf5 import access
 from robodata.readers.hdf5.datasets import any_file_has, datasets_of, has_all
 from robodata.readers.jsonfiles import read_json
+from robodata.readers.layout.arrays import require_rows
 from robodata.readers.layout.footage import video_footage
 from robodata.readers.layout.recording import Footage, Recording
 from robodata.readers.layout.recordings import list_recordings
@@ -126,6 +127,8 @@ def _open(eyes: tuple[str, ...], path: Path, instruction: str) -> Iterator[Recor
         datasets = datasets_of(file, tuple(_SKIPPED))
         if "action/joint_position" not in datasets:
             raise DataError.at(path, "has no action/joint_position, as when a recording is cut short")
+        for key in (key for key in datasets if key == "action/joint_position" or key.startswith(_TYPES)):
+            require_rows(key, datasets[key].shape)
         roles = _camera_roles(datasets)
         recording = Recording(_KNOWN, _columns(file, datasets, roles), robot="franka")
         recording.left_out = {f"{key}/": why for key, why in _SKIPPED.items() if has_all(file, key)}
@@ -155,11 +158,16 @@ def _columns(file: h5py.File, datasets: dict[str, h5py.Dataset], roles: dict[str
     for key, own in datasets.items():
         if (match := re.fullmatch(rf"{_EXTRINSICS}([^_]+)_(left|right)", key)) and match[1] in roles:
             columns[f"{_EXTRINSICS}{roles[match[1]]}_{match[2]}"] = own
-    if isinstance(moving := access.member(file, _MOVING), h5py.Dataset):
+    if (moving := _optional_rows(file, _MOVING)) is not None:
         columns[_PAUSED] = ~moving[...].astype(bool)
-    if isinstance(clock := access.member(file, _CLOCK), h5py.Dataset):
+    if (clock := _optional_rows(file, _CLOCK)) is not None:
         columns["observation/timestamp_ms"] = clock
     return columns
+
+
+def _optional_rows(file: h5py.File, key: str) -> h5py.Dataset | None:
+    dataset = access.member(file, key)
+    return dataset if isinstance(dataset, h5py.Dataset) and dataset.shape else None
 
 
 def _add_cameras(recording: Recording, folder: Path, roles: dict[str, str], eyes: tuple[str, ...]) -> None:

@@ -23,7 +23,7 @@ from robodata.readers.hdf5 import access
 from robodata.readers.hdf5.datasets import any_file_has, dataset_footage, datasets_of, has_all
 from robodata.readers.jsonfiles import read_json
 from robodata.readers.layout import naming
-from robodata.readers.layout.arrays import rate_of
+from robodata.readers.layout.arrays import rate_of, require_rows
 from robodata.readers.layout.recording import Recording
 from robodata.readers.layout.recordings import list_recordings
 from robodata.readers.layout.records import CameraArray, Known, Meaning
@@ -145,6 +145,8 @@ def _add_next_rows(recording: Recording) -> int:
     else:
         moved = {_VECTOR: "joint_states"}
     moved |= {f"endpose/{old}": new for old, new in _POSES.items()}
+    for key in (key for key in moved if key in columns):
+        require_rows(key, columns[key].shape)
     values = {new: columns.pop(key)[...] for key, new in moved.items() if key in columns}
     rows = max((len(own) for own in values.values()), default=0)
     if rows < 2:

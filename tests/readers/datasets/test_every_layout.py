@@ -3,12 +3,13 @@
 from pathlib import Path
 from unittest import mock
 
+import h5py
 import numpy as np
 import pytest
 from support import digests, hdf5, official, robodata
 from support.plain import numbered
-from support.public_datasets import LAYOUTS, converted, motion, refusal
-from support.stamps import read_stamp
+from support.public_datasets import LAYOUTS, converted, motion, refusal, refused_then_skipped, robotwin_older
+from support.stamps import read_stamp, stamps
 
 import robodata as api
 from robodata.episode import Source
@@ -103,6 +104,41 @@ def test_a_video_that_is_not_wanted_is_neither_named_nor_opened():
     assert [path.name for path in source.load.files_of(source.episodes[0], source.schema.cameras)] == ["trajectory.h5"]
     next(Path("in").rglob("900.mp4")).unlink()
     assert source.read(source.episodes[0]).length == 5
+
+
+def _robotwin_older(root, lengths):
+    for number, length in enumerate(lengths):
+        images = {"head_camera": stamps(number, length)}
+        robotwin_older(Path(root, f"lift/clean/data/episode{number}.hdf5"), motion(number, length, 14)[0], images)
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("droid", "action/joint_position"),
+        ("droid", "observation/robot_state/gripper_position"),
+        ("droid", "observation/camera_type/899"),
+        ("agibot", "state/joint/position"),
+        ("agibot", "action/head/position"),
+        ("robomind", "puppet/joint_position"),
+        ("robomind", "observations/rgb_images/camera_top"),
+        ("robomind", "observations/depth_images/camera_top"),
+        ("robotwin", "state/left_arm_joint_states"),
+        ("robotwin", "vision/cam_head/colors"),
+        ("robotwin-older", "joint_action/left_gripper"),
+    ],
+)
+def test_a_scalar_in_place_of_rows_is_named(name, key):
+    (LAYOUTS[name][0] if name in LAYOUTS else _robotwin_older)("in", LENGTHS)
+    with h5py.File(sorted(Path("in").rglob("*.h*5"))[1], "r+") as file:
+        file.pop(key, None)
+        file[key] = 1.5
+    faults = [ref.faults for ref in api.open("in").episodes]
+    assert f"{key} holds a single value, not a row for each frame" in str(faults[1][0])
+    assert all(fault.feature for own in faults[::2] for fault in own)  # the other episodes can be read
+    if "depth" not in key:  # which is not written without --depth
+        message, out = refused_then_skipped()
+        assert key in message and len(out.lengths) == 2
 
 
 def test_an_empty_folder_of_the_named_format_is_refused(tmp_path):

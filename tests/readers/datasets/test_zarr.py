@@ -191,6 +191,31 @@ def test_rows_take_every_third_image_of_the_real_robots_videos():
     assert any("its last image repeats" in warning for warning in result.warnings)
 
 
+@pytest.mark.parametrize(
+    ("cause", "harm"),
+    [
+        ("the folder videos/ is missing", lambda: shutil.rmtree("in/videos")),
+        ("holds no EPISODE/CAMERA.mp4", lambda: shutil.rmtree("in/videos/0")),
+        ("named replay_buffer.zarr", lambda: Path("in/replay_buffer.zarr").rename("in/copy.zarr")),
+    ],
+)
+def test_a_real_robots_buffer_without_its_videos_gets_a_warning(cause, harm):
+    real_robot(images=[17])
+    harm()
+    out, result = converted()
+    (warning,) = (warning for warning in result.warnings if "real-robot layout, but no cameras" in warning)
+    assert cause in warning and out.lengths == LENGTHS
+
+
+@pytest.mark.parametrize("key", ["data/state", "data/action", "meta/episode_ends"])
+def test_a_scalar_in_place_of_rows_is_named(key):
+    zarr.open_group(buffer(path="in/a.zarr")).create_array(key, data=np.array(15), overwrite=True)
+    buffer(path="in/b.zarr")
+    message, out = refused_then_skipped()
+    assert "a.zarr" in message and f"{key.removeprefix('data/')} holds a single value, not a row" in message
+    assert out.lengths == LENGTHS
+
+
 def test_a_missing_video_is_named_and_can_be_skipped():
     real_robot()
     Path("in/videos/1/0.mp4").unlink()

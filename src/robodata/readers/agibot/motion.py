@@ -9,6 +9,7 @@ import numpy as np
 from robodata.episode import ACTION, STATE
 from robodata.errors import DataError
 from robodata.readers.layout import naming
+from robodata.readers.layout.arrays import require_rows
 from robodata.readers.layout.recording import Recording
 from robodata.readers.layout.records import Known, Meaning
 
@@ -33,6 +34,7 @@ def add_motion(recording: Recording, arrays: dict[str, np.ndarray]) -> None:
     """`arrays` are those that are not empty."""
     if f"state/{_JOINTS}" not in arrays:
         raise DataError.at("", f"has no rows in state/{_JOINTS}")
+    require_rows(f"state/{_JOINTS}", arrays[f"state/{_JOINTS}"].shape)
     rows = len(arrays[f"state/{_JOINTS}"])
     columns = {key: values for key, values in arrays.items() if not key.endswith("/index")}
     actions = (key.removeprefix("action/") for key in columns if key.startswith("action/"))

@@ -14,7 +14,7 @@ from robodata.errors import DataError, Within
 from robodata.readers.hdf5 import access
 from robodata.readers.hdf5.load import open_images
 from robodata.readers.layout import naming
-from robodata.readers.layout.arrays import MAX_FRAMES, Array
+from robodata.readers.layout.arrays import MAX_FRAMES, Array, require_rows
 from robodata.readers.layout.footage import encoded_footage
 from robodata.readers.layout.recording import Footage
 from robodata.video.frames import ArrayFrames, EncodedFrames
@@ -48,7 +48,8 @@ def datasets_of(file: h5py.File, skip: tuple[str, ...] = ()) -> dict[str, h5py.D
 
 def dataset_footage(path: Path, dataset: h5py.Dataset, is_depth: bool = False) -> Footage:
     """Return a camera that is stored as one image file a row, or as an array of pixels."""
-    key, rows = dataset.name.lstrip("/"), dataset.shape[0] if dataset.shape else 0
+    require_rows(key := dataset.name.lstrip("/"), dataset.shape)
+    rows = len(dataset)
     if dataset.ndim in (1, 2):
         opener = functools.partial(open_images, path, key, "files", 0, rows, None)
         return encoded_footage(EncodedFrames(opener, rows, Within(path, key)))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from robodata.episode import as_rate
+from robodata.errors import DataError
 from robodata.options import MAX_FPS, MIN_FPS
 
 MAX_FRAMES = 10_000_000  # of one episode
@@ -109,6 +110,12 @@ class Part:
 
 
 WHOLE = Part()
+
+
+def require_rows(key: str, shape: tuple[int, ...]) -> None:
+    """Refuse a scalar where the format has a row for each frame."""
+    if not shape:
+        raise DataError.at("", f"{key} holds a single value, not a row for each frame")
 
 
 def size_errors(columns: Arrays, length: int) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 from robodata.episode import ACTION, CAMERA_PREFIX, STATE, Feature
 from robodata.errors import DataError, UsageError, some
 from robodata.readers.layout import guesses, naming
-from robodata.readers.layout.arrays import Arrays
+from robodata.readers.layout.arrays import Arrays, require_rows
 from robodata.readers.layout.episodes import axes_notice
 from robodata.readers.layout.mapping import KeyMap, Mapped, find_key
 from robodata.readers.layout.records import CameraArray, Column, Form, Known, Layout, Meaning
@@ -98,6 +98,7 @@ class _Draft:
 
     def add_known(self) -> None:
         mapped = set(self.used)
+        self._refuse_scalars()
         self._refuse_halves()
         for feature, keys in self.known.columns.items():
             usable = all(key in self.arrays and self._is_column(key) for key in keys)
@@ -109,6 +110,11 @@ class _Draft:
         for camera in self.known.cameras:
             if camera.key in self.arrays and camera.key not in mapped:
                 self._add_camera(replace(camera, feature=self._free(camera.feature)))
+
+    def _refuse_scalars(self) -> None:
+        for feature in (role for role in (STATE, ACTION) if role not in self.taken):
+            for key in (key for key in self.known.columns.get(feature, ()) if key in self.arrays):
+                require_rows(key, self.arrays[key].shape)
 
     def _refuse_halves(self) -> None:
         """Part of a state or an action is neither passed off as the whole nor quietly renamed."""

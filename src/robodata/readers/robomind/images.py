@@ -25,7 +25,7 @@ _MOST_METRES = 100  # depth in floats that stays below this is in metres
 
 
 def camera_footage(path: Path, dataset: h5py.Dataset, is_depth: bool) -> Footage:
-    if dataset.ndim > 2:
+    if dataset.ndim not in (1, 2):
         return dataset_footage(path, dataset, is_depth)
     frames = _Rows(path, dataset.name.lstrip("/"), len(dataset), is_depth)
     first = dataset[0]
@@ -36,7 +36,7 @@ def camera_footage(path: Path, dataset: h5py.Dataset, is_depth: bool) -> Footage
 
 
 def is_in_metres(dataset: h5py.Dataset) -> bool:
-    first = np.asarray(dataset[0])
+    first = np.asarray(dataset[0] if dataset.shape else dataset[()])
     return first.dtype.kind == "f" and bool(first[np.isfinite(first)].max(initial=0) < _MOST_METRES)
 
 

@@ -10,7 +10,7 @@ from robodata.episode import ACTION, STATE, Rotation
 from robodata.errors import WarningText
 from robodata.readers.layout.arrays import Arrays
 from robodata.readers.layout.records import Known, Meaning
-from robodata.readers.layout.roles import guess_roles
+from robodata.readers.layout.roles import guess_roles, is_action_name, is_state_name
 
 _POSE = Meaning(("x", "y", "z", "rx", "ry", "rz"), (Rotation(3, "axis_angle"),), delta=False)
 _UMI_ARM = {"eef_pos": ("x", "y", "z"), "eef_rot_axis_angle": ("rx", "ry", "rz"), "gripper_width": ("gripper",)}
@@ -22,6 +22,7 @@ class Project:
     known: Known
     name: str = ""
     fps: Fraction | None = None  # no buffer stores its rate
+    has_videos: bool = False  # whether its recorder keeps the cameras beside the buffer
 
 
 _PUSH_T = Project(
@@ -36,7 +37,8 @@ _PUSH_T = Project(
     Fraction(10),
 )
 _REAL_ROBOT = Project(
-    Known({STATE: ("robot_eef_pose",), ACTION: ("action",)}, meanings={"robot_eef_pose": _POSE, "action": _POSE})
+    Known({STATE: ("robot_eef_pose",), ACTION: ("action",)}, meanings={"robot_eef_pose": _POSE, "action": _POSE}),
+    has_videos=True,
 )
 
 
@@ -47,7 +49,14 @@ def project_of(arrays: Arrays) -> Project:
         return _REAL_ROBOT
     if {"state", "action", "keypoint", "n_contacts"} <= arrays.keys():
         return _PUSH_T
-    return Project(Known(guess_roles(arrays), final_observation=True))  # DP3's names need no table
+    return Project(Known(_scalar_roles(arrays) | guess_roles(arrays), final_observation=True))  # as in DP3
+
+
+def _scalar_roles(arrays: Arrays) -> dict[str, tuple[str, ...]]:
+    """A scalar that is named as the state or the action is an error, unless an array with rows has that role."""
+    scalars = [key for key, array in arrays.items() if not array.shape and not key.startswith("meta/")]
+    rules = {STATE: is_state_name, ACTION: is_action_name}
+    return {role: (key,) for role, is_named in rules.items() for key in scalars if is_named(key)}
 
 
 def _umi(arrays: Arrays) -> Project:

@@ -123,11 +123,15 @@ class BufferListing(RecordingListing):
             if task:
                 item.ref = replace(item.ref, task=task, task_from="source")
             self.add([item])
+            if not (video_keys or item.layout.cameras) and (project.has_videos or _is_recorded(path, arrays)):
+                self.notices[videos.lack_of_videos(path, ref.file)] = None
 
     def _check_single_episode(self, opened: _Opened) -> None:
         """A buffer that has lost its ends must not pass for one long episode."""
         if any(key.endswith(_ENDS) and spec.array.rows for key, spec in opened.specs.items()):
             return
+        if scalar := next((key for key, spec in opened.specs.items() if key.endswith(_ENDS) and not spec.shape), None):
+            raise DataError.at("", f"{scalar} holds a single value, not a row for each episode")
         if any(key.startswith("data/") or key.endswith(_ENDS) for key in opened.specs):
             raise DataError.at("", f"has no rows in meta/{_ENDS}, so its episodes cannot be told apart")
         self.notices[WarningText(f"a store without {_ENDS} is read as one episode")] = None
@@ -171,6 +175,11 @@ def _check_one_store(outside: list[str]) -> None:
         if file.name in METADATA_FILES or file.match("videos/*/*.mp4"):
             what = "the videos of its store" if file.suffix == ".mp4" else "more than one store"
             raise DataError.at("", f"the zip holds {what}, as in {file.parent}", "unzip it, and name the folder")
+
+
+def _is_recorded(path: Path, arrays: Arrays) -> bool:
+    """Whether the real-robot recorder wrote the store, though for a robot with other keys."""
+    return path.name == videos.BUFFER and _TIMES in arrays
 
 
 def _video(path: Path, rows: int, buffer: Buffer) -> Footage:

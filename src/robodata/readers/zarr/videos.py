@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robodata.errors import DataError
+from robodata.errors import DataError, WarningText
 from robodata.readers.files import natural
 from robodata.readers.layout.footage import video_footage
 from robodata.readers.layout.recording import Footage
@@ -22,6 +22,17 @@ _SLACK_SECONDS = 1e-5
 def videos_folder(store: Path) -> Path | None:
     folder = store.with_name("videos")
     return folder if store.name == BUFFER and folder.is_dir() else None
+
+
+def lack_of_videos(store: Path, name: str) -> WarningText:
+    """Return the warning for a store of the real-robot layout that has no cameras."""
+    if store.name != BUFFER:
+        cause = f"videos/ is read only beside a store that is named {BUFFER}"
+    elif videos_folder(store):
+        cause = "the folder videos/ beside it holds no EPISODE/CAMERA.mp4"
+    else:
+        cause = "the folder videos/ is missing beside it"
+    return WarningText(f"{name} has the real-robot layout, but no cameras: {cause}")
 
 
 def camera_keys(folder: Path) -> list[str]:
