@@ -7,6 +7,7 @@ import pytest
 from support import h2r, robodata
 from support.inline import inline_workers
 from support.jobs import convert
+from support.stores import on_both
 
 import robodata as api
 
@@ -35,3 +36,14 @@ def test_other_files_are_not_written_to_a_local_folder_named_like_the_bucket(sto
     with pytest.raises(api.UsageError, match="--plot takes a local path"):
         api.resample(raw, "out", arms=api.Arms(arm="stride_2", plot=f"{store}/kept.png"))
     assert not Path("s3:").exists()
+
+
+@on_both
+def test_a_printed_recipe_spells_buckets_as_they_were_typed_and_runs(store, raw):
+    convert(raw, f"{store}/in")
+    recipe = robodata("merge", f"{store}/in", "-o", f"{store}/out", "--print-config").stdout
+    assert f'output = "{store}/out"' in recipe and f'path = "{store}/in"' in recipe
+    Path("jobs").mkdir()
+    Path("jobs/job.toml").write_text(recipe)
+    robodata("merge", "--config", "jobs/job.toml")
+    assert [ref.length for ref in api.open(f"{store}/out").episodes] == LENGTHS

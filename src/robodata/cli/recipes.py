@@ -166,7 +166,7 @@ class _Recipe:
         """A path in a recipe counts from the recipe's folder."""
         if not path or "\0" in path:
             raise UsageError(f"{path!r} is not a path")
-        if is_remote(path) or bucket_output(Path(path)):  # a printed recipe has the output as a `Path` spells it
+        if is_remote(path) or bucket_output(Path(path)):
             return path
         path = os.path.expanduser(path)  # noqa: PTH111 (keeps the path as it is spelt)
         return path if self._file.parent == Path() else str(self._file.parent / path)
@@ -266,7 +266,9 @@ def _toml(value: Any) -> str:
     if isinstance(value, (list, tuple)):
         items = list(map(_toml, value))
         return f"[{items[0]}]" if len(items) == 1 else "".join(["[\n", *(f"    {item},\n" for item in items), "]"])
+    if isinstance(value, Path):  # which has lost a slash if it stands for a bucket
+        value = str(bucket_output(value) or value)
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     # JSON's strings, numbers and booleans are also TOML's, once DEL is escaped.
-    return json.dumps(value, ensure_ascii=False, default=os.fspath).replace("\x7f", "\\u007f")
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
