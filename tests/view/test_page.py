@@ -114,6 +114,28 @@ def test_marks_survive_a_restart_and_merge_gives_what_the_page_showed(visit):
     assert subtasks == [("reach", 0), ("", 7)]
 
 
+def test_a_dropped_episode_has_its_cuts_again_when_it_is_kept_after_a_restart(visit):
+    record("data", [40, 8], cameras={TOP: B_FRAMES})
+    with serving("data") as server:
+        tab = visit(server)
+        for frame, key in ((5, "i"), (29, "o"), (20, "c")):
+            tab.click_frame(frame, 40)
+            tab.press(key)
+        tab.press("f", "d")
+        tab.wait("#saved.done")
+    robodata("merge", "data", "--edits", "data_edits.csv", "-o", "dropped")
+    assert Plain("dropped").stamps(TOP) == [(1, frame, 0) for frame in range(8)]
+    with serving("data") as server:
+        tab = visit(server)
+        tab.shown()
+        assert tab.text(".row .mark") == ["dropped"]
+        tab.press("k")
+        tab.wait("#saved.done")
+        assert tab.text(".part") == ["Part 1 · 0.5 s", "Part 2 · 0.3 s · failure"]
+    rows = Path("data_edits.csv").read_text().splitlines()[1:]
+    assert rows == ["episode 0,5,20,,,,false,", "episode 0,20,30,,false,,false,"]
+
+
 def test_suspects_lead_to_their_moment_and_arms_play_beside_the_original(visit):
     motions = [reach(60 + 2 * seed, seed) for seed in range(6)]
     motions[2][33, 1] += 25
@@ -168,6 +190,21 @@ def test_a_broken_episode_says_why_and_can_be_dropped(visit):
         assert tab.shown()[::2] == (11, [(2, 11, 0), (2, 11, 1)]) and tab.page.is_hidden("#message")
         tab.wait("#saved.done")
     assert "2 episodes" in robodata("merge", "raw", "--edits", "raw_edits.csv", "-o", "out", "--dry-run").stdout
+
+
+def test_the_page_says_what_is_empty_and_its_keys_do_no_harm(visit):
+    write_npz("takes", [reach(20)])
+    with serving("takes") as server:
+        tab = visit(server)
+        tab.wait("#message.empty:has-text('This dataset has no cameras')")
+        # Only a plug-in's reader can list no episodes; the others refuse such a source.
+        dataset = {**server.json("api/dataset"), "episodes": []}
+        tab.page.route("**/api/dataset", lambda route: route.fulfill(json=dataset))
+        tab.page.reload()
+        tab.wait("#message.empty:has-text('This dataset has no episodes')")
+        tab.press(*"nrmkdsfiocxatlzp,.+-0", "Space", "Enter", "End", "ArrowRight", "ArrowDown", "Shift+X", "Escape")
+        assert tab.text("#no-rows") == ["This dataset has no episodes."] and tab.page.is_visible("#no-rows")
+    assert not Path("takes_edits.csv").exists()
 
 
 def test_marks_wait_for_a_server_that_is_away_and_spare_rows_typed_meanwhile(visit):

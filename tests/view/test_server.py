@@ -95,6 +95,25 @@ def test_marks_that_the_page_has_not_seen_are_not_overwritten(server):
     assert change(server.json("api/dataset")["versions"]["0"], unmarked) == change("", kept) == 200
 
 
+def test_a_dropped_episode_has_one_row_that_holds_its_parts(server):
+    def parts():
+        return [(p["start"], p["end"], p["task"]) for p in server.json("api/dataset")["marks"]["1"]["parts"]]
+
+    marks = {**DROPPED, "parts": [{"start": 2, "end": 9, "task": "a"}, {"start": 20, "task": 'b, "c"'}]}
+    assert save(server, 1, marks)[0] == 200
+    dropped = server.edits.read_text()
+    server.edits.write_text(dropped.replace(",a,", ",typed,"))
+    assert parts() == [(2, 9, "typed"), (20, None, 'b, "c"')]
+    server.edits.write_text(dropped.replace(",true,", ",,"))  # --edits now keeps all of it
+    assert parts() == [(0, None, "a")]
+    for wrong in ("[[", '[{""start"": 30}, '):
+        server.edits.write_text(dropped.replace("[", wrong))
+        assert b"line 2" in server.request("api/dataset")[1]
+    server.edits.write_text(dropped)
+    assert save(server, 1, {**marks, "drop": False})[0] == 200
+    assert "parts_if_kept" not in server.edits.read_text() and len(parts()) == 2
+
+
 def test_the_scan_reports_what_the_listing_lacks():
     record("data", [8, 9])
     source = api.open("data")

@@ -17,6 +17,8 @@ from robodata.plan.edits import EpisodeNames, match_edits
 from robodata.plan.parts import UNKNOWN_LENGTH, Part, resolve_edits
 from robodata.view.library import Library
 
+# A dropped episode has one row. This column, which --edits does not use, holds its parts until it is kept again.
+_PARTS_IF_KEPT = "parts_if_kept"
 _PART_TYPES = {"start": int, "end": int | None, "task": str | None, "success": bool | None, "split": str | None}
 _SUBTASK_TYPES = {"start": int, "end": int | None, "text": str}
 
@@ -56,11 +58,15 @@ class Marks:
             raise UsageError(f"the marks are malformed: {error}") from None
 
     def rows(self, episode: int | str) -> list[Edit]:
-        """A dropped episode keeps the labels of its first part, but not its cuts: the file has no form for those."""
-        parts = [replace(self.parts[0], start=0, end=UNKNOWN_LENGTH)] if self.drop else self.parts
-        rows = [Edit(episode, *_cells(part), part.task, part.success, part.split, self.drop) for part in parts]
-        rows += [Edit(episode, *_cells(subtask), subtask=subtask.task) for subtask in self.subtasks]
-        return rows
+        rows = [Edit(episode, *_cells(part), part.task, part.success, part.split, self.drop) for part in self.parts]
+        if self.drop and any(row.has_span for row in rows):
+            first, *others = self.to_json()["parts"]  # the labels of the first stay in the row's own cells
+            parts = [{"start": first["start"], "end": first["end"]}, *others]
+            cell = [{name: value for name, value in part.items() if value is not None} for part in parts]
+            rows = [
+                replace(rows[0], start=None, end=None, other={_PARTS_IF_KEPT: json.dumps(cell, ensure_ascii=False)})
+            ]
+        return rows + [Edit(episode, *_cells(subtask), subtask=subtask.task) for subtask in self.subtasks]
 
 
 _UNMARKED = Marks(None, [Part(0, UNKNOWN_LENGTH)], [])
@@ -141,9 +147,22 @@ class MarkFile:
         subtasks = [open_ended(Part(*subtask)) for subtask in edited.subtasks]
         if not edited.parts:
             row = next(row for row in rows if row.drop)
-            return Marks(True, [Part(0, UNKNOWN_LENGTH, row.task, row.success, row.split)], subtasks)
+            return Marks(True, self._marks(number, self._rows_if_kept(row)).parts, subtasks)
         is_kept = any(row.drop is False for row in rows)
         return Marks(False if is_kept else None, [*map(open_ended, edited.parts)], subtasks)
+
+    def _rows_if_kept(self, row: Edit) -> list[Edit]:
+        """Return the rows that stood in the place of one that drops an episode."""
+        try:
+            cell = json.loads(row.other.get(_PARTS_IF_KEPT, '[{"start": 0}]'))
+            first, *others = (_part(**_checked(part, _PART_TYPES)) for part in cell)
+            if any(part.start < 0 for part in (first, *others)):
+                raise ValueError("a start is negative")
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            cause = f"{_PARTS_IF_KEPT} is not a list of parts"
+            raise DataError.at(f"{self._path}, line {row.line}", cause, "empty that cell") from None
+        first = replace(first, task=row.task, success=row.success, split=row.split)
+        return [replace(own, line=row.line) for own in Marks(None, [first, *others], []).rows(row.episode)]
 
     def _length(self, number: int) -> int:
         ref = self._library.entry(number).ref
@@ -159,7 +178,7 @@ def _with_notes(rows: list[Edit], old_rows: Sequence[Edit]) -> list[Edit]:
         same = (at for at, row in enumerate(rows) if (row.start or 0, row.subtask) == (old.start or 0, old.subtask))
         at = next(same, 0)
         notes = dict(rows[at].other)
-        for column, text in old.other.items():
+        for column, text in (item for item in old.other.items() if item[0] != _PARTS_IF_KEPT):
             notes[column] = f"{notes[column]}; {text}" if notes.get(column, text) != text else text
         rows[at] = replace(rows[at], other=notes)
     return rows
