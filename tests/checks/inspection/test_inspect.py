@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support import h2r, robodata, sample
 from support.damage import cut
+from support.motions import reach, write_npz
 from support.stamps import stamps
 from support.viewing import chromium
 
@@ -117,13 +118,29 @@ def test_the_page(recording, visit):
     assert "7 episodes" in robodata(*shlex.split(command)[1:], "--dry-run").stdout
 
 
+def test_an_episode_that_is_only_a_possible_suspect_is_listed_but_not_excluded(visit):
+    motions = [reach(length, seed) for seed, length in enumerate([60, 62, 64, 150, 66, 68, 300])]
+    write_npz("takes", motions)
+    report = json.loads(robodata("inspect", "takes", "--html", "page.html", "--json").stdout)
+    grades = {own["episode"]: [one["confidence"] for one in own["details"]] for own in report["suspects"]}
+    assert grades == {3: ["possible"], 6: ["likely"]} and (report["exclude"], report["possible"]) == ("6", "3")
+    said = robodata("inspect", "takes", "--html", "page.html").stdout
+    assert "2 suspect episodes (2 very long): --exclude 6\nOnly possible, so look before you exclude: 3\n" in said
+    page = visit("page.html")
+    assert page.locator("#command").text_content().endswith("--exclude 6")
+    page.click(".row:has(b:text-is('3'))")
+    assert page.locator("#episode .badge").text_content().startswith("very long (possible): ")
+    page.check("#with-possible")
+    assert page.locator("#command").text_content().endswith("--exclude 3,6") and page.is_checked("#leave-out")
+
+
 def test_a_camera_that_is_mostly_black_is_dropped_rather_than_its_episodes(visit):
     for number in range(4):
         black = {"cam_data/robot_camera": np.zeros((12, 48, 64, 3), np.uint8)} if number else None
         h2r.write_episode(Path(f"takes/1.0.0/episode_{number}.hdf5"), number, 12, changes=black)
     source = api.open("takes/1.0.0")
     suspects = write_page(source, summarize(source), api.Describe(), Path("page.html"))
-    assert suspects.to_json() == {"suspects": [], "exclude": "", "drop": [h2r.ROBOT]}
+    assert suspects.to_json() == {"suspects": [], "exclude": "", "possible": "", "drop": [h2r.ROBOT]}
     page = visit("page.html")
     assert page.locator("#reasons .badge").text_content() == f"{h2r.ROBOT} is black in 3 of 4 episodes"
     assert page.locator("#command").inner_text() == f"robodata convert takes/1.0.0 --drop {h2r.ROBOT} -o takes_clean"

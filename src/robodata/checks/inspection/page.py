@@ -71,6 +71,7 @@ def _page(source: Source, summary: Mapping[str, Any], describe: Describe) -> tup
         "episodes": [[source.number_of(ref), own.length, tasks[own.task]] for ref, own in zip(refs, looked)],
         "reasons": REASONS,
         "suspects": suspects.reasons,
+        "doubtful": suspects.doubtful,
         "dead": [f"{key} {why}" for key, why in suspects.dead.items()],
         "details": {source.number_of(refs[row]): detail for row, detail in zip(shown, details)},
         "command": cleaning_command("convert", source.name, [source], describe, drops),  # the page adds --exclude

@@ -5,9 +5,9 @@ const data = JSON.parse(byId("data").textContent);
 const ROW_HEIGHT = 30, BINS = 30, TASKS_SHOWN = 200, NOT_A_NUMBER = 255;
 
 const episodes = data.episodes.map(([number, length, task]) => (
-  { number, length, task, reasons: data.suspects[number], detail: data.details[number] }));
+  { number, length, task, reasons: data.suspects[number], doubtful: data.doubtful[number], detail: data.details[number] }));
 const suspects = episodes.filter((episode) => episode.reasons);
-const state = { listed: episodes, current: null, task: null, bin: null, ignored: new Set(), byHand: new Map() };
+const state = { listed: episodes, current: null, task: null, bin: null, ignored: new Set(), withPossible: false, byHand: new Map() };
 
 function make(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -30,7 +30,8 @@ const taskText = (task) => data.tasks[task] || "(no task)";
 // Suspects, and the command that leaves them out
 
 function isExcluded(episode) {
-  return state.byHand.get(episode) ?? Object.keys(episode.reasons ?? {}).some((name) => !state.ignored.has(name));
+  const counts = (name) => !state.ignored.has(name) && (state.withPossible || !episode.doubtful.includes(name));
+  return state.byHand.get(episode) ?? Object.keys(episode.reasons ?? {}).some(counts);
 }
 function drawCommand() {
   const runs = [];
@@ -56,6 +57,13 @@ function drawSuspects() {
     } });
     if (number) byId("reasons").append(make("label", { className: "badge" }, box, `${label}: ${whole(number)}`));
   }
+  const possible = suspects.filter((episode) => episode.doubtful.length === Object.keys(episode.reasons).length).length;
+  const withPossible = make("input", { type: "checkbox", id: "with-possible", onchange() {
+    state.withPossible = withPossible.checked;
+    drawCommand();
+    drawEpisode();
+  } });
+  if (possible) byId("reasons").append(make("label", {}, withPossible, ` Also leave out those that are only possible: ${whole(possible)}`));
   byId("reasons").append(...data.dead.map((note) => text("badge", note)));
   byId("copy").onclick = () => {
     getSelection().selectAllChildren(byId("command"));
@@ -207,7 +215,7 @@ function drawEpisode() {
     text("task", detail?.tasks?.join(" → ") || taskText(episode.task)), text("quiet", size), make("label", {}, box, " Leave out"))];
   if (episode.reasons) {
     parts.push(make("div", { className: "badges" }, ...Object.entries(episode.reasons).map(
-      ([name, seen]) => text("badge", `${data.reasons[name]}: ${seen}`))));
+      ([name, seen]) => text("badge", `${data.reasons[name]}${episode.doubtful.includes(name) ? " (possible)" : ""}: ${seen}`))));
   }
   if (detail) {
     const groups = alike(detail.plots) ? [detail.plots] : detail.plots.map((plot) => [plot]);

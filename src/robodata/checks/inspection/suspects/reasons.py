@@ -64,20 +64,36 @@ class Suspects:
             for number, found in self.found.items()
         }
 
+    @cached_property
+    def doubtful(self) -> dict[int, list[str]]:
+        """By episode number: the reasons that are only possible."""
+        return {
+            number: sorted({one.reason for one in found} - {o.reason for o in found if o.confidence != "possible"})
+            for number, found in self.found.items()
+        }
+
+    def _lists(self) -> tuple[list[int], list[int]]:
+        """Return the episodes to exclude, and those against which nothing is more than possible."""
+        possible = [number for number, own in self.reasons.items() if len(own) == len(self.doubtful[number])]
+        return sorted(self.found.keys() - possible), possible
+
     def to_json(self) -> dict[str, Any]:
         listed = [
             {"episode": number, "reasons": self.reasons[number], "details": [asdict(one) for one in found]}
             for number, found in self.found.items()
         ]
-        return {"suspects": listed, "exclude": ranges(self.found), "drop": list(self.dead)}
+        exclude, possible = map(ranges, self._lists())
+        return {"suspects": listed, "exclude": exclude, "possible": possible, "drop": list(self.dead)}
 
     def __str__(self) -> str:
         drops = (f"{key} {why}: --drop {quoted(key)}" for key, why in self.dead.items())
-        return "\n".join(map(printable, [*drops, self._verdict()]))
+        return "\n".join(map(printable, [*drops, *self._verdict()]))
 
-    def _verdict(self) -> str:
+    def _verdict(self) -> list[str]:
         if not self.found:
-            return "No episode looks suspect."
+            return ["No episode looks suspect."]
         counts = {text: sum(name in own for own in self.reasons.values()) for name, text in REASONS.items()}
         kinds = ", ".join(f"{number:,} {text}" for text, number in counts.items() if number)
-        return f"{count(len(self.found), 'suspect episode')} ({kinds}): --exclude {ranges(self.found)}"
+        exclude, possible = map(ranges, self._lists())
+        total = f"{count(len(self.found), 'suspect episode')} ({kinds})" + (f": --exclude {exclude}" if exclude else "")
+        return [total, f"Only possible, so look before you exclude: {possible}"] if possible else [total]
