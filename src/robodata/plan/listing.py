@@ -105,21 +105,29 @@ def not_written(
 
     `written` holds the source's name and the id of each episode that it wrote.
     """
-    if job.choose.edits:
-        written = {*written, *((name, provenance.whole_id(part)) for name, part in written)}
+    written = _with_whole_episodes(written) if job.choose.edits else written
     # An episode that only lacks a success mark may get one later, so a later run considers it again.
     awaits_marks = job.choose.only_success and job.choose.max_episodes is None
     chosen = _chosen_numbers(listed, job) if skipped or awaits_marks else [set()] * len(listed)
     places, entries = {problem.where for problem in skipped}, []
     for source, numbers in zip(listed, chosen):
         new = [ref for ref in source.episodes if ref.id not in source.passed_over]
-        refs = [ref for ref in new if (source.name, provenance.storable(ref.id)) not in written]
+        refs = _unwritten(source, new, written)
         if awaits_marks:
             refs = [ref for ref in refs if ref.number not in numbers or _was_skipped(source, ref, places)]
         partly = _partly_skipped(source, new, written, places) if job.choose.edits else []
         if refs or partly or (written and not new):
             entries.append({**_entry(source, refs, numbers, places, job), "partly_skipped": partly})
     return entries
+
+
+def _with_whole_episodes(written: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Add the episodes that --edits cut the written parts from."""
+    return {*written, *((name, provenance.whole_id(part)) for name, part in written)}
+
+
+def _unwritten(source: Source, refs: Sequence[EpisodeRef], written: Collection[tuple[str, str]]) -> list[EpisodeRef]:
+    return [ref for ref in refs if (source.name, provenance.storable(ref.id)) not in written]
 
 
 def _partly_skipped(
