@@ -134,7 +134,8 @@ def common_type(types: Iterable[pa.DataType]) -> pa.DataType | None:
 
     lerobot infers a language column's type for each file, so a field that a file leaves empty has none there.
     """
-    first, *others = distinct = dict.fromkeys(types)
+    first, *rest = distinct = dict.fromkeys(types)
+    others = [kind for kind in rest if kind != first]  # equal types can have different hashes
     try:
         schemas = [pa.schema({"column": storage_type(kind)}) for kind in distinct]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type if others else first

@@ -18,7 +18,7 @@ from robodata.formats.lerobot import common_type
 from robodata.formats.provenance import storable
 from robodata.formats.sheets import escaped
 from robodata.formats.subtasks import LANGUAGE, LANGUAGE_FEATURE, subtask_column
-from robodata.options import Job
+from robodata.options import Choose, Job
 from robodata.plan.parts import UNKNOWN_LENGTH, EditedEpisode, Part, resolve_edits
 from robodata.plan.peek import peek
 from robodata.readers.task_table import task_key
@@ -29,10 +29,18 @@ _OUTCOME = re.compile(r"(^|[._/])(is_)?(terminals?|terminated?|success|rewards?)
 _MOST_HINTS = 5  # each searches all ids
 
 
+def _edits_of(choose: Choose) -> list[Edit]:
+    return read_edits(Path(choose.edits), []) if choose.edits else []
+
+
 def counts_frames(job: Job) -> bool:
     """Whether the job's edits give frame numbers, which mean frames at the source's own rate."""
-    edits = read_edits(Path(job.choose.edits), []) if job.choose.edits else []
-    return any(isinstance(position, int) for edit in edits for position in (edit.start, edit.end))
+    return any(isinstance(position, int) for edit in _edits_of(job.choose) for position in (edit.start, edit.end))
+
+
+def splits_of_edits(choose: Choose) -> list[str]:
+    """Return the splits that the edits name, also for episodes that `--into` passes over."""
+    return [edit.split for edit in _edits_of(choose) if edit.split]
 
 
 def with_edits(sources: Sequence[Source], job: Job, report: Report, may_load: bool = True) -> list[Source]:

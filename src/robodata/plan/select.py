@@ -13,7 +13,7 @@ from robodata.episode import SUCCESS, EpisodeRef, Source
 from robodata.errors import Report, UsageError, count, some, unknown
 from robodata.formats.subtasks import LANGUAGE
 from robodata.options import Choose, Job, comma_list
-from robodata.plan.edits import with_edits, with_subtask_column
+from robodata.plan.edits import splits_of_edits, with_edits, with_subtask_column
 from robodata.plan.faults import partly_absent, without_faulty_episodes
 from robodata.plan.success import only_successes
 from robodata.plan.validation_split import TRAIN, VAL, with_validation_split
@@ -146,7 +146,8 @@ def _wanted_splits(choose: Choose, sources: Sequence[Source]) -> set[str]:
     """With --val, both sides stay until it has drawn them."""
     refs = (ref for source in sources for ref in source.episodes)
     sides = {} if choose.val is None else dict.fromkeys((TRAIN, VAL))
-    known = {**dict.fromkeys(name for ref in refs for name in (ref.split, *ref.subsets)), **sides}
+    stored = (name for ref in refs for name in (ref.split, *ref.subsets))
+    known = dict.fromkeys([*stored, *splits_of_edits(choose), *sides])
     wanted = comma_list(choose.split or "")
     for name in wanted:
         if name not in known:

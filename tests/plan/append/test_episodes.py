@@ -144,6 +144,14 @@ def test_a_skipped_part_of_a_split_episode_is_named_by_later_runs_and_can_be_add
     assert Plain("ds").lengths == [3, 6, 3]
 
 
+def test_a_split_that_only_the_edits_give_is_known_once_its_episodes_are_added():
+    h2r.write_h2r("raw", [5, 5])
+    Path("edits.csv").write_text("episode,split\n1,test\n")
+    add(choose=Choose(edits="edits.csv", split="test"))
+    h2r.write_episode("raw/episode_2.hdf5", 2, 5)
+    assert said(add(), "--split leaves out 1 episode: 2") and takes() == [1]
+
+
 def test_a_changed_file_is_reported_and_not_added_twice():
     h2r.write_h2r("raw", [5, 5, 5])
     add()

@@ -165,6 +165,14 @@ def test_episodes_without_subtasks_join_those_with_them():
     assert robodata.validate("ds", ["a", "b"]).ok
 
 
+def test_a_merge_with_episodes_without_subtasks_keeps_the_type_of_the_column():
+    Path("edits.csv").write_text("episode,start,end,subtask\n0,0,4,reach\n")
+    robodata.merge(record("a", [4], cameras={}, version="v3.0"), "labelled", choose=Choose(edits="edits.csv"))
+    robodata.merge(["labelled", record("b", [3], first=1, cameras={})], "both")
+    before, after = (Plain(name).rows["language_persistent"].type for name in ("labelled", "both"))
+    assert after == before and "json" in str(after)
+
+
 def test_a_followed_drop_or_rename_needs_no_key_in_a_new_source():
     extra = {name: lambda episode, length: np.ones(length) for name in ("force", "heat")}
     first = record("a", [4], cameras={WRIST: Cam()}, extra=extra)
