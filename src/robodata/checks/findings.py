@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from robodata.errors import RobodataError, count, ranges
-from robodata.formats.lerobot import is_dataset
 from robodata.options import GROUPS, Choose, Export, Job, Run, flag_name
 from robodata.storage import Location, is_remote
 
@@ -244,6 +243,8 @@ class Findings:
 
     def _needed_flags(self, job: Job, skips: bool) -> list[str] | None:
         """What else the merge needs, as its plan shows. None if it cannot be done."""
+        from robodata.formats.lerobot import is_dataset  # loads pyarrow, and the command line imports this module
+
         may_be_refused = self.trainer and is_dataset(Path(self.path))  # a trainer's format needs more than soundness
         if is_remote(self.path) or not (may_be_refused or any(CODES[code][0] == "error" for code, _ in self._seen)):
             return []
