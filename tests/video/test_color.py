@@ -34,6 +34,15 @@ def test_every_form_of_green_becomes_the_same(picture):
     assert np.abs(Converter().array(picture()).astype(int) - (0, 200, 0)).max() <= 3
 
 
+@pytest.mark.parametrize("size", [(64, 48), (2, 2), (86, 34), (426, 240), (65, 48), (64, 47)])
+def test_bgr_gives_the_samples_that_rgb_gives_and_is_not_darker(size):
+    rgb = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
+    frames = av.VideoFrame.from_ndarray(rgb, "rgb24"), av.VideoFrame.from_ndarray(rgb[..., ::-1].copy(), "bgr24")
+    even = size[0] // 2 * 2, size[1] // 2 * 2
+    expected, found = (Converter().yuv(frame, size=even).to_ndarray().astype(int) for frame in frames)
+    assert np.abs(found - expected).max() <= 1 and abs(np.mean(found - expected)) < 0.2
+
+
 def test_bt2020_is_read_with_its_own_matrix():
     planes = np.broadcast_to(np.array([74, 97, 240], np.uint8)[:, None, None], (3, 16, 16))  # pure red in BT.2020
     frame = av.VideoFrame.from_ndarray(planes.copy(), "yuv444p")

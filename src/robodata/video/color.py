@@ -34,6 +34,10 @@ def from_array(array: np.ndarray) -> av.VideoFrame:
     return av.VideoFrame.from_ndarray(array, format=name)
 
 
+def _is_even_and_unscaled(picture: av.VideoFrame, size: tuple[int, int] | None) -> bool:
+    return size in (None, (picture.width, picture.height)) and not (picture.width % 2 or picture.height % 2)
+
+
 class Converter:
     """Converts a stream of pictures. It keeps FFmpeg's scalers between calls, so use one for each stream."""
 
@@ -54,9 +58,12 @@ class Converter:
     ) -> av.VideoFrame:
         """The picture in limited-range BT.601, the one form on which lerobot's two decoders agree."""
         name = picture.format.name
-        # FFmpeg's shortcut from bgr24 rounds down, which darkens the picture. PyAV 15 changes the range of a YUV
-        # picture only if its format says that it is full.
-        if name == "bgr24" or (name.startswith("yuv") and "j" not in name and picture.color_range == _FULL):
+        # FFmpeg's shortcut from bgr24 to yuv420p rounds down, which darkens the picture. The fastest way around it is
+        # through nv12, which holds the same samples in another order.
+        if name == "bgr24" and pix_fmt == "yuv420p" and _is_even_and_unscaled(picture, size):
+            picture = self._reformat(self._to_planes, picture, "nv12", None, LIMITED)
+        # PyAV 15 changes the range of a YUV picture only if its format says that it is full.
+        elif name == "bgr24" or (name.startswith("yuv") and "j" not in name and picture.color_range == _FULL):
             picture = self.rgb(picture)
         # Halving the colour of an RGB row of odd width takes in a pixel from beyond its end.
         if picture.width % 2 and picture.format.is_rgb:
