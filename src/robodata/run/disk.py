@@ -6,16 +6,19 @@ import contextlib
 import errno
 import functools
 import hashlib
+import itertools
 import json
 import os
 import shutil
 import sys
 import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 _SYNC_THREADS = 8  # a file system commits concurrent requests together
+_SYNC_BATCH = 512  # bounds the memory: a Zarr output has a file for each image
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM)
 
 
@@ -61,8 +64,19 @@ def sync(path: Path) -> None:
 def sync_tree(folder: Path) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
+    paths = itertools.chain(_paths_under(folder), [folder])
     with ThreadPoolExecutor(_SYNC_THREADS) as threads:
-        list(threads.map(sync, [*folder.rglob("*"), folder]))
+        while batch := list(itertools.islice(paths, _SYNC_BATCH)):
+            list(threads.map(sync, batch))
+
+
+def _paths_under(folder: Path) -> Iterator[Path]:
+    """Like `rglob`, which would hold every path in memory."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _paths_under(Path(entry))
+            yield Path(entry)
 
 
 def rename(old: Path, new: Path) -> None:
