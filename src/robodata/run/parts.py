@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 _BUSY_ENOUGH = 0.96  # the share of the workers' time that whole units must fill to be left whole
 _LEAST_GAIN_SECONDS = 0.5
-_WHOLE_UNTIL = 0.8  # of the job's time. Estimates are rough, so the rest is left to parts, which even out the error
+# Of the job's time. Estimates are rough, so the rest is left to parts, which even out the error but are lost in a kill.
+_WHOLE_UNTIL = 0.65
 _LEAST_EPISODE_SECONDS = 0.25  # a quicker episode is not worth loading twice
 
 
