@@ -27,7 +27,7 @@ from robodata.video.mp4 import read_track
 LENGTH = 40
 SOURCE_SIZE = (320, 240)
 SIZES = [SOURCE_SIZE, (96, 72)]
-QUALITIES = [("av1", 30, 2), ("h264", 22, 2), ("av1", 55, 2), ("h264", 45, 2), ("h264", 40, 30), ("av1", 63, 30)]
+QUALITIES = [("av1", 30, 2), ("h264", 24.5, 2), ("av1", 55, 2), ("h264", 45, 2), ("h264", 40, 30), ("av1", 63, 30)]
 SAMPLE, ALL = np.linspace(0, LENGTH - 1, 8).round().astype(int), np.arange(LENGTH)
 
 
@@ -43,7 +43,7 @@ def judge(images, order, encoding, frames, path):
     encode((next(ArrayFrames(in_memory(images), len(images), "").read([at])) for at in order), encoding, path)
     size = encoding.width, encoding.height
     change = {"size": "{}x{}".format(*size), "crf": encoding.crf, "gop": encoding.gop, "images": False}
-    hop = SimpleNamespace(frames=None, link=SimpleNamespace(options={"change": change}))
+    hop = SimpleNamespace(frames=None, link=SimpleNamespace(options={"change": change}, source={"source_keys": {}}))
     source = ArrayFrames(in_memory(images[1:-1]), LENGTH, "")
     pair = Pair(VideoClip(path, 0, LENGTH), Camera(*size, "video"), source, Camera(*SOURCE_SIZE, "raw"))
     return compare_pictures({"camera": pair}, [hop], frames)["camera"]
