@@ -34,6 +34,8 @@ class Access(Protocol):
     def open_in_parts(self, path: str) -> BinaryIO | None:
         """Return a file that downloads only what is read of it, or None if the file is on the disk now."""
 
+    def has_cache(self) -> bool: ...
+
     def take_failure(self) -> Exception | None: ...
 
 
@@ -82,6 +84,11 @@ def open_bytes(path: Path, buffering: int = -1) -> BinaryIO:
     """Like `path.open("rb")`, but listing downloads only what it reads. The file may have no `fileno`."""
     found = readable(path)
     return found.open("rb", buffering=buffering) if isinstance(found, Path) else found
+
+
+def downloads_in_this_process() -> bool:
+    """Whether threads of this process make the requests. Workers ask the driver instead."""
+    return _ACCESS in sys.modules and _access().has_cache()
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Sources in buckets: what is fetched, the cache's limit, credentials, and stores that fail."""
 
+import gc
 import itertools
 import os
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import threading
 from pathlib import Path
 
+import h5py
 import pytest
 from support import COMMAND, advice, digests, h2r, hdf5, rlds, robodata
 from support.hub import running_hub
@@ -196,6 +198,31 @@ def test_failures_that_pass_are_retried(store, monkeypatch):
     store.disturb = disturb
     convert(address, on_error="skip")
     assert Plain("out").stamps(h2r.ROBOT) == numbered(LENGTHS, 1) and not troubles
+
+
+def test_garbage_in_another_thread_cannot_hang_a_read_of_hdf5(store):
+    address = store.add("raw", h2r.write_h2r("raw", [3], LARGE))
+    unused, waited = [h5py.h5p.create(h5py.h5p.FILE_ACCESS) for _ in range(100)], []
+
+    def make_garbage():
+        cycle = [unused.pop()]
+        cycle.append(cycle)
+        del cycle
+        return [[] for _ in range(2 * gc.get_threshold()[0])]  # enough to start a collection
+
+    def during_a_request(request):
+        if request.kind == "get" and not any(waited):
+            (thread := threading.Thread(target=make_garbage)).start()
+            thread.join(10)
+            waited.append(thread.is_alive())
+
+    store.disturb = during_a_request
+    try:
+        assert [ref.length for ref in listed(address).episodes] == [3]
+    finally:
+        unused.clear()  # h5py can crash if it frees these as Python exits
+        gc.collect()
+    assert waited and not any(waited) and gc.isenabled()
 
 
 @pytest.mark.parametrize("stage", ["listing", "work"])

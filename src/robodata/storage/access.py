@@ -110,6 +110,9 @@ class _Access:
             return None
         return cast(BinaryIO, PartialFile(path, size, partial(self.call, path, "read", path)))
 
+    def has_cache(self) -> bool:
+        return any(owner == os.getpid() for owner, _ in list(self.caches))
+
     def take_failure(self) -> StoreError | None:
         failure, self._failure = self._failure, None
         return failure

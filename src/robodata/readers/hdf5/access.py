@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
 
 from robodata.errors import LFS_POINTER, DataError
-from robodata.mirrored import address_of, open_bytes, readable
+from robodata.mirrored import address_of, downloads_in_this_process, open_bytes, readable
 from robodata.readers.files import walk
+from robodata.readers.hdf5.gc_pause import GC_PAUSE
 from robodata.readers.layout.arrays import Array, Read, Still
 from robodata.readers.layout.fields import UNREAD
 
@@ -49,10 +51,18 @@ def _is_hdf5(path: Path) -> bool:
         return file.read(4) == b"\x89HDF"
 
 
-def open_file(path: Path) -> h5py.File:
+@contextlib.contextmanager
+def open_file(path: Path) -> Iterator[h5py.File]:
+    content = readable(path)
+    waits_for_threads = not isinstance(content, Path) and downloads_in_this_process()
+    with GC_PAUSE if waits_for_threads else contextlib.nullcontext(), _opened(path, content) as file:
+        yield file
+
+
+def _opened(path: Path, content: Path | BinaryIO) -> h5py.File:
     try:
         try:
-            return h5py.File(readable(path), "r", locking=False)
+            return h5py.File(content, "r", locking=False)
         except OSError as error:
             if "locking flag" not in str(error):
                 raise
