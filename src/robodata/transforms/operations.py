@@ -76,7 +76,8 @@ def _change_unit(call: Call, operand: Operand) -> Operation:
 def _scale_or_offset(call: Call, operand: Operand) -> Operation:
     width = len(operand.columns)
     numbers = call.numbers(f"{call.name}(N), or with one number for each of the {count(width, 'column')}", 1, width)
-    compute = partial(np.multiply if call.name == "scale" else np.add, np.array(numbers))
+    function: Callable[..., np.ndarray] = np.multiply if call.name == "scale" else np.add
+    compute = partial(function, np.array(numbers))
     return Operation(compute, _as_plain_numbers(operand.columns), {"by": numbers})
 
 

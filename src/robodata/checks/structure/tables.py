@@ -224,7 +224,7 @@ class _Table:
         def flag(code: str, key: str, bad: np.ndarray, cause: Callable[[int], str]) -> None:
             if len(rows := np.flatnonzero(bad & (run_of >= 0))):
                 numbers = episodes.numbers[np.unique(run_of[rows])]
-                self.found.add(code, f"at frame {frame[rows[0]]}, {cause(rows[0])}", self.file, numbers, key)
+                self.found.add(code, f"at frame {frame[rows[0]]}, {cause(int(rows[0]))}", self.file, numbers, key)
 
         def expect(code: str, key: str, expected: np.ndarray, slack: np.ndarray | float = 0) -> None:
             if (values := self.scalar(key)) is not None:

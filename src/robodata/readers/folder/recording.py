@@ -180,7 +180,7 @@ def _present_values(table: Table, names: list[str], alignment: Alignment) -> tup
         notice = f"rows of {table.name} that are empty in {names[0]} are not taken as its samples"
         alignment.episode_notices.append(notice)
     if len(holes := np.argwhere(empty & present[:, None])):
-        row, column = holes[0]
+        row, column = holes[0].tolist()
         raise DataError.at(table.path, f"{table.place(row)} has no number in {names[column]}")
     return values, present
 

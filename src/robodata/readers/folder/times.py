@@ -185,7 +185,7 @@ def _numbers(table: Table, name: str) -> np.ndarray:
     """Return a column of times, with dates and times of day in text made NumPy's."""
     values = table.values(name)
     if values.dtype.kind == "f" and values.ndim == 1 and len(empty := np.flatnonzero(np.isnan(values))):
-        raise DataError.at(table.path, f"{table.place(empty[0])} has no time in {name}")
+        raise DataError.at(table.path, f"{table.place(int(empty[0]))} has no time in {name}")
     if values.dtype != object:
         return values
     texts = [re.sub(r"^(?=\d\d?:)", "1970-01-01 ", text).replace(",", ".").replace("/", "-") for text in values]

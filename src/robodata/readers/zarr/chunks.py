@@ -149,7 +149,7 @@ def _as_chunk(data: bytes | np.ndarray, spec: Spec) -> np.ndarray:
         raise ValueError(f"it holds {values.size:,} values, not {math.prod(spec.chunks):,}")
     if not spec.axes:
         return values.reshape(spec.chunks)
-    return values.reshape([spec.chunks[axis] for axis in spec.axes]).transpose(np.argsort(spec.axes))
+    return values.reshape([spec.chunks[axis] for axis in spec.axes]).transpose(np.argsort(spec.axes).tolist())
 
 
 def _fill_value(spec: Spec) -> np.ndarray:
