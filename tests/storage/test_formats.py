@@ -138,8 +138,7 @@ OPEN_IN_C = {
 }
 MAY_OPEN = re.compile("|".join(rf"{module}\.{name}\(" for module, names in OPEN_IN_C.items() for name in names))
 SAFE = ("whole(", "readable(", "for_ffmpeg(", "BufferReader(", "BytesIO(")
-NEVER_A_PLACEHOLDER = (
-    "readers/hdf5/access.py: h5py.File(content)",  # what `readable` gave its caller
+NEVER_MIRRORED = (
     "readers/hdf5/access.py: h5py.File(path)",  # a file that the calling program has open
     "video/encode.py: av.open",  # writes
 )
@@ -158,5 +157,5 @@ def test_no_library_opens_a_placeholder():
                         safe += 1
                     else:
                         unsafe.add(f"{path.relative_to(package).as_posix()}: {module}.{name}({first})")
-    unsafe = {call for call in unsafe if not call.startswith(NEVER_A_PLACEHOLDER)}
+    unsafe = {call for call in unsafe if not call.startswith(NEVER_MIRRORED)}
     assert safe > 10 and not unsafe, "pass the path through robodata.mirrored.whole or readable"

@@ -53,16 +53,21 @@ def _is_hdf5(path: Path) -> bool:
 
 @contextlib.contextmanager
 def open_file(path: Path) -> Iterator[h5py.File]:
-    content = readable(path)
-    waits_for_threads = not isinstance(content, Path) and downloads_in_this_process()
-    with GC_PAUSE if waits_for_threads else contextlib.nullcontext(), _opened(path, content) as file:
+    with contextlib.ExitStack() as pauses, _opened(path, pauses) as file:
         yield file
 
 
-def _opened(path: Path, content: Path | BinaryIO) -> h5py.File:
+def _pausing_gc(content: Path | BinaryIO, pauses: contextlib.ExitStack) -> Path | BinaryIO:
+    """Return `content`, with garbage collection paused if reading it waits for this process's download threads."""
+    if not isinstance(content, Path) and downloads_in_this_process():
+        pauses.enter_context(GC_PAUSE)
+    return content
+
+
+def _opened(path: Path, pauses: contextlib.ExitStack) -> h5py.File:
     try:
         try:
-            return h5py.File(content, "r", locking=False)
+            return h5py.File(_pausing_gc(readable(path), pauses), "r", locking=False)
         except OSError as error:
             if "locking flag" not in str(error):
                 raise
