@@ -184,6 +184,14 @@ def test_a_followed_drop_or_rename_needs_no_key_in_a_new_source():
     assert Plain("ds").lengths == [4, 4] and robodata.validate("ds", "b").ok
 
 
+def test_a_followed_drop_applies_to_the_subtasks_that_edits_add():
+    Path("edits.csv").write_text("episode,start,end,subtask\n1,0,4,reach\n")
+    source, choose = record("a", [4, 5]), Choose(edits="edits.csv", drop=["language_persistent"], episodes="0")
+    robodata.convert(source, into="ds", choose=choose)
+    robodata.convert(source, into="ds", choose=Choose(episodes="1"))
+    assert Plain("ds").lengths == [4, 5] and "language_persistent" not in Plain("ds").info["features"]
+
+
 def test_a_source_whose_dataset_lies_in_a_subfolder_is_known_by_the_name_that_was_typed():
     rlds.write("tfds", [rlds.episode(number) for number in range(2)])
     robodata.convert("tfds", into="ds", describe=Describe(task="pick", src_fps=5), choose=Choose(episodes="0"))

@@ -113,7 +113,7 @@ def without_absent_keys(given: Job, job: Job, sources: Sequence[Source], report:
 
     def applies(choose: Choose) -> bool:
         try:
-            wanted_of(sources, replace(job, choose=choose))
+            wanted_of(sources, replace(job, choose=replace(choose, edits=job.choose.edits)))  # edits can add a key
         except UsageError:
             return False
         return True
