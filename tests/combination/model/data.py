@@ -98,7 +98,10 @@ class Dataset:
         return replace(self, episodes=tuple(filter(keep, self.episodes)))
 
     def as_source(self):
-        return self.map(lambda e: replace(e, origin=(self.name, e.number), positions=np.arange(len(e), dtype=float)))
+        """npz files are read in the order of their numbers, whichever was written first."""
+        episodes = sorted(self.episodes, key=lambda e: e.number) if self.format == "npz" else self.episodes
+        listed = replace(self, episodes=tuple(episodes))
+        return listed.map(lambda e: replace(e, origin=(self.name, e.number), positions=np.arange(len(e), dtype=float)))
 
 
 def gripper_columns(names):
